@@ -1,0 +1,1 @@
+//! Write test and resource agents for testrig.

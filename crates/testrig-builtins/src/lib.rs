@@ -1,0 +1,1 @@
+//! Built-in agents and validators. Internal to testrig, with no stable interface.

@@ -1,0 +1,1 @@
+//! The in-cluster controller. Internal to testrig, with no stable interface.

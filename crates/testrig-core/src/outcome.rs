@@ -1,0 +1,103 @@
+//! What a step or a case came to.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Milliseconds since the Unix epoch, by the driver's clock.
+pub type Millis = u64;
+
+/// CTRF's statuses, less `pending`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Passed,
+    Failed,
+    Skipped,
+    /// Inconclusive: testrig or the platform ended the step, not the agent.
+    Other,
+}
+
+impl Status {
+    /// Whether this status keeps a run from being green.
+    pub fn is_bad(self) -> bool {
+        matches!(self, Self::Failed | Self::Other)
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+            Self::Other => "other",
+        })
+    }
+}
+
+/// A status and the reason for it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Verdict {
+    pub status: Status,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn passed() -> Self {
+        Self { status: Status::Passed, message: String::new() }
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self { status: Status::Failed, message: message.into() }
+    }
+
+    pub fn skipped(message: impl Into<String>) -> Self {
+        Self { status: Status::Skipped, message: message.into() }
+    }
+
+    pub fn other(message: impl Into<String>) -> Self {
+        Self { status: Status::Other, message: message.into() }
+    }
+}
+
+/// What a step is asked to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Test,
+    Create,
+    Destroy,
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Test => "test",
+            Self::Create => "create",
+            Self::Destroy => "destroy",
+        })
+    }
+}
+
+/// One case of a JUnit or CTRF report that a test handed back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Case {
+    pub name: String,
+    /// The suites and class around it, outermost first, without the Test's name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suite: Vec<String>,
+    pub status: Status,
+    pub duration_ms: u64,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub trace: String,
+    /// It passed after it had failed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub flaky: bool,
+}

@@ -1,0 +1,1 @@
+//! Runs steps as Kubernetes Jobs. Internal to testrig, with no stable interface.

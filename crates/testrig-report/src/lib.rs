@@ -1,0 +1,1 @@
+//! Report readers and writers. Internal to testrig, with no stable interface.

@@ -1,0 +1,1 @@
+//! What both executors share. Internal to testrig, with no stable interface.

@@ -1,0 +1,1 @@
+//! Recipes, snapshots and validator catalogs. Internal to testrig, with no stable interface.

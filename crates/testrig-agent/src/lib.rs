@@ -1,1 +1,4 @@
 //! Write test and resource agents for testrig.
+
+pub mod contract;
+pub mod outputs;

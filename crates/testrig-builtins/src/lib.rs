@@ -1,1 +1,3 @@
 //! Built-in agents and validators. Internal to testrig, with no stable interface.
+
+pub mod agents;

@@ -1,1 +1,5 @@
 //! Report readers and writers. Internal to testrig, with no stable interface.
+
+pub mod model;
+pub mod read;
+pub mod text;

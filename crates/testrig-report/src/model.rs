@@ -1,0 +1,151 @@
+//! What every writer takes: one run, as plain data.
+//!
+//! Whoever builds it masks secrets and limits the tails. Writers make the text safe for their format.
+
+use std::collections::BTreeMap;
+
+use testrig_core::outcome::{Action, Case, Millis, Verdict};
+
+/// The most lines that a [`Tail`] holds.
+pub const TAIL_LINES: usize = 1000;
+/// The most bytes that a [`Tail`] holds.
+pub const TAIL_BYTES: usize = 256 * 1024;
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub run_id: String,
+    /// What was run, such as the suite's path.
+    pub title: String,
+    /// Where it ran, such as `local` or `kubernetes`.
+    pub backend: String,
+    pub start: Millis,
+    pub stop: Millis,
+    pub conclusion: Conclusion,
+    /// Absent while the run is unfinished.
+    pub exit_code: Option<u8>,
+    /// Trouble that belongs to no entry, such as a full disk.
+    pub problems: Vec<String>,
+    pub entries: Vec<Entry>,
+    /// Every step that was handed to an executor, in that order.
+    pub steps: Vec<Step>,
+    /// Every Test and Resource.
+    pub graph: Vec<Node>,
+    pub leftovers: Vec<Leftover>,
+    /// Removes the leftovers.
+    pub delete_command: String,
+    /// Runs again what did not pass. Empty if there is no such command.
+    pub rerun_command: String,
+}
+
+/// What the whole run came to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Conclusion {
+    Passed,
+    Failed,
+    Inconclusive,
+    Interrupted,
+    /// Still going, or abandoned.
+    #[default]
+    Unfinished,
+}
+
+/// A Test, or a `create NAME` or `destroy NAME` that failed.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub name: String,
+    /// The groups around it, outermost first, such as a validation's phase.
+    pub suite: Vec<String>,
+    pub verdict: Verdict,
+    /// It passed after an attempt that did not.
+    pub flaky: bool,
+    /// It is `skipped` only because its failure does not block, and is shown as a warning.
+    pub warning: bool,
+    /// Positions in [`Report::steps`], first attempt first. Empty if it never ran.
+    pub attempts: Vec<usize>,
+    /// The cases of all attempts, merged.
+    pub cases: Vec<Case>,
+    /// Facts shown beside the message, such as `expected`, `actual` and `remediation`.
+    pub extra: BTreeMap<String, String>,
+    /// Prints its logs. Empty if it has none.
+    pub logs_command: String,
+}
+
+impl Entry {
+    /// An entry that ran no step.
+    pub fn new(name: impl Into<String>, verdict: Verdict) -> Self {
+        Self {
+            name: name.into(),
+            suite: Vec::new(),
+            verdict,
+            flaky: false,
+            warning: false,
+            attempts: Vec::new(),
+            cases: Vec::new(),
+            extra: BTreeMap::new(),
+            logs_command: String::new(),
+        }
+    }
+}
+
+/// One run of an agent.
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// The name of its Test or Resource.
+    pub object: String,
+    pub action: Action,
+    /// Counts from 1.
+    pub attempt: u32,
+    /// When it was handed to the executor.
+    pub queued: Millis,
+    /// When its process started, if it ever did.
+    pub start: Option<Millis>,
+    pub stop: Millis,
+    pub verdict: Verdict,
+    pub stdout: Tail,
+    pub stderr: Tail,
+    /// The platform could not separate the streams, so `stdout` holds both.
+    pub merged_streams: bool,
+    /// What a reader should know about the evidence, such as a gap in it.
+    pub notes: Vec<String>,
+    pub artifacts: Vec<Artifact>,
+}
+
+/// The end of a stream.
+#[derive(Clone, Debug, Default)]
+pub struct Tail {
+    /// Without their line ends.
+    pub lines: Vec<String>,
+    /// How many earlier lines are left out.
+    pub cut: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Artifact {
+    /// Its path under the step's results folder.
+    pub name: String,
+    /// Where it is stored.
+    pub path: String,
+    pub size: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub name: String,
+    pub kind: Kind,
+    /// The names of the Tests and Resources that it needs directly.
+    pub needs: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Test,
+    Resource,
+}
+
+/// Something that the run made and that may still exist.
+#[derive(Clone, Debug)]
+pub struct Leftover {
+    pub name: String,
+    /// Such as `its destroy failed` or `kept by onDeletion`.
+    pub reason: String,
+}

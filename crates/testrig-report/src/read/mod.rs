@@ -1,0 +1,39 @@
+//! Reads the cases out of the reports that tests hand back.
+//!
+//! A complete report without cases gives an empty list; the caller decides what that means.
+
+mod ctrf;
+mod junit;
+
+use testrig_core::outcome::Case;
+
+pub use self::ctrf::ctrf;
+pub use self::junit::junit;
+
+/// Why a file gave no cases. The caller names the file.
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error("the file is empty")]
+    Empty,
+    #[error("the report is cut short")]
+    CutShort,
+    #[error("not a JUnit report: {0}")]
+    NotJunit(String),
+    #[error("not a CTRF report: {0}")]
+    NotCtrf(String),
+}
+
+const UTF8_BOM: &[u8] = "\u{feff}".as_bytes();
+
+/// Reads JUnit XML or CTRF, whichever `bytes` holds.
+pub fn cases(bytes: &[u8]) -> Result<Vec<Case>, ReadError> {
+    match without_bom(bytes).trim_ascii_start().first() {
+        None => Err(ReadError::Empty),
+        Some(b'{' | b'[') => ctrf(bytes),
+        Some(_) => junit(bytes),
+    }
+}
+
+fn without_bom(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix(UTF8_BOM).unwrap_or(bytes)
+}

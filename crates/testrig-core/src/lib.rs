@@ -1,3 +1,19 @@
 //! Manifests, plans and scheduling. Internal to testrig, with no stable interface.
+//!
+//! Nothing here does I/O or reads a clock. [`suite`] turns files into a [`plan::Plan`],
+//! [`engine`] decides what happens next, and [`record`] folds what happened into a run's state.
 
+pub mod duration;
+pub mod engine;
+pub mod manifest;
+pub mod names;
+pub mod object;
 pub mod outcome;
+pub mod plan;
+pub mod problem;
+pub mod quantity;
+pub mod record;
+pub mod state;
+pub mod suite;
+pub mod template;
+pub mod yaml;

@@ -1,0 +1,241 @@
+//! Decides what happens next. Every scheduling rule is here, and nowhere else.
+//!
+//! The engine holds nothing that a plan and its objects' [`State`]s do not determine, so a driver
+//! may keep one for a whole run or build a new one at any moment. A driver asks for a
+//! [`Decision`], records it, reports the new state with [`Engine::update`], and only then acts.
+//!
+//! Conflicts cannot deadlock because a test *claims* all its resources at once or not at all. A
+//! claim displaces whatever conflicts with them, and lasts until the test has its verdict.
+
+mod explain;
+mod rules;
+mod signals;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::outcome::{Action, Status, Verdict};
+use crate::plan::{Index, Plan};
+use crate::state::{Phase, State};
+use rules::{Cause, Move};
+use signals::{Heard, Signals};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Options {
+    /// The most steps at once.
+    pub jobs: usize,
+    pub fail_fast: bool,
+    /// Later stages run even after a bad verdict.
+    pub keep_going: bool,
+    /// Resources are kept until the run is deleted.
+    pub no_cleanup: bool,
+    /// Failed destroys in a row after which a resource is left standing.
+    pub destroy_tries: u32,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            jobs: usize::MAX,
+            fail_fast: false,
+            keep_going: false,
+            no_cleanup: false,
+            destroy_tries: 3,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Decision {
+    /// Run a step. The engine's next decision depends on hearing that it has started.
+    Start(Index, Action),
+    /// Give a test its verdict without running it (again).
+    Settle(Index, Verdict),
+    /// End the object's running step, for this reason.
+    Cancel(Index, String),
+}
+
+/// The pause before a destroy, after so many have failed in a row.
+pub fn destroy_backoff(failed_destroys: u32) -> Duration {
+    const LONGEST: Duration = Duration::from_secs(300);
+    match failed_destroys {
+        0 => Duration::ZERO,
+        failures => Duration::from_secs(2u64.saturating_pow(failures - 1)).min(LONGEST),
+    }
+}
+
+#[derive(Default)]
+struct Node {
+    state: State,
+    held: bool,
+    deleted: bool,
+    cancelled: bool,
+    /// When it was claimed, by [`Engine::claims`]. Older claims get free slots first.
+    claimed_at: u64,
+    /// Whether the object itself holds a claim, as tests and lasting resources do.
+    claims: bool,
+    cause: Option<Cause>,
+    signals: Signals,
+    heard: Heard,
+    queued: Option<Move>,
+    stale: bool,
+}
+
+pub struct Engine {
+    plan: Arc<Plan>,
+    options: Options,
+    nodes: Vec<Node>,
+    /// Objects whose inputs have changed since their signals and move were worked out.
+    stale: VecDeque<Index>,
+    /// What could be done now, most urgent first.
+    moves: BTreeSet<(Move, Index)>,
+    running: usize,
+    claims: u64,
+    unfinished_by_stage: BTreeMap<u32, usize>,
+    /// The test with a bad verdict in the earliest stage.
+    first_bad: Option<Index>,
+    /// The verdict of tests that will now not run.
+    stopped: Option<Verdict>,
+}
+
+impl Engine {
+    /// `states` has one entry for each object of the plan.
+    pub fn new(plan: Arc<Plan>, options: Options, states: impl IntoIterator<Item = State>) -> Self {
+        let mut unfinished_by_stage = BTreeMap::new();
+        for test in plan.objects().iter().filter(|object| object.is_test()) {
+            *unfinished_by_stage.entry(test.stage).or_default() += 1;
+        }
+        let mut engine = Self {
+            nodes: plan.indices().map(|_| Node::default()).collect(),
+            plan,
+            options,
+            stale: VecDeque::new(),
+            moves: BTreeSet::new(),
+            running: 0,
+            claims: 0,
+            unfinished_by_stage,
+            first_bad: None,
+            stopped: None,
+        };
+        for (index, state) in engine.plan.indices().zip(states) {
+            engine.update(index, state);
+        }
+        engine.mark_all_stale();
+        engine
+    }
+
+    pub fn state(&self, index: Index) -> State {
+        self.nodes[index].state
+    }
+
+    /// Steps in progress. When there is none and no decision either, the run is over.
+    pub fn running(&self) -> usize {
+        self.running
+    }
+
+    pub fn update(&mut self, index: Index, state: State) {
+        let node = &mut self.nodes[index];
+        let before = std::mem::replace(&mut node.state, state);
+        node.cancelled &= state.running() == before.running();
+        self.running -= usize::from(before.running().is_some());
+        self.running += usize::from(state.running().is_some());
+        if state.phase == Phase::Finished && before.phase != Phase::Finished {
+            self.count_finished(index);
+        }
+        self.mark_stale(index);
+    }
+
+    /// Cancels tests and creates, starts no more, and tears down. Tests that had yet to run get
+    /// `verdict`. The first reason to stop stands.
+    pub fn stop(&mut self, verdict: Verdict) {
+        if self.stopped.is_none() {
+            self.stopped = Some(verdict);
+            self.mark_all_stale();
+        }
+    }
+
+    /// Keeps an object, and so all that needs it, from starting.
+    pub fn hold(&mut self, index: Index) {
+        self.nodes[index].held = true;
+        self.mark_stale(index);
+    }
+
+    /// Ends an object: its test or create is cancelled, and a resource is destroyed once nothing
+    /// uses it, whatever its policy but `never`.
+    pub fn delete(&mut self, index: Index) {
+        self.nodes[index].deleted = true;
+        self.mark_stale(index);
+    }
+
+    pub fn decide(&mut self) -> Option<Decision> {
+        loop {
+            self.refresh();
+            let &(next, index) = self.moves.first()?;
+            match next {
+                Move::Cancel => {
+                    self.nodes[index].cancelled = true;
+                    self.mark_stale(index);
+                    return Some(Decision::Cancel(index, self.cancellation_reason()));
+                }
+                Move::Settle => return Some(Decision::Settle(index, self.settlement(index)?)),
+                Move::LastResortClaim { .. } if self.running > 0 => return None,
+                Move::Claim { .. } | Move::LastResortClaim { .. } => {
+                    self.claims += 1;
+                    self.nodes[index].claims = true;
+                    self.mark_stale(index);
+                }
+                _ if self.running >= self.options.jobs => return None,
+                Move::Destroy => return Some(Decision::Start(index, Action::Destroy)),
+                Move::Begin { action, .. } => return Some(Decision::Start(index, action)),
+            }
+        }
+    }
+
+    fn count_finished(&mut self, index: Index) {
+        let stage = self.plan.object(index).stage;
+        if let Some(status) = self.nodes[index].state.status.filter(|status| status.is_bad()) {
+            if self.first_bad.is_none_or(|first| stage < self.plan.object(first).stage) {
+                self.first_bad = Some(index);
+            }
+            if self.options.fail_fast {
+                let name = self.plan.object(index).display_name();
+                let ending = if status == Status::Failed { "failed" } else { "was inconclusive" };
+                self.stop(Verdict::skipped(format!("Stopped by --fail-fast: {name} {ending}")));
+            }
+        }
+        let unfinished = self.unfinished_by_stage.entry(stage).or_insert(1);
+        *unfinished -= 1;
+        if *unfinished == 0 {
+            self.unfinished_by_stage.remove(&stage);
+            self.mark_all_stale();
+        }
+    }
+
+    fn mark_stale(&mut self, index: Index) {
+        if !std::mem::replace(&mut self.nodes[index].stale, true) {
+            self.stale.push_back(index);
+        }
+    }
+
+    fn mark_all_stale(&mut self) {
+        self.plan.indices().for_each(|index| self.mark_stale(index));
+    }
+
+    /// Brings signals and moves up to date, touching only the neighbours of what changed.
+    fn refresh(&mut self) {
+        while let Some(index) = self.stale.pop_front() {
+            self.nodes[index].stale = false;
+            self.nodes[index].cause = self.cause(index);
+            self.broadcast(index, self.signals(index));
+            let next = self.next_move(index);
+            if let Some(previous) = std::mem::replace(&mut self.nodes[index].queued, next) {
+                self.moves.remove(&(previous, index));
+            }
+            self.moves.extend(next.map(|next| (next, index)));
+        }
+    }
+}

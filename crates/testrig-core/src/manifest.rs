@@ -1,0 +1,207 @@
+//! The fields of Tests and Resources. Their comments become the CRDs' and editors' help.
+
+use std::collections::BTreeMap;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::duration::Period;
+use crate::quantity::Quantity;
+
+pub const API_VERSION: &str = "testrig.dev/v1";
+pub const TESTSYS_API_VERSION: &str = "testsys.system/v1";
+const DEFAULT_GRACE_PERIOD: Period = Period::from_secs(30);
+
+/// An agent that gives a verdict.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TestSpec {
+    pub agent: Agent,
+    /// Resources that must exist while it runs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resources: Vec<String>,
+    /// Tests that must pass first. If one does not, this one is skipped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<String>,
+    /// Further attempts after `failed` or `other`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retries: u32,
+    /// Globs under the results folder: JUnit XML or CTRF files whose cases join the report.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reports: Vec<String>,
+}
+
+/// Something outside testrig that an agent creates and destroys.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ResourceSpec {
+    pub agent: Agent,
+    /// Resources created before it and destroyed after it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub depends_on: Vec<String>,
+    /// Resources that never exist at the same time as it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conflicts_with: Vec<String>,
+    /// When it is destroyed: `onTestCompletion` (the default), `onTestSuccess`, `onDeletion` or
+    /// `never`.
+    #[serde(default)]
+    pub destruction_policy: DestructionPolicy,
+    /// Output keys whose values are secret.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sensitive_outputs: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum DestructionPolicy {
+    #[default]
+    OnTestCompletion,
+    OnTestSuccess,
+    OnDeletion,
+    Never,
+}
+
+impl DestructionPolicy {
+    /// Such a resource is created whether or not a test needs it, and outlives the run.
+    pub fn is_lasting(self) -> bool {
+        matches!(self, Self::OnDeletion | Self::Never)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PullPolicy {
+    Always,
+    IfNotPresent,
+    Never,
+}
+
+/// What to run, and how.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Agent {
+    /// A label for display.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// A Test's shell text, run with `sh -e`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub script: Option<String>,
+    /// Shell text that creates a Resource.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub create: Option<String>,
+    /// Shell text that destroys a Resource, even a half-made one. It must be safe to run twice.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub destroy: Option<String>,
+    /// A program and its first arguments.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// Arguments for the script, the command or the image's entrypoint. Takes templates.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub args: Vec<String>,
+    /// The name of a built-in agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uses: Option<String>,
+    /// The container image. With no script, `command` or `uses`, its entrypoint runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The Secret that holds the image's registry credentials.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_secret: Option<String>,
+    /// `IfNotPresent` by default, and `Always` for `:latest` or no tag.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image_pull_policy: Option<PullPolicy>,
+    /// Open content, handed to the agent as JSON. Takes templates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "open_content")]
+    pub configuration: Option<Value>,
+    /// Environment variables. Takes templates.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    /// From a role that the agent defines to the name of a Secret.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, String>,
+    /// How long the process may run, such as `90s` or `1h30m`. No limit by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Period>,
+    /// The time between TERM and KILL; 30s by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub grace_period: Option<Period>,
+    /// The container's resource requests.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: BTreeMap<String, Quantity>,
+    /// The container's resource limits.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: BTreeMap<String, Quantity>,
+    /// Labels that the pod's node must have.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_selector: BTreeMap<String, String>,
+    /// The pod's tolerations.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tolerations: Vec<Toleration>,
+    /// The pod's ServiceAccount. Without one the pod gets no API token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_account_name: Option<String>,
+    /// Runs the container privileged.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub privileged: bool,
+    /// Linux capabilities to add to the container.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub capabilities: Vec<String>,
+    /// `metadata` and `spec` to merge into the pod. The step's container is named `agent`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod_template: Option<PodTemplate>,
+    /// Keeps the pod alive after the verdict, until the run is deleted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub keep_running: bool,
+}
+
+impl Agent {
+    pub fn grace_period(&self) -> Period {
+        self.grace_period.unwrap_or(DEFAULT_GRACE_PERIOD)
+    }
+
+    /// The pull policy for `image`, by Kubernetes's rule unless one is set.
+    pub fn pull_policy(&self, image: &str) -> PullPolicy {
+        let last_segment = image.rsplit('/').next().unwrap_or(image);
+        let floating = !last_segment.contains(':') || last_segment.ends_with(":latest");
+        let default = if floating { PullPolicy::Always } else { PullPolicy::IfNotPresent };
+        self.image_pull_policy.unwrap_or(default)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PodTemplate {
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(schema_with = "open_map")]
+    pub metadata: Map<String, Value>,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schemars(schema_with = "open_map")]
+    pub spec: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Toleration {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub operator: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub effect: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub toleration_seconds: Option<i64>,
+}
+
+fn open_content(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"x-kubernetes-preserve-unknown-fields": true})
+}
+
+fn open_map(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+}
+
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

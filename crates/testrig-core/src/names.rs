@@ -1,0 +1,43 @@
+//! Names that Kubernetes and DNS accept.
+
+use sha2::{Digest, Sha256};
+
+pub const LABEL_LIMIT: usize = 63;
+const HASH_DIGITS: usize = 10;
+
+pub fn is_dns_label(name: &str) -> bool {
+    (1..=LABEL_LIMIT).contains(&name.len())
+        && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+        && !name.starts_with('-')
+        && !name.ends_with('-')
+}
+
+pub fn is_dns_subdomain(name: &str) -> bool {
+    name.len() <= 253 && name.split('.').all(is_dns_label)
+}
+
+/// A DNS label of at most `limit` characters: as much of `readable` as fits, then a hash that
+/// keeps it apart from every label with another `identity`.
+pub fn derive(readable: &str, identity: &str, limit: usize) -> String {
+    let start: String = readable
+        .chars()
+        .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' })
+        .take(limit.saturating_sub(HASH_DIGITS + 1))
+        .collect();
+    let digest = Sha256::digest(identity);
+    let hash: String = digest.iter().take(HASH_DIGITS / 2).map(|b| format!("{b:02x}")).collect();
+    format!("{}-{hash}", start.trim_matches('-')).trim_start_matches('-').to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn long_names_that_differ_at_the_end_stay_apart() {
+        let [a, b] = ["a", "b"].map(|end| "x".repeat(62) + end).map(|it| derive(&it, &it, 63));
+        assert_ne!(a, b);
+        assert!(is_dns_label(&a) && is_dns_label(&b));
+        assert!(is_dns_label(&derive("_/Ü", "x", 63)));
+    }
+}

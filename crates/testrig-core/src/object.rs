@@ -1,0 +1,117 @@
+//! A Test or Resource as plans hold it, whether it came from a file, a catalog or the cluster.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::manifest::{Agent, DestructionPolicy, ResourceSpec, TestSpec, is_default};
+use crate::outcome::Verdict;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Object {
+    pub name: String,
+    pub spec: Spec,
+    /// The manifest's folder, where local steps run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<PathBuf>,
+    /// A test starts only when those of all earlier stages have finished.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stage: u32,
+    /// A test's verdict, known without running it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preset: Option<Verdict>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub report: ReportAs,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub profile: Profile,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Spec {
+    Test(TestSpec),
+    Resource(ResourceSpec),
+}
+
+/// How a test appears in reports, where its name is not enough.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReportAs {
+    pub name: Option<String>,
+    pub suite: Vec<String>,
+    pub extra: Map<String, Value>,
+}
+
+/// The contract that an object's agent keeps.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Profile {
+    #[default]
+    Agent,
+    /// AICR's: other names for the Job and container, and a bare exit 2 skips.
+    Validator,
+}
+
+impl Object {
+    pub fn new(name: impl Into<String>, spec: Spec) -> Self {
+        Self {
+            name: name.into(),
+            spec,
+            folder: None,
+            stage: 0,
+            preset: None,
+            report: ReportAs::default(),
+            profile: Profile::default(),
+        }
+    }
+
+    pub fn kind(&self) -> &'static str {
+        if self.is_test() { "Test" } else { "Resource" }
+    }
+
+    pub fn is_test(&self) -> bool {
+        self.test().is_some()
+    }
+
+    pub fn test(&self) -> Option<&TestSpec> {
+        match &self.spec {
+            Spec::Test(test) => Some(test),
+            Spec::Resource(_) => None,
+        }
+    }
+
+    pub fn resource(&self) -> Option<&ResourceSpec> {
+        match &self.spec {
+            Spec::Test(_) => None,
+            Spec::Resource(resource) => Some(resource),
+        }
+    }
+
+    pub fn agent(&self) -> &Agent {
+        match &self.spec {
+            Spec::Test(test) => &test.agent,
+            Spec::Resource(resource) => &resource.agent,
+        }
+    }
+
+    pub fn agent_mut(&mut self) -> &mut Agent {
+        match &mut self.spec {
+            Spec::Test(test) => &mut test.agent,
+            Spec::Resource(resource) => &mut resource.agent,
+        }
+    }
+
+    pub fn retries(&self) -> u32 {
+        self.test().map_or(0, |test| test.retries)
+    }
+
+    pub fn policy(&self) -> DestructionPolicy {
+        self.resource().map(|resource| resource.destruction_policy).unwrap_or_default()
+    }
+
+    /// The name that people see.
+    pub fn display_name(&self) -> &str {
+        self.report.name.as_deref().unwrap_or(&self.name)
+    }
+}

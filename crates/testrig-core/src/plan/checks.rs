@@ -1,0 +1,142 @@
+//! What can be wrong with an object by itself.
+
+use std::path::{Component, Path};
+
+use super::{Flaw, Index};
+use crate::manifest::{Agent, DestructionPolicy};
+use crate::names::{is_dns_label, is_dns_subdomain};
+use crate::object::{Object, Spec};
+use crate::problem::excerpt;
+use crate::template::{self, PARAMS, SELF};
+
+pub(super) fn check(index: Index, object: &Object, flaws: &mut Vec<Flaw>) {
+    let mut checker = Checker { index, flaws };
+    checker.name(&object.name);
+    if object.preset.is_some() {
+        return;
+    }
+    checker.program(object);
+    checker.agent(object.agent());
+    for (position, pattern) in object.test().iter().flat_map(|test| &test.reports).enumerate() {
+        checker.report_pattern(position, pattern);
+    }
+}
+
+struct Checker<'a> {
+    index: Index,
+    flaws: &'a mut Vec<Flaw>,
+}
+
+impl Checker<'_> {
+    fn refuse(&mut self, path: &str, message: impl Into<String>) {
+        self.flaws.push(Flaw::new(self.index, path, message));
+    }
+
+    fn refuse_entry(&mut self, path: &str, key: impl ToString, message: impl Into<String>) {
+        self.flaws.push(Flaw::new(self.index, path, message).under(key));
+    }
+
+    fn name(&mut self, name: &str) {
+        if [SELF, PARAMS].contains(&name) {
+            self.refuse("metadata.name", "this name is reserved for templates; choose another");
+        } else if !is_dns_label(name) {
+            let message = "a name has 1 to 63 lower-case letters, digits and `-`, and neither \
+                           starts nor ends with `-`";
+            self.refuse("metadata.name", message);
+        }
+    }
+
+    fn program(&mut self, object: &Object) {
+        let agent = object.agent();
+        let script_field = if object.is_test() { "script" } else { "create" };
+        match &object.spec {
+            Spec::Test(_) if agent.create.is_some() || agent.destroy.is_some() => {
+                let field = if agent.create.is_some() { "create" } else { "destroy" };
+                let message = format!("`{field}` is for Resources; a Test has `script`");
+                return self.refuse(&format!("spec.agent.{field}"), message);
+            }
+            Spec::Resource(_) if agent.script.is_some() => {
+                let message = "`script` is for Tests; a Resource has `create` and `destroy`";
+                return self.refuse("spec.agent.script", message);
+            }
+            Spec::Resource(_) if agent.create.is_none() && agent.destroy.is_some() => {
+                return self.refuse("spec.agent.destroy", "`destroy` requires `create`");
+            }
+            Spec::Resource(resource)
+                if agent.create.is_some()
+                    && agent.destroy.is_none()
+                    && resource.destruction_policy != DestructionPolicy::Never =>
+            {
+                let message = "`create` requires `destroy`, unless `destructionPolicy` is `never`";
+                self.refuse("spec.agent.create", message);
+            }
+            _ => {}
+        }
+        let script = agent.script.as_ref().or(agent.create.as_ref());
+        let ways = [script.is_some(), !agent.command.is_empty(), agent.uses.is_some()];
+        match ways.iter().filter(|&&given| given).count() {
+            0 if agent.image.is_none() => self.refuse(
+                "spec.agent",
+                format!("nothing to run; give `{script_field}`, `command`, `uses` or `image`"),
+            ),
+            0 | 1 => {}
+            _ => self.refuse(
+                "spec.agent",
+                format!("give only one of `{script_field}`, `command` and `uses`"),
+            ),
+        }
+        // A blank script would pass, or pay a debt, without doing anything.
+        for (field, text) in [(script_field, script), ("destroy", agent.destroy.as_ref())] {
+            if text.is_some_and(|text| text.trim().is_empty()) {
+                let message = format!("`{field}` is empty; write `true` if that is meant");
+                self.refuse(&format!("spec.agent.{field}"), message);
+            }
+        }
+    }
+
+    fn agent(&mut self, agent: &Agent) {
+        if agent.timeout.is_some_and(|timeout| timeout.0.is_zero()) {
+            self.refuse("spec.agent.timeout", "`timeout` must be above 0; omit it for no limit");
+        }
+        if agent.image.as_ref().is_some_and(|image| image.trim().is_empty()) {
+            self.refuse("spec.agent.image", "`image` is empty; name an image, or omit it");
+        }
+        for name in agent.env.keys() {
+            if name.is_empty() || !name.bytes().all(|b| b.is_ascii_graphic() && b != b'=') {
+                let message = format!("`{}` cannot be the name of a variable", excerpt(name));
+                self.refuse_entry("spec.agent.env", name, message);
+            }
+        }
+        for (role, secret) in &agent.secrets {
+            let in_role = |b: u8| b.is_ascii_alphanumeric() || b"_-.".contains(&b);
+            if role.is_empty() || role.starts_with('.') || !role.bytes().all(in_role) {
+                let message = "a role has letters, digits, `_`, `-` and `.`, and no `.` first";
+                self.refuse_entry("spec.agent.secrets", role, message);
+            } else if !is_dns_subdomain(secret) {
+                // Not quoted: people put the secret itself here by mistake.
+                let message = format!(
+                    "`{role}` needs the name of a Secret: lower-case letters, digits, `-` and `.`"
+                );
+                self.refuse_entry("spec.agent.secrets", role, message);
+            }
+        }
+        template::for_each_text(agent, |path, text| {
+            if text.contains('\0') && path.first().is_some_and(|field| field != "configuration") {
+                let path = format!("spec.agent.{}", path.join("."));
+                self.refuse(&path, "a variable or an argument cannot hold a NUL character");
+            }
+        });
+    }
+
+    fn report_pattern(&mut self, position: usize, pattern: &str) {
+        let inside = Path::new(pattern)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        if pattern.is_empty() || !inside {
+            let message = "a report's path is relative to the results folder, without `..`";
+            self.refuse_entry("spec.reports", position, message);
+        } else if let Err(error) = globset::Glob::new(pattern) {
+            self.refuse_entry("spec.reports", position, error.to_string());
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Objects joined into a graph that can be run.
+
+mod checks;
+mod conflicts;
+mod links;
+mod order;
+
+use std::collections::HashMap;
+
+use crate::object::{Object, Spec};
+use crate::outcome::Verdict;
+
+pub const OBJECT_LIMIT: usize = 20_000;
+
+/// An object's place in its [`Plan`].
+pub type Index = usize;
+
+/// An object's neighbours, each list in the order of the plan and without repeats.
+#[derive(Clone, Debug, Default)]
+pub struct Links {
+    pub dependencies: Vec<Index>,
+    pub dependents: Vec<Index>,
+    pub conflicts: Vec<Index>,
+}
+
+/// Something wrong with one object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Flaw {
+    pub object: Index,
+    /// The field, from the top of the manifest.
+    pub path: Vec<String>,
+    pub message: String,
+    /// The name that it refers to, if all that is wrong is that no object has it.
+    pub missing: Option<String>,
+}
+
+impl Flaw {
+    /// A flaw in the field at the dotted `path`.
+    pub fn new(object: Index, path: &str, message: impl Into<String>) -> Self {
+        let path = path.split('.').map(String::from).collect();
+        Self { object, path, message: message.into(), missing: None }
+    }
+
+    fn under(mut self, key: impl ToString) -> Self {
+        self.path.push(key.to_string());
+        self
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    objects: Vec<Object>,
+    by_name: HashMap<String, Index>,
+    links: Vec<Links>,
+    order: Vec<Index>,
+}
+
+impl Plan {
+    /// Joins what can be joined. Links to unknown names and links that close a cycle are left out,
+    /// so the plan is always a sound graph; an object with a flaw must not be started.
+    pub fn new(objects: Vec<Object>) -> (Self, Vec<Flaw>) {
+        let mut flaws = Vec::new();
+        let mut by_name = HashMap::with_capacity(objects.len());
+        for (index, object) in objects.iter().enumerate() {
+            checks::check(index, object, &mut flaws);
+            let first = *by_name.entry(object.name.clone()).or_insert(index);
+            if first != index {
+                let kind = objects[first].kind();
+                let message = format!("a {kind} already has this name; rename one of them");
+                flaws.push(Flaw::new(index, "metadata.name", message));
+            }
+        }
+        let mut links = links::resolve(&objects, &by_name, &mut flaws);
+        let order = order::sort_and_cut_cycles(&objects, &mut links, &mut flaws);
+        for index in 0..links.len() {
+            for dependency in links[index].dependencies.clone() {
+                links[dependency].dependents.push(index);
+            }
+        }
+        let plan = Self { objects, by_name, links, order };
+        conflicts::check(&plan, &mut flaws);
+        (plan, flaws)
+    }
+
+    pub fn objects(&self) -> &[Object] {
+        &self.objects
+    }
+
+    pub fn object(&self, index: Index) -> &Object {
+        &self.objects[index]
+    }
+
+    pub fn find(&self, name: &str) -> Option<Index> {
+        self.by_name.get(name).copied()
+    }
+
+    pub fn links(&self, index: Index) -> &Links {
+        &self.links[index]
+    }
+
+    pub fn indices(&self) -> std::ops::Range<Index> {
+        0..self.objects.len()
+    }
+
+    /// Every object, after all that it depends on.
+    pub fn order(&self) -> &[Index] {
+        &self.order
+    }
+
+    /// For each object, whether it is among `roots` or one of them needs it.
+    pub fn needed_by(&self, roots: impl IntoIterator<Item = Index>) -> Vec<bool> {
+        let mut needed = vec![false; self.objects.len()];
+        let mut pending = Vec::from_iter(roots);
+        while let Some(index) = pending.pop() {
+            if !std::mem::replace(&mut needed[index], true) {
+                pending.extend(&self.links[index].dependencies);
+            }
+        }
+        needed
+    }
+
+    /// The plan of `roots` and what they need. Other tests stay, with the verdict `left_out`, or
+    /// go if there is none.
+    pub fn narrowed(&self, roots: &[Index], left_out: Option<&Verdict>) -> Self {
+        let needed = self.needed_by(roots.iter().copied());
+        let objects = self.objects.iter().zip(&needed).filter_map(|(object, &needed)| {
+            if needed {
+                return Some(object.clone());
+            }
+            let preset = left_out.filter(|_| object.is_test())?.clone();
+            let bare = Object::new(&object.name, Spec::Test(Default::default()));
+            Some(Object { preset: Some(preset), report: object.report.clone(), ..bare })
+        });
+        let mut objects = Vec::from_iter(objects);
+        for object in &mut objects {
+            if let Spec::Resource(resource) = &mut object.spec {
+                resource.conflicts_with.retain(|name| self.find(name).is_some_and(|i| needed[i]));
+            }
+        }
+        Self::new(objects).0
+    }
+
+    /// Whether running the plan would do nothing at all.
+    pub fn is_idle(&self) -> bool {
+        !self.objects.iter().any(|object| object.is_test() || object.policy().is_lasting())
+    }
+}

@@ -1,0 +1,104 @@
+//! Where one object stands: all that the engine needs to know of its past.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::outcome::{Action, Status};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Phase {
+    /// A test before an attempt, or a resource that was never created.
+    #[default]
+    Waiting,
+    Testing,
+    Finished,
+    Creating,
+    /// A create has ended, well or not, and no destroy has succeeded since.
+    Standing,
+    Destroying,
+    Destroyed,
+    /// It may still exist, but the user gave up on destroying it.
+    Abandoned,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct State {
+    pub phase: Phase,
+    /// Of the last test attempt or create that ended.
+    pub status: Option<Status>,
+    /// Test attempts or creates started.
+    pub attempts: u32,
+    /// Destroys started.
+    pub destroys: u32,
+    /// Destroys that failed in a row.
+    pub failed_destroys: u32,
+}
+
+impl State {
+    /// The action and attempt of the step in progress.
+    pub fn running(self) -> Option<(Action, u32)> {
+        match self.phase {
+            Phase::Testing => Some((Action::Test, self.attempts)),
+            Phase::Creating => Some((Action::Create, self.attempts)),
+            Phase::Destroying => Some((Action::Destroy, self.destroys)),
+            _ => None,
+        }
+    }
+
+    /// Whether something of the resource may be out there, and is testrig's to answer for.
+    pub fn exists(self) -> bool {
+        matches!(self.phase, Phase::Creating | Phase::Standing | Phase::Destroying)
+    }
+
+    /// Whether the resource is whole, so that tests can use it.
+    pub fn is_ready(self) -> bool {
+        self.phase == Phase::Standing
+            && self.status == Some(Status::Passed)
+            && self.failed_destroys == 0
+    }
+
+    #[must_use]
+    pub fn started(self, action: Action) -> Self {
+        match action {
+            Action::Test => Self { phase: Phase::Testing, attempts: self.attempts + 1, ..self },
+            Action::Create => {
+                Self { phase: Phase::Creating, status: None, attempts: self.attempts + 1, ..self }
+            }
+            Action::Destroy => {
+                Self { phase: Phase::Destroying, destroys: self.destroys + 1, ..self }
+            }
+        }
+    }
+
+    /// The step in progress ended with `status`. A test has `retries` further attempts in all.
+    #[must_use]
+    pub fn finished(self, status: Status, retries: u32) -> Self {
+        match self.phase {
+            Phase::Testing if status.is_bad() && self.attempts <= retries => {
+                Self { phase: Phase::Waiting, status: Some(status), ..self }
+            }
+            Phase::Testing => self.settled(status),
+            Phase::Creating => Self { phase: Phase::Standing, status: Some(status), ..self },
+            Phase::Destroying if status == Status::Passed => {
+                Self { phase: Phase::Destroyed, failed_destroys: 0, ..self }
+            }
+            Phase::Destroying => {
+                Self { phase: Phase::Standing, failed_destroys: self.failed_destroys + 1, ..self }
+            }
+            _ => self,
+        }
+    }
+
+    /// The test has its final verdict.
+    #[must_use]
+    pub fn settled(self, status: Status) -> Self {
+        Self { phase: Phase::Finished, status: Some(status), ..self }
+    }
+
+    #[must_use]
+    pub fn abandoned(self) -> Self {
+        Self { phase: Phase::Abandoned, ..self }
+    }
+}

@@ -1,0 +1,226 @@
+//! Reads the files of a suite into a plan, or into everything that is wrong with them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::manifest::{API_VERSION, DestructionPolicy, ResourceSpec, TESTSYS_API_VERSION};
+use crate::object::{Object, Spec};
+use crate::plan::{Flaw, Index, OBJECT_LIMIT, Plan};
+use crate::problem::{Problem, choose_from, excerpt};
+use crate::template::{self, PARAMS};
+use crate::yaml::{self, Content, Node};
+
+const KINDS: [&str; 2] = ["Test", "Resource"];
+
+/// One document of a suite.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifest<S> {
+    pub api_version: String,
+    pub kind: String,
+    pub metadata: Metadata,
+    pub spec: S,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Metadata {
+    /// A DNS label, unique among the suite's Tests and Resources.
+    pub name: String,
+    /// Ignored by the CLI, whose `-n` decides.
+    pub namespace: Option<String>,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default)]
+    pub annotations: BTreeMap<String, String>,
+}
+
+pub struct Suite {
+    pub plan: Plan,
+    pub warnings: Vec<Problem>,
+}
+
+#[derive(Default)]
+pub struct Loader {
+    objects: Vec<Object>,
+    /// The file and document of each object.
+    origins: Vec<(String, Node)>,
+    documents: usize,
+    /// Objects that could not be read: referring to one is not a second mistake.
+    unreadable: BTreeSet<String>,
+    problems: Vec<Problem>,
+    warnings: Vec<Problem>,
+    warned_of_testsys: bool,
+}
+
+impl Loader {
+    pub fn refuse(&mut self, problem: Problem) {
+        self.problems.push(problem);
+    }
+
+    /// Adds the documents of `file`, whose local steps will run in `folder`. Returns their number.
+    pub fn add(&mut self, file: &str, folder: Option<PathBuf>, bytes: &[u8]) -> Option<usize> {
+        let documents = yaml::parse(file, bytes).map_err(|problem| self.refuse(problem)).ok()?;
+        let before = self.documents;
+        for document in documents.into_iter().flat_map(unpack_list) {
+            self.documents += 1;
+            if self.documents > OBJECT_LIMIT {
+                let message = "the suite is over the limit of 20,000 objects; split it";
+                self.refuse(Problem::new(file, document.position, message));
+                break;
+            }
+            if let Some(object) = self.read(file, &document) {
+                self.objects.push(Object { folder: folder.clone(), ..object });
+                self.origins.push((file.to_owned(), document));
+            } else if let Some(name) =
+                document.get("metadata").and_then(|it| it.get("name")?.text())
+            {
+                self.unreadable.insert(name.to_owned());
+            }
+        }
+        Some(self.documents - before)
+    }
+
+    /// Fills in `params` and builds the plan. `check` adds what the core cannot know of an object.
+    pub fn finish(
+        mut self,
+        params: &BTreeMap<String, String>,
+        check: impl Fn(Index, &Object) -> Vec<Flaw>,
+    ) -> Result<Suite, Vec<Problem>> {
+        if self.documents > OBJECT_LIMIT {
+            return Err(self.problems);
+        }
+        let mut flaws = Vec::new();
+        let mut unused: BTreeSet<&str> = params.keys().map(String::as_str).collect();
+        for (index, object) in self.objects.iter_mut().enumerate() {
+            template::for_each_text(object.agent(), |_, text| {
+                for reference in template::references(text).filter(|it| it.name == PARAMS) {
+                    unused.remove(reference.path);
+                }
+            });
+            if let Err(message) = template::fill_params(object.agent_mut(), params) {
+                flaws.push(Flaw::new(index, "spec.agent", message));
+            }
+            flaws.extend(check(index, object));
+        }
+        for key in unused {
+            self.warnings.push(Problem::in_file("--param", format!("no template uses `{key}`")));
+        }
+        let (plan, more) = Plan::new(self.objects);
+        flaws.extend(more);
+        flaws.retain(|flaw| flaw.missing.as_ref().is_none_or(|it| !self.unreadable.contains(it)));
+        for flaw in flaws {
+            let (object, (file, document)) = (plan.object(flaw.object), &self.origins[flaw.object]);
+            let mut message =
+                format!("{} `{}`: {}", object.kind(), excerpt(&object.name), flaw.message);
+            if let Some(first) = plan.find(&object.name).filter(|&first| first != flaw.object) {
+                let (file, document) = &self.origins[first];
+                let line = document.locate(&["metadata", "name"]).line;
+                message += &format!(" (the first `{}` is at {file}:{line})", excerpt(&object.name));
+            }
+            self.problems.push(Problem::new(file, document.locate(&flaw.path), message));
+        }
+        if self.problems.is_empty() {
+            return Ok(Suite { plan, warnings: self.warnings });
+        }
+        self.problems.sort();
+        self.problems.dedup();
+        Err(self.problems)
+    }
+
+    fn read(&mut self, file: &str, document: &Node) -> Option<Object> {
+        let text = |key| document.get(key).and_then(Node::text);
+        let (field, message) = match (text("apiVersion"), text("kind")) {
+            (Some(version @ (API_VERSION | TESTSYS_API_VERSION)), Some(kind))
+                if KINDS.contains(&kind) =>
+            {
+                return self.read_object(file, document, kind, version == TESTSYS_API_VERSION);
+            }
+            (_, Some(kind)) if !KINDS.contains(&kind) => {
+                let advice = choose_from(kind, &KINDS);
+                ("kind", format!("a suite cannot hold the kind `{}`; {advice}", excerpt(kind)))
+            }
+            (Some(version), Some(_)) => {
+                let version = excerpt(version);
+                ("apiVersion", format!("unknown apiVersion `{version}`; use `{API_VERSION}`"))
+            }
+            _ => (
+                "kind",
+                format!(
+                    "this is not a testrig manifest; each document needs `apiVersion: \
+                     {API_VERSION}` and `kind: Test` or `kind: Resource`"
+                ),
+            ),
+        };
+        self.refuse(Problem::new(file, document.locate(&[field]), message));
+        None
+    }
+
+    fn read_object(
+        &mut self,
+        file: &str,
+        document: &Node,
+        kind: &str,
+        from_testsys: bool,
+    ) -> Option<Object> {
+        if from_testsys && !std::mem::replace(&mut self.warned_of_testsys, true) {
+            let message = "TestSys manifests load, but images built on TestSys's agent library \
+                           must be replaced by `uses` or ported";
+            self.warnings.push(Problem::new(file, document.position, message));
+        }
+        let spec = document.get("spec");
+        if let Some(configuration) = spec.and_then(|spec| spec.get("agent")?.get("configuration")) {
+            self.warn_of_lost_zeros(file, configuration);
+        }
+        if kind == "Test" {
+            return self.read_manifest(file, document, Spec::Test);
+        }
+        let has_policy =
+            spec.and_then(|spec| spec.get("destructionPolicy")).is_some_and(|it| !it.is_null());
+        self.read_manifest(file, document, |mut resource: ResourceSpec| {
+            if from_testsys && !has_policy {
+                resource.destruction_policy = DestructionPolicy::OnDeletion;
+            }
+            Spec::Resource(resource)
+        })
+    }
+
+    fn read_manifest<S: DeserializeOwned>(
+        &mut self,
+        file: &str,
+        document: &Node,
+        wrap: impl FnOnce(S) -> Spec,
+    ) -> Option<Object> {
+        let manifest: Manifest<S> = document.read_strictly(file, &mut self.problems)?;
+        Some(Object::new(manifest.metadata.name, wrap(manifest.spec)))
+    }
+
+    /// `version: 1.30` is the number 1.3, as it is for kubectl, which is rarely what was meant.
+    fn warn_of_lost_zeros(&mut self, file: &str, node: &Node) {
+        match &node.content {
+            Content::List(items) => items.iter().for_each(|it| self.warn_of_lost_zeros(file, it)),
+            Content::Map(map) => map.iter().for_each(|(_, it)| self.warn_of_lost_zeros(file, it)),
+            Content::Scalar { text, .. } => {
+                if let Some(number) = node.typed().filter(|it| it.is_f64())
+                    && number.to_string().as_str() != &**text
+                {
+                    let message =
+                        format!("`{text}` is the number {number}; quote it if it is text");
+                    self.warnings.push(Problem::new(file, node.position, message));
+                }
+            }
+        }
+    }
+}
+
+/// JSON has no `---`, so several objects come as an array or as Kubernetes's `List`.
+fn unpack_list(document: Node) -> Vec<Node> {
+    let is_list = document.get("kind").and_then(Node::text) == Some("List");
+    match document.get("items").filter(|_| is_list).cloned().unwrap_or(document) {
+        Node { content: Content::List(items), .. } => items,
+        single => vec![single],
+    }
+}

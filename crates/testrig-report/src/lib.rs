@@ -1,5 +1,15 @@
 //! Report readers and writers. Internal to testrig, with no stable interface.
+//!
+//! Every writer takes a [`model::Report`] and makes many small writes, so give it a buffer.
 
+pub mod ctrf;
+mod digest;
+pub mod html;
+pub mod junit;
+pub mod markdown;
 pub mod model;
 pub mod read;
+pub mod summary;
+mod tail;
 pub mod text;
+mod timeline;

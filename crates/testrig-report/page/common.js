@@ -1,0 +1,109 @@
+// The run, what the reader has chosen, and small helpers. The files of this folder are joined into
+// one module. Text from the run reaches the page only as text nodes and attribute values.
+
+const byId = (id) => document.getElementById(id);
+const run = JSON.parse(byId("run").textContent);
+
+const isBad = ({ status }) => status === "failed" || status === "other";
+
+/** The status to show for an object or a case. */
+function label({ status, flaky, warning }) {
+  if (warning) return "warning";
+  return flaky ? "flaky" : status;
+}
+
+const LABELS = ["failed", "other", "warning", "flaky", "passed", "skipped"];
+const ICONS = { failed: "✕", other: "!", warning: "!", flaky: "↻", passed: "✓", skipped: "–" };
+const worstFirst = (a, b) => LABELS.indexOf(label(a)) - LABELS.indexOf(label(b));
+
+const objectNamed = new Map(run.objects.map((object) => [object.name, object]));
+for (const object of run.objects) {
+  object.steps = object.steps.map((position) => run.steps[position]);
+  object.needs = object.needs.map((name) => objectNamed.get(name)).filter(Boolean);
+  object.title = [...object.suite, object.name].join(" › ");
+  object.cases.sort(worstFirst);
+  object.neededBy = [];
+}
+for (const object of run.objects) {
+  for (const need of object.needs) need.neededBy.push(object);
+}
+
+const state = {
+  /** Lower-case words that a name must all contain. */
+  words: [],
+  /** A label, or "all". */
+  status: "all",
+  /** The objects that pass the filter, each with its cases that do. */
+  matches: new Map(),
+  selected: undefined,
+  /** One of the selected object's steps. */
+  step: undefined,
+};
+
+const changes = new EventTarget();
+const announce = (change) => changes.dispatchEvent(new Event(change));
+
+function select(object, step = object?.steps.findLast(isBad) ?? object?.steps.at(-1)) {
+  state.selected = object;
+  state.step = step;
+  announce("selection");
+}
+
+/** Selects an object and takes the reader to its details. */
+function reveal(object, step) {
+  select(object, step);
+  byId("results").scrollIntoView({ block: "nearest" });
+  byId("details").focus({ preventScroll: true });
+}
+
+/** Makes an element from `tag.class.class`. Children that are false, empty or absent are dropped. */
+function el(selector, properties = {}, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = Object.assign(document.createElement(tag), properties);
+  if (classes.length > 0) element.classList.add(...classes);
+  return fill(element, ...children);
+}
+
+function fill(element, ...children) {
+  element.replaceChildren(...children.flat(2).filter(Boolean));
+  return element;
+}
+
+function icon(item) {
+  const name = label(item);
+  return el(`span.icon.${name}`, { role: "img", ariaLabel: name, title: name }, ICONS[name]);
+}
+
+function command(caption, text) {
+  if (!text) return undefined;
+  const code = el("code", {}, text);
+  const copy = el("button.copy", { type: "button", ariaLabel: `Copy ${text}` }, "Copy");
+  copy.onclick = async () => {
+    // Pages served over plain HTTP have no clipboard, so the text is selected as well.
+    getSelection().selectAllChildren(code);
+    await navigator.clipboard?.writeText(text);
+    copy.textContent = navigator.clipboard ? "Copied" : "Selected";
+    setTimeout(() => fill(copy, "Copy"), 1500);
+  };
+  return el("p.command", {}, el("span", {}, caption), code, copy);
+}
+
+const number = (value) => value.toLocaleString("en");
+const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+const sum = (items, measure) => items.reduce((total, item) => total + measure(item), 0);
+const runningTime = (steps) => sum(steps, (step) => step.stop - step.start);
+
+function duration(millis) {
+  const seconds = Math.floor(millis / 1000);
+  const padded = (value) => String(Math.floor(value)).padStart(2, "0");
+  if (seconds === 0) return `${millis}ms`;
+  if (seconds < 60) return `${(Math.floor(millis / 100) / 10).toFixed(1)}s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)}m ${padded(seconds % 60)}s`;
+  return `${Math.floor(seconds / 3600)}h ${padded((seconds % 3600) / 60)}m`;
+}
+
+function stepName({ action, attempt }) {
+  if (action === "test") return `attempt ${attempt}`;
+  return attempt > 1 ? `${action}, attempt ${attempt}` : action;
+}
+

@@ -1,0 +1,239 @@
+//! Writes CTRF, the Common Test Report Format.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use serde_json::{Value, json};
+use testrig_core::outcome::{Case, Status};
+
+use crate::digest::Counts;
+use crate::model::{Artifact, Entry, Report, Step};
+use crate::text::{self, plain};
+
+/// Messages keep this much however tight the budget is.
+const MIN_MESSAGE_BYTES: usize = 200;
+/// Of a tight budget, how much a case or an attachment counts for against a stream's bytes.
+const ITEM_BYTES: usize = 32;
+
+pub fn write(report: &Report, out: impl Write) -> io::Result<()> {
+    Document { report, entries: &report.entries.iter().collect::<Vec<_>>(), cap: usize::MAX }
+        .write(out)
+}
+
+/// Writes at most `max_bytes`, with only the entries whose outermost suite is `suite`, if given.
+///
+/// Output, messages and the lists of cases and attachments shrink together, bad cases last. Each
+/// entry says what it lost, and the summary still counts everything.
+pub fn write_within(
+    report: &Report,
+    suite: Option<&str>,
+    max_bytes: usize,
+    mut out: impl Write,
+) -> io::Result<()> {
+    let wanted = |entry: &&Entry| suite.is_none_or(|s| entry.suite.first().is_some_and(|e| e == s));
+    let entries: Vec<&Entry> = report.entries.iter().filter(wanted).collect();
+    let mut buffer = vec![0; max_bytes];
+    let shrinking = std::iter::successors(Some(max_bytes), |&cap| (cap > 0).then_some(cap * 3 / 4));
+    for cap in shrinking {
+        let mut room = buffer.as_mut_slice();
+        if (Document { report, entries: &entries, cap }).write(&mut room).is_ok() {
+            let length = max_bytes - room.len();
+            return out.write_all(&buffer[..length]);
+        }
+    }
+    let tests = text::count(entries.len(), "test");
+    Err(io::Error::other(format!("a report of {tests} does not fit in {max_bytes} bytes")))
+}
+
+struct Document<'a> {
+    report: &'a Report,
+    entries: &'a [&'a Entry],
+    /// The most bytes of each stream, message and list.
+    cap: usize,
+}
+
+impl Document<'_> {
+    /// One test at a time, each on a line, so that a large run is never in memory twice.
+    fn write(&self, mut out: impl Write) -> io::Result<()> {
+        let version = env!("CARGO_PKG_VERSION");
+        write!(
+            out,
+            r#"{{"reportFormat":"CTRF","specVersion":"0.0.1","generatedBy":"testrig","timestamp":"{}","extra":{},"results":{{"tool":{},"summary":{},"tests":["#,
+            text::timestamp(self.report.stop),
+            json!({"testrig": self.run()}),
+            json!({"name": "testrig", "version": version}),
+            self.summary(),
+        )?;
+        let mut separator = "\n";
+        for entry in self.entries {
+            let cases = self.kept_cases(entry);
+            let test = self.test(entry, entry.cases.len() - cases.len());
+            for test in [test].into_iter().chain(cases.iter().map(|case| self.case(entry, case))) {
+                write!(out, "{separator}{test}")?;
+                separator = ",\n";
+            }
+        }
+        writeln!(out, "\n]}}}}")
+    }
+
+    fn run(&self) -> Value {
+        let report = self.report;
+        let leftovers = report.leftovers.iter();
+        let leftovers = leftovers.map(|it| json!({"name": it.name, "reason": plain(&it.reason)}));
+        without_empty(json!({
+            "runId": report.run_id,
+            "title": report.title,
+            "backend": report.backend,
+            "conclusion": report.conclusion.to_string(),
+            "exitCode": report.exit_code,
+            "problems": report.problems,
+            "leftovers": leftovers.collect::<Value>(),
+            "deleteCommand": (!report.leftovers.is_empty()).then_some(&report.delete_command),
+        }))
+    }
+
+    fn summary(&self) -> Value {
+        let mut counts = Counts::default();
+        for entry in self.entries {
+            counts.add(entry.verdict.status, entry.flaky);
+            entry.cases.iter().for_each(|case| counts.add(case.status, case.flaky));
+        }
+        let mut summary = json!(counts);
+        summary["tests"] = counts.total().into();
+        summary["pending"] = 0.into();
+        summary["start"] = self.report.start.into();
+        summary["stop"] = self.report.stop.max(self.report.start).into();
+        summary["duration"] = self.report.duration().into();
+        summary
+    }
+
+    fn kept_cases<'a>(&self, entry: &'a Entry) -> Vec<&'a Case> {
+        let mut cases: Vec<&Case> = entry.cases.iter().collect();
+        if cases.len() > self.cap / ITEM_BYTES {
+            cases.sort_by_key(|case| (!case.status.is_bad(), case.status == Status::Skipped));
+            cases.truncate(self.cap / ITEM_BYTES);
+        }
+        cases
+    }
+
+    fn test(&self, entry: &Entry, cases_cut: usize) -> Value {
+        let attempts: Vec<&Step> = self.report.attempts(entry).collect();
+        let (mut test, mut extra) = match attempts.last() {
+            Some(step) => self.evidence(step),
+            None => (json!({}), json!({})),
+        };
+        test["name"] = entry.name.as_str().into();
+        test["suite"] = json!(entry.suite);
+        test["status"] = json!(entry.verdict.status);
+        test["message"] = self.message(&entry.verdict.message);
+        test["duration"] = self.report.running_time(entry).into();
+        if let [first, .., last] = attempts[..] {
+            test["start"] = first.start.unwrap_or(first.queued).min(last.stop).into();
+            test["retries"] = (attempts.len() - 1).into();
+            test["retryAttempts"] = self.attempts(&attempts);
+        }
+        test["flaky"] = entry.flaky.into();
+        for (name, value) in &entry.extra {
+            extra[name] = self.message(value);
+        }
+        extra["warning"] = entry.warning.into();
+        extra["logsCommand"] = entry.logs_command.as_str().into();
+        extra["casesCut"] = json!((cases_cut > 0).then_some(cases_cut));
+        with_extra(test, extra)
+    }
+
+    fn attempts(&self, steps: &[&Step]) -> Value {
+        let attempt = |(step, number): (&&Step, usize)| {
+            // The last attempt's evidence is on the test itself.
+            let (mut attempt, extra) =
+                if number < steps.len() { self.evidence(step) } else { (times(step), json!({})) };
+            attempt["attempt"] = number.into();
+            attempt["status"] = json!(step.verdict.status);
+            attempt["message"] = self.message(&step.verdict.message);
+            with_extra(attempt, extra)
+        };
+        steps.iter().zip(1..).map(attempt).collect()
+    }
+
+    /// The fields that a test and an attempt share, and those for their `extra`.
+    fn evidence(&self, step: &Step) -> (Value, Value) {
+        let stdout = step.stdout.within(self.cap);
+        let kept = step.artifacts.len().min(self.cap / ITEM_BYTES);
+        let mut fields = times(step);
+        fields["stdout"] = stdout.lines.into();
+        fields["attachments"] = step.artifacts[..kept].iter().map(attachment).collect();
+        let extra = json!({
+            "stdoutLinesCut": (stdout.cut > 0).then_some(stdout.cut),
+            "attachmentsCut": (kept < step.artifacts.len()).then(|| step.artifacts.len() - kept),
+            "mergedStreams": step.merged_streams,
+            "notes": step.notes.iter().map(|note| self.message(note)).collect::<Value>(),
+        });
+        (fields, extra)
+    }
+
+    fn case(&self, entry: &Entry, case: &Case) -> Value {
+        let suite = [&entry.name].into_iter().chain(&case.suite).map(|name| plain(name));
+        let name = plain(&case.name);
+        without_empty(json!({
+            "name": if name.is_empty() { "(unnamed)" } else { &name },
+            "suite": suite.collect::<Value>(),
+            "status": case.status,
+            "duration": case.duration_ms,
+            "message": self.message(&case.message),
+            "trace": self.message(&case.trace),
+            "flaky": case.flaky,
+        }))
+    }
+
+    fn message(&self, text: &str) -> Value {
+        text::shorten(text, self.cap.max(MIN_MESSAGE_BYTES)).into()
+    }
+}
+
+fn times(step: &Step) -> Value {
+    let start = step.start.unwrap_or(step.stop).min(step.stop);
+    json!({"start": start, "stop": step.stop, "duration": step.duration()})
+}
+
+fn attachment(artifact: &Artifact) -> Value {
+    let extension = Path::new(&artifact.name).extension().unwrap_or_default().to_ascii_lowercase();
+    let content_type = match extension.to_str().unwrap_or_default() {
+        "txt" | "log" => "text/plain",
+        "csv" => "text/csv",
+        "html" => "text/html",
+        "json" => "application/json",
+        "xml" => "application/xml",
+        "yaml" | "yml" => "application/yaml",
+        "gz" | "tgz" => "application/gzip",
+        "zip" => "application/zip",
+        "png" => "image/png",
+        "jpg" | "jpeg" => "image/jpeg",
+        _ => "application/octet-stream",
+    };
+    json!({
+        "name": artifact.name,
+        "contentType": content_type,
+        "path": artifact.path,
+        "extra": {"testrig": {"size": artifact.size}},
+    })
+}
+
+fn with_extra(mut object: Value, extra: Value) -> Value {
+    object["extra"] = without_empty(json!({"testrig": without_empty(extra)}));
+    without_empty(object)
+}
+
+/// Drops the fields that say nothing. The schema refuses some of them, such as an empty `suite`.
+fn without_empty(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| match value {
+            Value::Null => false,
+            Value::Bool(value) => *value,
+            Value::Number(_) => true,
+            Value::String(text) => !text.is_empty(),
+            Value::Array(items) => !items.is_empty(),
+            Value::Object(fields) => !fields.is_empty(),
+        });
+    }
+    object
+}

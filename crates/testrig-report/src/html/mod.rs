@@ -1,0 +1,59 @@
+//! Writes one self-contained page. The run goes in as JSON, and the page's scripts draw only what
+//! is in view, which keeps large runs quick.
+
+mod data;
+
+use std::io::{self, Write};
+
+use askama::Template;
+
+use crate::model::Report;
+use crate::{summary, text};
+
+/// Browsers open a page with this much output in a few seconds.
+const OUTPUT_BYTES: usize = 48 * 1024 * 1024;
+
+const SCRIPT: &str = concat!(
+    include_str!("../../page/common.js"),
+    include_str!("../../page/list.js"),
+    include_str!("../../page/overview.js"),
+    include_str!("../../page/results.js"),
+    include_str!("../../page/details.js"),
+    include_str!("../../page/timeline.js"),
+    include_str!("../../page/layout.js"),
+    include_str!("../../page/graph.js"),
+    include_str!("../../page/main.js"),
+);
+
+const STYLE: &str = concat!(
+    include_str!("../../page/base.css"),
+    include_str!("../../page/results.css"),
+    include_str!("../../page/charts.css"),
+);
+
+#[derive(Template)]
+#[template(path = "report.html")]
+struct Page<'a> {
+    title: String,
+    /// Shown where scripts are off, as they are by default for what Jenkins serves.
+    summary: &'a str,
+    style: &'a str,
+    script: &'a str,
+    json: &'a str,
+}
+
+pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
+    let mut summary = Vec::new();
+    summary::write(report, &mut summary)?;
+    // Without a `<`, nothing can end the script element or start a comment in it.
+    let json =
+        serde_json::to_string(&data::Run::new(report, OUTPUT_BYTES))?.replace('<', "\\u003c");
+    let page = Page {
+        title: format!("{}: {}", text::plain(&report.title), report.conclusion),
+        summary: &String::from_utf8_lossy(&summary),
+        style: STYLE,
+        script: SCRIPT,
+        json: &json,
+    };
+    page.write_into(&mut out)
+}

@@ -1,0 +1,15 @@
+# The same image as `cargo xtask image` writes: one static binary, no shell.
+FROM docker.io/library/rust:1.95-bookworm AS build
+WORKDIR /source
+COPY . .
+# With an explicit target, the flag spares build scripts and macros, which cannot be static.
+RUN target="$(rustc --print host-tuple)" \
+    && RUSTFLAGS="-C target-feature=+crt-static" cargo build --release --locked --target "$target" \
+    && install -D "target/$target/release/testrig" /image/usr/local/bin/testrig \
+    && install -d -m 1777 /image/tmp
+
+FROM scratch
+COPY --from=build /image /
+ENV PATH=/usr/local/bin:/usr/bin:/bin
+USER 65532:65532
+ENTRYPOINT ["/usr/local/bin/testrig"]

@@ -1,0 +1,70 @@
+/// Where a run's steps go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backend {
+    Local,
+    Kubernetes,
+    /// The rig runs `testrig install` in its namespace first.
+    Controller,
+}
+
+impl Backend {
+    /// The value of `--on`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Local => "local",
+            Self::Kubernetes => "kubernetes",
+            Self::Controller => "controller",
+        }
+    }
+}
+
+/// Turns `fn scenario(backend: Backend)` into the tests `scenario::local`, `scenario::kubernetes`
+/// and `scenario::controller`.
+///
+/// Further needs are given as in `local: "needs podman", cluster: "needs cluster, outside-data"`.
+#[macro_export]
+macro_rules! on_every_backend {
+    ($scenario:ident $(, local: $local:literal)? $(, cluster: $cluster:literal)?) => {
+        mod $scenario {
+            #[test]
+            $(#[ignore = $local])?
+            fn local() {
+                super::$scenario($crate::Backend::Local);
+            }
+
+            $crate::cluster_tests!($scenario $(, $cluster)?);
+        }
+    };
+}
+
+/// Like [`on_every_backend`], without the local test.
+#[macro_export]
+macro_rules! on_cluster_backends {
+    ($scenario:ident $(, cluster: $cluster:literal)?) => {
+        mod $scenario {
+            $crate::cluster_tests!($scenario $(, $cluster)?);
+        }
+    };
+}
+
+#[doc(hidden)]
+#[macro_export]
+macro_rules! cluster_tests {
+    ($scenario:ident) => {
+        $crate::cluster_tests!($scenario, "needs cluster");
+    };
+    ($scenario:ident, $needs:literal) => {
+        #[test]
+        #[ignore = $needs]
+        fn kubernetes() {
+            super::$scenario($crate::Backend::Kubernetes);
+        }
+
+        // The switch: this becomes `#[ignore = $needs]` once `testrig install` exists.
+        #[test]
+        #[ignore = "`testrig install` does not exist yet"]
+        fn controller() {
+            super::$scenario($crate::Backend::Controller);
+        }
+    };
+}

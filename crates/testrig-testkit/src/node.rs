@@ -1,0 +1,57 @@
+use std::process::Command;
+
+use crate::process::{CommandExt, must};
+use crate::{Access, Cluster, ClusterLock, settings, wait_until};
+
+/// The node of the cluster that `scripts/cluster` manages, for a test marked `needs node`.
+pub struct Node<'a> {
+    pub(crate) cluster: &'a Cluster,
+    pub(crate) lock: &'a ClusterLock,
+}
+
+impl Node<'_> {
+    /// Runs a command on the node and returns its stdout.
+    #[track_caller]
+    pub fn exec(&self, command: &[&str]) -> String {
+        must(script("exec").args(command).read())
+    }
+
+    /// Kills `kube-apiserver`, `kubelet` or another component, until the result is dropped.
+    #[track_caller]
+    pub fn stop(&self, component: &str) -> Stopped<'_> {
+        assert_eq!(
+            self.lock.access(),
+            Access::Exclusive,
+            "stopping {component} needs Rig::exclusive"
+        );
+        let stopped = Stopped { cluster: self.cluster, component: component.to_owned() };
+        must(script("stop").arg(component).read());
+        stopped
+    }
+}
+
+fn script(action: &str) -> Command {
+    let mut command = Command::new(settings::required(settings::CLUSTER_SCRIPT));
+    command.arg(action);
+    command
+}
+
+#[must_use = "the component starts again when this is dropped"]
+pub struct Stopped<'a> {
+    cluster: &'a Cluster,
+    component: String,
+}
+
+impl Stopped<'_> {
+    /// Starts the component, and waits until the API server is ready.
+    pub fn start(self) {}
+}
+
+impl Drop for Stopped<'_> {
+    fn drop(&mut self) {
+        must(script("start").arg(&self.component).read());
+        wait_until("the API server", || {
+            self.cluster.kubectl().args(["get", "--raw", "/readyz"]).read().is_ok()
+        });
+    }
+}

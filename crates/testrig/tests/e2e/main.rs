@@ -1,0 +1,10 @@
+//! End-to-end tests of the binary. They are one target, so that they link once and share threads.
+
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    reason = "helpers are test code too"
+)]
+
+mod harness;

@@ -58,9 +58,9 @@ impl Document<'_> {
         let version = env!("CARGO_PKG_VERSION");
         write!(
             out,
-            r#"{{"reportFormat":"CTRF","specVersion":"0.0.1","generatedBy":"testrig","timestamp":"{}","extra":{},"results":{{"tool":{},"summary":{},"tests":["#,
+            r#"{{"reportFormat":"CTRF","specVersion":"0.0.1","generatedBy":"testrig","timestamp":"{}","results":{{"extra":{},"tool":{},"summary":{},"tests":["#,
             text::timestamp(self.report.stop),
-            json!({"testrig": self.run()}),
+            prefixed(self.run()),
             json!({"name": "testrig", "version": version}),
             self.summary(),
         )?;
@@ -80,7 +80,7 @@ impl Document<'_> {
         let report = self.report;
         let leftovers = report.leftovers.iter();
         let leftovers = leftovers.map(|it| json!({"name": it.name, "reason": plain(&it.reason)}));
-        without_empty(json!({
+        json!({
             "runId": report.run_id,
             "title": report.title,
             "backend": report.backend,
@@ -89,7 +89,7 @@ impl Document<'_> {
             "problems": report.problems,
             "leftovers": leftovers.collect::<Value>(),
             "deleteCommand": (!report.leftovers.is_empty()).then_some(&report.delete_command),
-        }))
+        })
     }
 
     fn summary(&self) -> Value {
@@ -214,13 +214,23 @@ fn attachment(artifact: &Artifact) -> Value {
         "name": artifact.name,
         "contentType": content_type,
         "path": artifact.path,
-        "extra": {"testrig": {"size": artifact.size}},
+        "extra": prefixed(json!({"size": artifact.size})),
     })
 }
 
 fn with_extra(mut object: Value, extra: Value) -> Value {
-    object["extra"] = without_empty(json!({"testrig": without_empty(extra)}));
+    object["extra"] = prefixed(extra);
     without_empty(object)
+}
+
+/// Fields for an `extra`, which other tools share: `runId` becomes `testrigRunId`.
+fn prefixed(fields: Value) -> Value {
+    let Value::Object(fields) = without_empty(fields) else { return Value::Null };
+    let prefix = |(name, value): (String, Value)| {
+        let (initial, rest) = name.split_at(name.ceil_char_boundary(1));
+        (format!("testrig{}{rest}", initial.to_uppercase()), value)
+    };
+    fields.into_iter().map(prefix).collect()
 }
 
 /// Drops the fields that say nothing. The schema refuses some of them, such as an empty `suite`.

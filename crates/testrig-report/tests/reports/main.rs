@@ -1,0 +1,11 @@
+//! Tests of the readers, the writers and the HTML page.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "helpers fail tests by panicking")]
+
+mod browser;
+mod ctrf;
+mod junit;
+mod page;
+mod readers;
+mod runs;
+mod summaries;

@@ -19,6 +19,9 @@ pub fn run() -> Result<()> {
     tools.command("shellcheck")?.arg("--external-sources").args(scripts).run()?;
     let workflows = files.iter().filter(|file| file.starts_with(".github/workflows"));
     tools.command("actionlint")?.args(workflows).run()?;
+    tools.conda_program("biome", "biome")?;
+    let page = settings::checkout("crates/testrig-report/page");
+    tools.command("biome")?.args(["ci", "--error-on-warnings"]).current_dir(page).run()?;
 
     Cargo::new(None)?
         .command("clippy")

@@ -14,6 +14,11 @@ function label({ status, flaky, warning }) {
 
 const LABELS = ["failed", "other", "warning", "flaky", "passed", "skipped"];
 const ICONS = { failed: "✕", other: "!", warning: "!", flaky: "↻", passed: "✓", skipped: "–" };
+const MEANINGS = {
+  other: "other: inconclusive, since testrig or the platform ended it or it could not run",
+  flaky: "flaky: passed after an attempt that did not",
+  warning: "warning: not met, but it does not block",
+};
 const worstFirst = (a, b) => LABELS.indexOf(label(a)) - LABELS.indexOf(label(b));
 
 const objectNamed = new Map(run.objects.map((object) => [object.name, object]));
@@ -71,7 +76,11 @@ function fill(element, ...children) {
 
 function icon(item) {
   const name = label(item);
-  return el(`span.icon.${name}`, { role: "img", ariaLabel: name, title: name }, ICONS[name]);
+  return el(
+    `span.icon.${name}`,
+    { role: "img", ariaLabel: name, title: MEANINGS[name] ?? name },
+    ICONS[name],
+  );
 }
 
 function command(caption, text) {
@@ -106,4 +115,3 @@ function stepName({ action, attempt }) {
   if (action === "test") return `attempt ${attempt}`;
   return attempt > 1 ? `${action}, attempt ${attempt}` : action;
 }
-

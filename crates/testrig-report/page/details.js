@@ -6,11 +6,16 @@ const NEXT_PAGE = 200;
 /** Shows the first items, and a button that adds more. */
 function paged(items, drawItem, firstPage = FIRST_PAGE) {
   const list = el("div.items", {}, items.slice(0, firstPage).map(drawItem));
+  if (items.length <= firstPage) return [list];
   const more = el("button.more", { type: "button" });
   const update = () => {
     const left = items.length - list.children.length;
     more.hidden = left === 0;
-    fill(more, `Show ${number(Math.min(left, NEXT_PAGE))} more`, left > NEXT_PAGE && ` of ${number(left)}`);
+    fill(
+      more,
+      `Show ${number(Math.min(left, NEXT_PAGE))} more`,
+      left > NEXT_PAGE && ` of ${number(left)}`,
+    );
   };
   more.onclick = () => {
     const shown = list.children.length;
@@ -56,7 +61,7 @@ function stream(name, [cut, text]) {
   if (!text && cut === 0) return undefined;
   const note = cut > 0 && `${count(cut, "earlier line")} cut; testrig logs prints them all`;
   return [
-    el("h4", {}, name, " ", el("span.muted", {}, note)),
+    el("h3", {}, name, " ", el("span.muted", {}, note)),
     el("pre.output", { tabIndex: 0, role: "region", ariaLabel: name }, text),
   ];
 }
@@ -71,7 +76,12 @@ function artifact([name, path, bytes]) {
   // Each part is escaped, so that no file's name can make a link to anything but that file.
   const escaped = path.split("/").map(encodeURIComponent).join("/");
   const href = path.startsWith("/") ? `file://${escaped}` : `./${escaped}`;
-  return el("div.row", {}, el("a.name", { href, title: path }, name), el("span.time", {}, size(bytes)));
+  return el(
+    "div.row",
+    {},
+    el("a.name", { href, title: path }, name),
+    el("span.time", {}, size(bytes)),
+  );
 }
 
 function stepTimes(step) {
@@ -104,7 +114,7 @@ function stepPart(object, step) {
     !object.message.includes(step.message) && el(`pre.message.${step.status}`, {}, step.message),
     step.notes.map((note) => el("p.notice", {}, note)),
     streams.length > 0 ? streams.flat() : el("p.muted", {}, "It printed nothing."),
-    step.artifacts.length > 0 && [el("h4", {}, "Artifacts"), ...paged(step.artifacts, artifact)],
+    step.artifacts.length > 0 && [el("h3", {}, "Artifacts"), ...paged(step.artifacts, artifact)],
   ];
 }
 
@@ -112,7 +122,7 @@ function relatives(caption, objects) {
   if (objects.length === 0) return undefined;
   const link = (object) =>
     el("button", { type: "button", onclick: () => reveal(object) }, icon(object), object.name);
-  return [el("h4", {}, caption), el("div.relatives", {}, paged(objects, link, 12))];
+  return [el("h3", {}, caption), el("div.relatives", {}, paged(objects, link, 12))];
 }
 
 function drawDetails() {
@@ -128,7 +138,11 @@ function drawDetails() {
     el("h2", {}, icon(object), object.title, el(`span.tag.${label(object)}`, {}, label(object))),
     object.message && el(`pre.message.${label(object)}`, {}, object.message),
     facts.length > 0 &&
-      el("dl", {}, facts.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)])),
+      el(
+        "dl",
+        {},
+        facts.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]),
+      ),
     command("Logs", object.logsCommand),
     casesPart(object),
     stepPart(object, state.step),
@@ -140,4 +154,3 @@ function drawDetails() {
   // What went wrong is mostly at the end.
   for (const output of details.querySelectorAll(".output")) output.scrollTop = output.scrollHeight;
 }
-

@@ -1,7 +1,7 @@
 // The dependency graph. A large one is drawn only around the selected object.
 
 const WHOLE_GRAPH_LIMIT = 80;
-const NEIGHBOURHOOD = 24;
+const NEIGHBOURHOOD = 15;
 
 const connected = run.objects.filter((it) => it.needs.length + it.neededBy.length > 0);
 const isWholeGraph = connected.length <= WHOLE_GRAPH_LIMIT;
@@ -76,4 +76,3 @@ function drawGraph() {
   );
   fill(byId("graph-view"), canvas);
 }
-

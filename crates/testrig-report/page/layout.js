@@ -25,7 +25,8 @@ function columnsOf(objects) {
   const needs = essentialNeeds(objects);
   const columns = [];
   const add = (slot) => {
-    (columns[slot.column] ??= []).push(slot);
+    columns[slot.column] ??= [];
+    columns[slot.column].push(slot);
     return slot;
   };
   const carry = (slot, column) => {
@@ -64,7 +65,9 @@ function stack(column, wish) {
 function layOut(objects) {
   const columns = columnsOf(objects);
   const middle = (slots) => sum(slots, (slot) => slot.y) / (slots.length || 1);
-  const forward = () => columns.slice(1).forEach((it) => stack(it, (slot) => middle(slot.from)));
+  const forward = () => {
+    for (const column of columns.slice(1)) stack(column, (slot) => middle(slot.from));
+  };
   // Placing the first column by what follows it undoes most crossings.
   stack(columns[0], () => 0);
   forward();
@@ -80,4 +83,3 @@ function layOut(objects) {
   const height = Math.max(...slots.map((slot) => slot.y)) + BOX.height / 2;
   return { slots, height, width: columns.length * (BOX.width + BOX.gapX) - BOX.gapX };
 }
-

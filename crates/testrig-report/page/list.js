@@ -74,4 +74,3 @@ class ObjectList {
     else select(object);
   }
 }
-

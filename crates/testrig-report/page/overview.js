@@ -9,7 +9,7 @@ const CONCLUSIONS = {
 };
 
 function tally([caption, counts]) {
-  const statuses = ["failed", "other", "passed", "skipped"].filter((status) => counts[status] > 0);
+  const statuses = ["failed", "other", "skipped", "passed"].filter((status) => counts[status] > 0);
   const words = statuses.map((status) =>
     el(`span.${status}`, {}, el("b", {}, number(counts[status])), ` ${status}`),
   );
@@ -68,4 +68,3 @@ function drawOverview() {
   );
   fill(byId("version"), `testrig ${run.version}`);
 }
-

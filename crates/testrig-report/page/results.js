@@ -41,7 +41,9 @@ function caseCount(object) {
 }
 
 function resultRow(object) {
-  const remark = (!isFiltered() && object.message) || caseCount(object) || object.message;
+  // A test that passed in the end has no message, but its failed attempt has.
+  const message = object.message || object.steps.findLast(isBad)?.message || "";
+  const remark = isFiltered() ? caseCount(object) || message : message || caseCount(object);
   return el(
     "div.row",
     { onclick: () => select(object), title: object.title },
@@ -64,9 +66,12 @@ function setUpResults() {
       state.status = state.status === status ? "all" : status;
       applyFilter();
     };
-    return el(`button.${status}`, { type: "button", value: status, onclick }, status);
+    return el(
+      `button.${status}`,
+      { type: "button", value: status, title: MEANINGS[status] ?? "", onclick },
+      status,
+    );
   };
   fill(byId("statuses"), ["all", ...LABELS.filter((status) => present.has(status))].map(choice));
   byId("search").addEventListener("input", applyFilter);
 }
-

@@ -30,10 +30,10 @@ function timelineRow(object) {
     ];
   };
   const waited = sum(object.steps, (step) => step.start - step.ready);
-  const ariaLabel = `${object.title}: ${object.steps.map(describe).join("; ")}`;
+  const ariaDescription = object.steps.map(describe).join("; ");
   return el(
     "div.row",
-    { ariaLabel, onclick: () => reveal(object) },
+    { ariaDescription, onclick: () => reveal(object) },
     el("span.label", { title: object.title }, icon(object), el("span.name", {}, object.name)),
     el("span.track", {}, lifetimes(object), object.steps.map(bars)),
     el("span.time", {}, duration(waited)),
@@ -53,7 +53,7 @@ function drawAxis() {
   const [suffix, unit] = Object.entries(units).find(([, it]) => it <= interval);
   const tick = (_, position) => {
     const at = position * interval;
-    const text = at > unit * 60 && unit > 1 ? duration(at) : `${at / unit}${suffix}`;
+    const text = at >= unit * 60 && unit > 1 ? duration(at) : `${at / unit}${suffix}`;
     return el("span", { style: `left: ${percent(at)}` }, position === 0 ? "0" : text);
   };
   fill(
@@ -93,4 +93,3 @@ function setUpTimeline() {
   changes.addEventListener("filter", update);
   onlyCritical.addEventListener("change", update);
 }
-

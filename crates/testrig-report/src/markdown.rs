@@ -21,7 +21,7 @@ pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     heading(report, &mut out)?;
     if !report.leftovers.is_empty() {
         writeln!(out, "### ⚠️ Still exists\n")?;
-        let item = |it: &Leftover| format!("{} {}", code(&it.name), code(&it.reason));
+        let item = |it: &Leftover| format!("{}: {}", code(&it.name), code(&it.reason));
         list(&report.leftovers, LISTED, item, &mut out)?;
         command("Remove with", &report.delete_command, &mut out)?;
     }

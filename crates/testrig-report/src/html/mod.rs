@@ -27,6 +27,7 @@ const SCRIPT: &str = concat!(
 
 const STYLE: &str = concat!(
     include_str!("../../page/base.css"),
+    include_str!("../../page/overview.css"),
     include_str!("../../page/results.css"),
     include_str!("../../page/charts.css"),
 );

@@ -58,7 +58,8 @@ fn malformed(error: &Error, position: u64) -> ReadError {
         }
         _ => {}
     }
-    ReadError::NotJunit(format!("{error}, near byte {position}"))
+    let cause = std::error::Error::source(error).unwrap_or(error);
+    ReadError::NotJunit(format!("{cause}, near byte {position}"))
 }
 
 /// Entities that a DTD defines are never expanded: they stay as written.

@@ -90,7 +90,9 @@ impl Browser {
         assert!(bytes.pop() == Some(0), "Chromium ended: {}", fs::read_to_string(log).unwrap());
         let message: Value = serde_json::from_slice(&bytes).unwrap();
         assert!(message["method"] != "Runtime.exceptionThrown", "{message:#}");
-        if message["method"] == "Network.requestWillBeSent" && message["params"]["type"] != "Document" {
+        if message["method"] == "Network.requestWillBeSent"
+            && message["params"]["type"] != "Document"
+        {
             self.requests.push(message["params"]["request"]["url"].to_string());
         }
         message

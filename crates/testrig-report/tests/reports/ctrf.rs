@@ -23,7 +23,9 @@ fn within_budget(report: &Report, suite: Option<&str>) -> Ctrf {
 fn every_shape_of_run_passes_the_schema() {
     assert!(outside_data("ctrf/ctrf.schema.json").exists());
     let awkward = runs::saying(runs::AWKWARD, 1);
-    for report in [runs::mixed(), runs::validation(), runs::saying("", 1), awkward, Report::default()] {
+    for report in
+        [runs::mixed(), runs::validation(), runs::saying("", 1), awkward, Report::default()]
+    {
         assert_eq!(whole(&report).json["specVersion"], "0.0.1");
     }
 }
@@ -46,7 +48,10 @@ fn entries_carry_evidence_attempts_and_cases() {
     );
     assert_eq!(report.entry("creates")["suite"], json!(["api", "api"]));
     let dns = report.entry("dns");
-    assert_eq!([&dns["flaky"], &dns["retries"], &dns["duration"]], [&json!(true), &json!(1), &json!(8000)]);
+    assert_eq!(
+        [&dns["flaky"], &dns["retries"], &dns["duration"]],
+        [&json!(true), &json!(1), &json!(8000)]
+    );
     assert_eq!(dns["retryAttempts"][0]["stdout"], json!(["first try"]));
     assert_eq!(report.stdout("dns"), ["second try"]);
     assert_eq!(report.entry("load")["extra"]["testrigStdoutLinesCut"], 4000);

@@ -69,13 +69,13 @@ fn works_by_keyboard_in_light_and_dark_and_without_scripts() {
     for key in ["/", "d", "n", "Enter", "Enter"] {
         page.press(key);
     }
-    page.assert_shows("#details:focus", "second try");
-    // Past the button that copies the command, to the first attempt.
-    for key in ["Tab", "Tab", "Enter"] {
+    page.assert_shows("#details:focus", "first try");
+    // Past the button that copies the command and that of the first attempt.
+    for key in ["Tab", "Tab", "Tab", "Enter"] {
         page.press(key);
     }
-    page.assert_shows(".output", "first try");
-    page.assert_shows("button:focus", "attempt 1");
+    page.assert_shows(".output", "second try");
+    page.assert_shows("button:focus", "attempt 2");
 
     let mut backgrounds = Vec::new();
     let background = "getComputedStyle(document.body).backgroundColor";
@@ -97,10 +97,15 @@ fn works_by_keyboard_in_light_and_dark_and_without_scripts() {
 #[ignore = "needs chromium"]
 fn text_from_steps_stays_text() {
     let mut page = Browser::open(&runs::saying(runs::AWKWARD, 2));
-    for place in ["title", "h1", ".notice", ".message", ".output", "#cases", "#details dd", "#details a"] {
+    for place in
+        ["title", "h1", ".notice", ".message", ".output", "#cases", "#details dd", "#details a"]
+    {
         page.assert_shows(place, "</script><script>window.ran=1</script><!--<img");
     }
-    assert_eq!(page.eval("[window.ran, document.scripts.length, document.images.length]"), json!([null, 2, 0]));
+    assert_eq!(
+        page.eval("[window.ran, document.scripts.length, document.images.length]"),
+        json!([null, 2, 0])
+    );
     assert_eq!(page.eval("document.querySelector('#details a').protocol"), "file:");
 }
 

@@ -65,7 +65,10 @@ fn failures_that_no_case_shows_become_a_case() {
     for (report, expected) in [
         ("<testsuite><testcase/><error message='no driver'/></testsuite>", &[Passed, Failed][..]),
         ("<testsuite errors='1'/>", &[Failed]),
-        ("<testsuites failures='1'><testsuite><testcase/></testsuite></testsuites>", &[Passed, Failed]),
+        (
+            "<testsuites failures='1'><testsuite><testcase/></testsuite></testsuites>",
+            &[Passed, Failed],
+        ),
         ("<testsuites errors='1'><testsuite errors='1'/></testsuites>", &[Failed]),
         ("<testsuite failures='1'><testcase><failure/></testcase></testsuite>", &[Failed]),
         ("<testsuite tests='0'/>", &[]),

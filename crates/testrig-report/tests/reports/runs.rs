@@ -57,7 +57,13 @@ impl Run {
     }
 
     /// Adds a step that is queued, starts and stops at these seconds.
-    pub fn step(&mut self, name: &str, action: Action, at: [u64; 3], verdict: Verdict) -> &mut Step {
+    pub fn step(
+        &mut self,
+        name: &str,
+        action: Action,
+        at: [u64; 3],
+        verdict: Verdict,
+    ) -> &mut Step {
         let [queued, start, stop] = at.map(|seconds| START + seconds * 1000);
         let earlier = self.0.steps.last().filter(|it| it.object == name && it.action == action);
         self.0.stop = self.0.stop.max(stop);
@@ -187,6 +193,7 @@ pub fn large() -> Report {
         run.entry(&name, 1);
     }
     let status = |number| if number == 9876 { Status::Failed } else { Status::Passed };
-    run.0.entries[5000].cases = (0..10_000).map(|n| case(&format!("case-{n}"), status(n))).collect();
+    run.0.entries[5000].cases =
+        (0..10_000).map(|n| case(&format!("case-{n}"), status(n))).collect();
     run.0
 }

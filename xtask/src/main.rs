@@ -1,9 +1,11 @@
 //! `cargo xtask`: builds, tests and measures testrig. See `docs/development.md`.
 
+mod bench;
 mod cargo;
 mod image;
 mod lint;
 mod needs;
+mod package_check;
 mod test;
 
 use clap::Parser;
@@ -17,11 +19,17 @@ enum Task {
     Lint,
     /// Write target/testrig-image.tar, tagged localhost/testrig:dev
     Image(image::Options),
+    /// Install testrig from git and from its packages, and run the quickstart with each
+    PackageCheck,
+    /// Measure testrig against baselines, and print a Markdown table
+    Bench(bench::Options),
 }
 
 fn main() -> std::process::ExitCode {
     let result = match Task::parse() {
         Task::Test(options) => test::run(&options),
+        Task::PackageCheck => package_check::run(),
+        Task::Bench(options) => bench::run(&options),
         Task::Lint => lint::run(),
         Task::Image(options) => image::run(&options),
     };

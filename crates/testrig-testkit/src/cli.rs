@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use crate::process::describe;
 use crate::rig::read_text;
 use crate::wait::poll;
-use crate::{Namespace, Rig};
+use crate::{Ctrf, Namespace, Rig};
 
 /// A command line of testrig that has not started yet.
 #[must_use = "nothing runs until `finish` or `spawn`"]
@@ -225,11 +225,10 @@ impl Finished {
     }
 
     /// The report that [`Cli::with_ctrf`] asked for.
-    #[cfg(feature = "ctrf")]
     #[track_caller]
-    pub fn ctrf(&self) -> crate::Ctrf {
+    pub fn ctrf(&self) -> Ctrf {
         match self.ctrf_path.as_ref().filter(|path| path.exists()) {
-            Some(path) => crate::Ctrf::read(path),
+            Some(path) => Ctrf::read(path),
             None => panic!("expected a CTRF report from {self}"),
         }
     }

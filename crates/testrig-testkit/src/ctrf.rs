@@ -1,18 +1,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::LazyLock;
 
-use jsonschema::Validator;
 use serde_json::Value;
 
 use crate::rig::read_text;
-use crate::settings;
-
-static SCHEMA: LazyLock<Option<Validator>> = LazyLock::new(|| {
-    let path = settings::optional(settings::OUTSIDE_DATA)?.join("ctrf/ctrf.schema.json");
-    let schema = serde_json::from_str(&read_text(&path)).expect("the schema is JSON");
-    Some(jsonschema::validator_for(&schema).expect("the schema is valid"))
-});
 
 /// A CTRF report, read as any other tool would. It has passed the schema, if that is at hand.
 pub struct Ctrf {
@@ -28,12 +19,8 @@ impl Ctrf {
     #[track_caller]
     pub fn parse(text: &str) -> Self {
         let json: Value = serde_json::from_str(text).expect("a CTRF report is JSON");
-        let faults: Vec<_> = SCHEMA
-            .iter()
-            .flat_map(|schema| schema.iter_errors(&json))
-            .map(|error| format!("{}: {error}", error.instance_path()))
-            .collect();
-        assert!(faults.is_empty(), "the report breaks the CTRF schema: {faults:#?}");
+        #[cfg(feature = "ctrf")]
+        assert_meets_schema(&json);
         Self { json }
     }
 
@@ -96,4 +83,24 @@ impl Ctrf {
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+#[cfg(feature = "ctrf")]
+#[track_caller]
+fn assert_meets_schema(report: &Value) {
+    use std::sync::LazyLock;
+
+    use crate::settings;
+
+    static SCHEMA: LazyLock<Option<jsonschema::Validator>> = LazyLock::new(|| {
+        let path = settings::optional(settings::OUTSIDE_DATA)?.join("ctrf/ctrf.schema.json");
+        let schema = serde_json::from_str(&read_text(&path)).expect("the schema is JSON");
+        Some(jsonschema::validator_for(&schema).expect("the schema is valid"))
+    });
+    let faults: Vec<_> = SCHEMA
+        .iter()
+        .flat_map(|schema| schema.iter_errors(report))
+        .map(|error| format!("{}: {error}", error.instance_path()))
+        .collect();
+    assert!(faults.is_empty(), "the report breaks the CTRF schema: {faults:#?}");
 }

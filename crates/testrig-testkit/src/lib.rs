@@ -7,7 +7,6 @@
 mod backend;
 mod cli;
 mod cluster;
-#[cfg(feature = "ctrf")]
 mod ctrf;
 mod image;
 mod image_store;
@@ -22,9 +21,8 @@ mod wait;
 pub use backend::Backend;
 pub use cli::{Cli, Finished, Running};
 pub use cluster::Cluster;
-#[cfg(feature = "ctrf")]
 pub use ctrf::Ctrf;
-pub use image::{DEFAULT_IMAGE, Image};
+pub use image::{DEFAULT_IMAGE, Image, digest};
 pub use image_store::ImageStore;
 pub use lock::{Access, ClusterLock};
 pub use namespace::Namespace;
@@ -33,4 +31,4 @@ pub use process::{CommandExt, Process, assert_no_processes_left, processes_of_ru
 pub use rig::Rig;
 pub use rustix::process::Signal;
 pub use settings::outside_data;
-pub use wait::{wait_for, wait_until};
+pub use wait::{assert_drains, wait_for, wait_until};

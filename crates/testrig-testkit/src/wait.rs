@@ -34,7 +34,7 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
 
 /// Waits briefly for `find` to come back empty, since deletion takes a moment everywhere.
 #[track_caller]
-pub(crate) fn assert_drains<T: std::fmt::Debug>(what: &str, mut find: impl FnMut() -> Vec<T>) {
+pub fn assert_drains<T: std::fmt::Debug>(what: &str, mut find: impl FnMut() -> Vec<T>) {
     let mut left = Vec::new();
     poll(Duration::from_secs(30), || {
         left = find();

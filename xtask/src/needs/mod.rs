@@ -166,16 +166,17 @@ impl Provisions {
 }
 
 /// Unpacked rather than installed, which would change how this machine boots.
-fn unpack_kernel(tools: &Tools, folder: &Path) -> Result<()> {
-    tools.install_debian(&[])?;
+fn unpack_kernel(folder: &Path) -> Result<()> {
+    ensure!(tools::can_install(), "only root on Debian can fetch a kernel for guests");
+    tools::apt_get("update").read()?;
     let dependencies = Command::new("apt-cache").args(["depends", "linux-image-amd64"]).read()?;
     let package =
         dependencies.split_whitespace().skip(1).find(|word| word.starts_with("linux-image-"));
-    let script = r#"apt-get download -qq "$1" && dpkg-deb --extract ./*.deb . && rm ./*.deb"#;
-    fs::create_dir_all(folder)?;
-    let mut shell = Command::new("sh");
-    shell.args(["-c", script, "sh", package.context("Debian offers no x86-64 kernel here")?]);
-    shell.current_dir(folder).read().map(drop)
+    let package = package.context("Debian offers no x86-64 kernel here")?;
+    let download = tempfile::tempdir()?;
+    tools::apt_get("download").arg(package).current_dir(&download).read()?;
+    let archive = fs::read_dir(&download)?.next().context("apt-get downloaded nothing")??;
+    Command::new("dpkg-deb").arg("--extract").arg(archive.path()).arg(folder).read().map(drop)
 }
 
 /// `parent/VERSION/path` for the last version that has it.

@@ -13,7 +13,7 @@ use super::Tools;
 pub fn prepare(tools: &Tools) -> Result<PathBuf> {
     tools.debian_program("podman", &["podman", "catatonit", "runc"])?;
     tools.busybox()?;
-    tools.cached("podman", |_, folder| {
+    tools.cached("podman", |folder| {
         configure(folder)?;
         ImageStore::Podman(folder).load_as(Image::busybox(), DEFAULT_IMAGE)?;
         let trial = ImageStore::podman(folder)

@@ -48,11 +48,7 @@ impl Tools {
     }
 
     /// A folder of that name, which `fill` is asked to make once.
-    pub fn cached(
-        &self,
-        name: &str,
-        fill: impl FnOnce(&Self, &Path) -> Result<()>,
-    ) -> Result<PathBuf> {
+    pub fn cached(&self, name: &str, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         let folder = self.folder.join(name);
         let done = folder.join(".complete");
         let lock = File::create(self.folder.join(format!("{name}.lock")))?;
@@ -62,24 +58,17 @@ impl Tools {
             if folder.exists() {
                 fs::remove_dir_all(&folder)?;
             }
-            fill(self, &folder)?;
+            fill(&folder)?;
             File::create(done)?;
         }
         Ok(folder)
     }
 
-    /// Refreshes the package lists, and installs.
     pub fn install_debian(&self, packages: &[&str]) -> Result<()> {
         ensure!(can_install(), "only root on Debian can install {}", packages.join(", "));
-        eprintln!("Running apt-get install {}", packages.join(" "));
+        eprintln!("Installing {}", packages.join(", "));
         let lock = File::create(self.folder.join("apt.lock"))?;
         lock.lock()?;
-        let apt_get = |action: &str| {
-            let mut command = Command::new("apt-get");
-            command.env("DEBIAN_FRONTEND", "noninteractive");
-            command.args([action, "-qq", "-o", "DPkg::Lock::Timeout=300"]);
-            command
-        };
         apt_get("update").read()?;
         apt_get("install").arg("--no-install-recommends").args(packages).read().map(drop)
     }
@@ -104,9 +93,9 @@ impl Tools {
 
     pub fn conda_program(&mut self, program: &str, package: &str) -> Result<()> {
         if self.find(program).is_none() {
-            let folder = self.cached(package, |tools, folder| {
+            let folder = self.cached(package, |folder| {
                 let mut micromamba = Command::new(
-                    tools.micromamba().with_context(|| format!("{program} is not on PATH"))?,
+                    self.micromamba().with_context(|| format!("{program} is not on PATH"))?,
                 );
                 micromamba.args([
                     "create",
@@ -130,9 +119,9 @@ impl Tools {
 
     /// Always from a virtual environment, since a version manager's shims need the user's home.
     pub fn python_programs(&mut self, programs: &[&str], packages: &[&str]) -> Result<()> {
-        let folder = self.cached(&format!("python-{}", programs.join("-")), |tools, folder| {
+        let folder = self.cached(&format!("python-{}", programs.join("-")), |folder| {
             if Command::new("python3").args(["-c", "import ensurepip"]).read().is_err() {
-                tools.install_debian(&["python3-venv"])?;
+                self.install_debian(&["python3-venv"])?;
             }
             Command::new("python3").args(["-m", "venv"]).arg(folder).read()?;
             let mut pip = Command::new(folder.join("bin/pip"));
@@ -141,6 +130,13 @@ impl Tools {
         self.add_to_path(folder.join("bin"));
         Ok(())
     }
+}
+
+pub fn apt_get(action: &str) -> Command {
+    let mut command = Command::new("apt-get");
+    command.env("DEBIAN_FRONTEND", "noninteractive");
+    command.args([action, "-qq", "-o", "DPkg::Lock::Timeout=300"]);
+    command
 }
 
 fn is_root() -> bool {

@@ -1,0 +1,66 @@
+//! Workloads that need no cluster. Each run has a rig of its own, so an empty state folder.
+
+use anyhow::{Result, ensure};
+use testrig_testkit::CommandExt;
+
+use super::Bench;
+use super::measure::{self, Comparison, Sample};
+use super::suites::{self, Shape};
+use super::table::Row;
+
+fn run(bench: &Bench, count: usize, shape: Shape) -> Result<Sample> {
+    suites::tests(count, shape).run(&bench.local_rig(), &["--jobs", "2"])
+}
+
+pub fn against_xargs(bench: &Bench) -> Result<Row> {
+    let count = bench.size(1_000);
+    let xargs = || {
+        let rig = bench.local_rig();
+        let script = format!("seq {count} | xargs -P2 -n1 sh -c true");
+        measure::seconds(|| rig.command("sh").args(["-c", &script]).run())
+    };
+    let comparison = Comparison {
+        workload: format!("{count} local tests, `--jobs 2`"),
+        baseline: "`xargs -P2` running `sh -c true`".to_owned(),
+        max_ratio: 3.0,
+        max_mib: None,
+    };
+    comparison.run(bench, xargs, || run(bench, count, Shape::Independent))
+}
+
+pub fn scale(bench: &Bench, shape: Shape) -> Result<Row> {
+    let count = bench.size(10_000);
+    let kind = if shape == Shape::Chain { "as a chain" } else { "independent" };
+    let comparison = Comparison {
+        workload: format!("{count} local tests, {kind}, `--jobs 2`"),
+        baseline: format!("{} of the same", count / 10),
+        max_ratio: 12.0,
+        max_mib: Some(200.0),
+    };
+    comparison.run(
+        bench,
+        || Ok(run(bench, count / 10, shape)?.seconds),
+        || run(bench, count, shape),
+    )
+}
+
+pub fn plan(bench: &Bench) -> Result<Row> {
+    let count = bench.size(20_000);
+    let plan = |count: usize| {
+        let rig = bench.local_rig();
+        rig.write("suite.yaml", suites::resources_and_tests(count).text);
+        let sample = measure::testrig(&rig, rig.testrig(["plan", "suite.yaml"]), 0)?;
+        ensure!(
+            rig.read("stdout").contains(&format!("test-{}", count - 1)),
+            "the plan lacks the last test"
+        );
+        Ok(sample)
+    };
+    let comparison = Comparison {
+        workload: format!("`plan` of {count} objects"),
+        baseline: format!("`plan` of {}", count / 10),
+        max_ratio: 12.0,
+        max_mib: None,
+    };
+    comparison.run(bench, || Ok(plan(count / 10)?.seconds), || plan(count))
+}

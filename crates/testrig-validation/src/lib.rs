@@ -1,1 +1,35 @@
 //! Recipes, snapshots and validator catalogs. Internal to testrig, with no stable interface.
+//!
+//! Nothing here does I/O. A [`Selection`] is what a recipe and the flags pick from a [`Catalog`].
+//! A [`Validation`] turns it into a plan for the engine, and into the objects that its Jobs need.
+
+mod access;
+mod catalog;
+pub mod contract;
+mod data;
+mod document;
+mod expression;
+pub mod image;
+mod phase;
+mod placement;
+mod plan;
+mod readiness;
+mod recipe;
+mod selection;
+mod snapshot;
+mod threshold;
+mod version;
+
+pub use catalog::{Catalog, Entry};
+pub use data::Data;
+pub use expression::{Answer, Expression, Malformed, Scale};
+pub use phase::Phase;
+pub use placement::{NodeLabel, Placement, Toleration};
+pub use plan::Validation;
+pub use recipe::{Component, Constraint, ExpectedResource, Recipe};
+pub use selection::{Request, Selection};
+pub use snapshot::{Reading, Readings, Snapshot};
+pub use threshold::Threshold;
+
+#[cfg(test)]
+mod tests;

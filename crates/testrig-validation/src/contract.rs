@@ -1,0 +1,117 @@
+//! The names that a validator, and whoever reads its results, can rely on. Most are AICR's.
+
+use std::time::Duration;
+
+use crate::Phase;
+
+pub const DEFAULT_NAMESPACE: &str = "aicr-validation";
+
+/// An image with the libraries that `nvidia-smi` needs. NVIDIA's runtime adds the program.
+pub const DEFAULT_GPU_IMAGE: &str = "nvcr.io/nvidia/cuda:12.8.1-base-ubuntu24.04";
+
+/// The container of a validator's pod.
+pub const CONTAINER: &str = "validator";
+/// Where testrig's own image has the binary.
+pub const TESTRIG_BINARY: &str = "/usr/local/bin/testrig";
+pub const TERMINATION_LOG: &str = "/dev/termination-log";
+
+/// The resource and the label by which NVIDIA's components mark a GPU node.
+pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
+pub const GPU_LABEL: &str = "nvidia.com/gpu.present";
+
+/// Whatever carries this label, with the run's id, is removed with the run.
+pub const RUN_LABEL: &str = "testrig.dev/run";
+/// On the objects that a run makes for its validators.
+pub const APP_LABEL: (&str, &str) = ("app.kubernetes.io/name", "aicr-validator");
+pub const REPORT_KEY: &str = "report.json";
+
+/// Variables in a validator's container, besides the paths of the [`DataFile`]s.
+pub mod env {
+    pub const NAME: &str = "AICR_VALIDATOR_NAME";
+    pub const PHASE: &str = "AICR_VALIDATOR_PHASE";
+    pub const RUN_ID: &str = "AICR_RUN_ID";
+    pub const NAMESPACE: &str = "AICR_NAMESPACE";
+    pub const TIMEOUT: &str = "AICR_CHECK_TIMEOUT";
+    pub const NODE_SELECTOR: &str = "AICR_NODE_SELECTOR";
+    pub const TOLERATIONS: &str = "AICR_TOLERATIONS";
+    pub const IMAGE_TAG: &str = "AICR_VALIDATOR_IMAGE_TAG";
+    pub const IMAGE_REGISTRY: &str = "AICR_VALIDATOR_IMAGE_REGISTRY";
+    /// For built-in validators: an image in which `nvidia-smi` can run.
+    pub const GPU_IMAGE: &str = "TESTRIG_GPU_IMAGE";
+}
+
+/// A file that every validator finds mounted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DataFile {
+    pub name: &'static str,
+    /// The variable that holds its path.
+    pub variable: &'static str,
+}
+
+impl DataFile {
+    pub const SNAPSHOT: Self = Self { name: "snapshot", variable: "AICR_SNAPSHOT_PATH" };
+    pub const RECIPE: Self = Self { name: "recipe", variable: "AICR_RECIPE_PATH" };
+    pub const VALIDATION: Self = Self { name: "validation", variable: "AICR_VALIDATION_PATH" };
+
+    pub fn folder(self) -> String {
+        format!("/data/{}", self.name)
+    }
+
+    pub fn file_name(self) -> String {
+        format!("{}.yaml", self.name)
+    }
+
+    pub fn path(self) -> String {
+        format!("{}/{}", self.folder(), self.file_name())
+    }
+
+    pub fn config_map(self, run_id: &str) -> String {
+        format!("aicr-{}-{run_id}", self.name)
+    }
+}
+
+/// The run's ServiceAccount, roles and bindings.
+pub fn access_name(run_id: &str) -> String {
+    format!("aicr-validator-{run_id}")
+}
+
+pub fn report_config_map(run_id: &str, phase: Phase) -> String {
+    format!("aicr-ctrf-{run_id}-{phase}")
+}
+
+/// The security context of the containers that testrig itself brings, which passes the
+/// `restricted` Pod Security level.
+pub fn restricted() -> serde_json::Value {
+    serde_json::json!({
+        "runAsNonRoot": true,
+        "runAsUser": 65532,
+        "allowPrivilegeEscalation": false,
+        "capabilities": {"drop": ["ALL"]},
+        "seccompProfile": {"type": "RuntimeDefault"},
+    })
+}
+
+/// A duration as Go prints it, which is how `AICR_CHECK_TIMEOUT` is spelled.
+pub fn go_duration(duration: Duration) -> String {
+    let millis = duration.as_millis();
+    let (hours, minutes) = (millis / 3_600_000, millis / 60_000 % 60);
+    let seconds = (millis % 60_000) as f64 / 1000.0;
+    match (hours, minutes) {
+        _ if (1..1000).contains(&millis) => format!("{millis}ms"),
+        (0, 0) => format!("{seconds}s"),
+        (0, _) => format!("{minutes}m{seconds}s"),
+        _ => format!("{hours}h{minutes}m{seconds}s"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_are_spelled_as_go_spells_them() {
+        let spelled = [500, 1500, 45_000, 120_000, 3_600_000, 93_784_000]
+            .map(|millis| go_duration(Duration::from_millis(millis)));
+        assert_eq!(spelled, ["500ms", "1.5s", "45s", "2m0s", "1h0m0s", "26h3m4s"]);
+    }
+}

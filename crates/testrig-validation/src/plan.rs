@@ -1,0 +1,187 @@
+//! A validation as a plan for the engine: a Test per constraint and per validator, and a stage
+//! per phase.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+use testrig_core::manifest::{Agent, PodTemplate, PullPolicy, TestSpec};
+use testrig_core::names::{self, LABEL_LIMIT};
+use testrig_core::object::{Object, Profile, ReportAs, Spec};
+use testrig_core::outcome::Verdict;
+use testrig_core::plan::Plan;
+use testrig_core::problem::Problem;
+use testrig_core::quantity::Quantity;
+use testrig_core::template;
+
+use crate::contract::{self, APP_LABEL, DataFile, GPU_LABEL, RUN_LABEL, TESTRIG_BINARY, env};
+use crate::image::{Overrides, Reference};
+use crate::readiness::{Finding, Readiness};
+use crate::{Constraint, Data, Entry, Phase, Placement, Selection, Snapshot, Toleration};
+
+/// Everything that is settled before a validation starts.
+#[derive(Clone, Copy, Debug)]
+pub struct Validation<'a> {
+    pub selection: &'a Selection,
+    pub snapshot: &'a Snapshot,
+    pub data: &'a Data,
+    pub run_id: &'a str,
+    pub namespace: &'a str,
+    pub no_cluster: bool,
+    /// Bound in place of the run's own ClusterRole.
+    pub cluster_role: Option<&'a str>,
+    pub pull_secrets: &'a [String],
+    pub placement: &'a Placement,
+    pub overrides: &'a Overrides,
+    pub testrig_image: &'a str,
+    pub gpu_image: &'a str,
+}
+
+impl Validation<'_> {
+    pub fn plan(&self) -> Result<Plan, Vec<Problem>> {
+        let Selection { constraints, validators, .. } = self.selection;
+        let readiness = Readiness::new(self.snapshot);
+        let findings = constraints.iter().enumerate().map(|(position, constraint)| {
+            self.constraint_test(position, constraint, readiness.evaluate(constraint))
+        });
+        let tests = validators.iter().map(|entry| self.validator_test(entry));
+        let (plan, flaws) = Plan::new(findings.chain(tests).collect());
+        let problems: Vec<_> = flaws
+            .iter()
+            .map(|flaw| match flaw.object.checked_sub(constraints.len()) {
+                Some(place) => validators[place].problem(&flaw.message),
+                None => Problem::in_file(&constraints[flaw.object].name, &flaw.message),
+            })
+            .collect();
+        if problems.is_empty() { Ok(plan) } else { Err(problems) }
+    }
+
+    fn constraint_test(
+        &self,
+        position: usize,
+        constraint: &Constraint,
+        finding: Finding,
+    ) -> Object {
+        // A path is no DNS label, and two constraints may share one.
+        let name = names::derive(&constraint.name, &position.to_string(), LABEL_LIMIT);
+        let mut extra = facts([
+            ("expected", &constraint.value),
+            ("remediation", &constraint.remediation),
+            ("severity", &constraint.severity),
+            ("unit", &constraint.unit),
+        ]);
+        extra.extend(finding.actual.map(|actual| ("actual".into(), actual.into())));
+        extra.extend(finding.warning.then(|| ("warning".into(), true.into())));
+        let mut test = test(name, Phase::Readiness, Agent::default(), extra);
+        test.report.name = Some(constraint.name.clone());
+        test.preset = Some(finding.verdict);
+        test
+    }
+
+    fn validator_test(&self, entry: &Entry) -> Object {
+        let agent = self.agent(entry);
+        let image = agent.image.clone().unwrap_or_default();
+        let extra = facts([("description", &entry.description), ("image", &image)]);
+        let preset = if self.selection.skipped.contains(&entry.name) {
+            Some(Verdict::skipped("Left out by --skip-check"))
+        } else {
+            self.no_cluster.then(|| Verdict::skipped("Not run because of --no-cluster"))
+        };
+        let test = test(entry.name.clone(), entry.phase, agent, extra);
+        Object { preset, profile: Profile::Validator, ..test }
+    }
+
+    fn agent(&self, entry: &Entry) -> Agent {
+        let given =
+            [("cpu", &entry.resources.cpu, "1"), ("memory", &entry.resources.memory, "1Gi")];
+        let resources: BTreeMap<String, Quantity> = given
+            .into_iter()
+            .filter_map(|(name, quantity, default)| {
+                Some((name.to_owned(), quantity.clone().or_else(|| default.parse().ok())?))
+            })
+            .collect();
+        let agent = Agent {
+            env: self.variables(entry),
+            timeout: Some(entry.timeout),
+            requests: resources.clone(),
+            limits: resources,
+            tolerations: vec![Toleration::default().for_pod()],
+            service_account_name: Some(self.service_account(entry)),
+            pod_template: Some(self.pod_template(entry)),
+            ..Agent::default()
+        };
+        if let Some(builtin) = entry.builtin() {
+            let command = [TESTRIG_BINARY, "validator", builtin].map(String::from).to_vec();
+            return Agent { image: Some(self.testrig_image.to_owned()), command, ..agent };
+        }
+        let image = self.overrides.apply(&entry.image);
+        // An overriding tag is meant to be one that moves, such as `edge`.
+        let retagged = Reference::parse(&image).tag != Reference::parse(&entry.image).tag;
+        Agent {
+            image_pull_policy: retagged.then_some(PullPolicy::Always),
+            image: Some(image),
+            command: entry.command.clone(),
+            args: entry.args.iter().map(|arg| template::escape(arg)).collect(),
+            ..agent
+        }
+    }
+
+    fn variables(&self, entry: &Entry) -> BTreeMap<String, String> {
+        let files = [DataFile::SNAPSHOT, DataFile::RECIPE, DataFile::VALIDATION];
+        let mut variables = Vec::from(files.map(|file| (file.variable, file.path())));
+        variables.extend([
+            (env::NAME, entry.name.clone()),
+            (env::PHASE, entry.phase.to_string()),
+            (env::RUN_ID, self.run_id.to_owned()),
+            (env::NAMESPACE, self.namespace.to_owned()),
+            (env::TIMEOUT, contract::go_duration(entry.timeout.0)),
+            (env::NODE_SELECTOR, self.placement.node_selector_variable()),
+            (env::TOLERATIONS, self.placement.tolerations_variable()),
+        ]);
+        let optional = [
+            (env::IMAGE_TAG, self.overrides.tag.clone()),
+            (env::IMAGE_REGISTRY, self.overrides.registry.clone()),
+            (env::GPU_IMAGE, entry.builtin().map(|_| self.gpu_image.to_owned())),
+        ];
+        variables.extend(optional.into_iter().filter_map(|(name, value)| Some((name, value?))));
+        variables.extend(entry.env.iter().map(|own| (own.name.as_str(), own.value.clone())));
+        variables.into_iter().map(|(name, value)| (name.into(), template::escape(&value))).collect()
+    }
+
+    fn pod_template(&self, entry: &Entry) -> PodTemplate {
+        let mut spec = self.mounts();
+        spec["imagePullSecrets"] = self.pull_secrets.iter().map(|s| json!({"name": s})).collect();
+        spec["affinity"] = json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{
+            "weight": 100,
+            "preference": {"matchExpressions": [{"key": GPU_LABEL, "operator": "DoesNotExist"}]},
+        }]}});
+        if entry.builtin().is_some() {
+            spec["containers"][0]["securityContext"] = contract::restricted();
+        }
+        PodTemplate {
+            metadata: Map::from_iter([("labels".into(), json!({APP_LABEL.0: APP_LABEL.1}))]),
+            spec: spec.as_object().cloned().unwrap_or_default(),
+        }
+    }
+
+    /// The head of one of the run's objects. Whoever applies it supplies the namespace.
+    pub(crate) fn manifest(&self, api_version: &str, kind: &str, name: &str) -> Value {
+        json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {"name": name, "labels": {APP_LABEL.0: APP_LABEL.1, RUN_LABEL: self.run_id}},
+        })
+    }
+}
+
+fn test(name: String, phase: Phase, agent: Agent, extra: Map<String, Value>) -> Object {
+    Object {
+        stage: phase as u32,
+        report: ReportAs { name: None, suite: vec![phase.to_string()], extra },
+        ..Object::new(name, Spec::Test(TestSpec { agent, ..TestSpec::default() }))
+    }
+}
+
+fn facts<const N: usize>(facts: [(&str, &String); N]) -> Map<String, Value> {
+    let given = facts.into_iter().filter(|(_, value)| !value.is_empty());
+    given.map(|(name, value)| (name.to_owned(), json!(value))).collect()
+}

@@ -1,0 +1,247 @@
+//! A recipe: what a cluster must be.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use testrig_core::problem::{Position, Problem, excerpt, nearest};
+use testrig_core::yaml::{Content, Node};
+
+use crate::document::{AICR_GROUPS, Format, entries, items};
+use crate::{Expression, Phase, Scale, Threshold};
+
+const FORMAT: Format =
+    Format { noun: "recipe", kinds: &["RecipeResult", "Recipe"], groups: AICR_GROUPS };
+
+/// What validators are given when there is no recipe.
+const NO_REQUIREMENTS: &str = "kind: RecipeResult\napiVersion: aicr.nvidia.com/v1alpha1\nconstraints: []\ncomponentRefs: []\n";
+
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    pub(crate) file: String,
+    pub(crate) bytes: Vec<u8>,
+    root: Option<Node>,
+    fields: Fields,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Fields {
+    constraints: Vec<Constraint>,
+    validation: Option<Phases>,
+    criteria: Criteria,
+    component_refs: Vec<Component>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Phases {
+    readiness: PhaseBlock,
+    deployment: PhaseBlock,
+    conformance: PhaseBlock,
+    performance: PhaseBlock,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct PhaseBlock {
+    checks: Vec<String>,
+    constraints: Vec<Constraint>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Criteria {
+    accelerator: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Constraint {
+    pub name: String,
+    /// An [`Expression`], as it was spelled.
+    pub value: String,
+    #[serde(default)]
+    pub severity: String,
+    #[serde(default)]
+    pub remediation: String,
+    #[serde(default)]
+    pub unit: String,
+}
+
+impl Constraint {
+    pub fn is_warning(&self) -> bool {
+        self.severity.eq_ignore_ascii_case("warning")
+    }
+
+    pub fn with_remedy(&self, message: String) -> String {
+        match self.remediation.trim() {
+            "" => message,
+            remedy => format!("{message}. {remedy}"),
+        }
+    }
+
+    pub(crate) fn expression(&self, scale: Scale) -> Result<Expression, String> {
+        Expression::parse(&self.value, scale).map_err(|reason| {
+            let (name, value) = (excerpt(&self.name), excerpt(&self.value));
+            format!("the expression `{value}` of `{name}` is malformed: {reason}")
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Component {
+    pub name: String,
+    pub namespace: String,
+    pub expected_resources: Vec<ExpectedResource>,
+    /// Helm values, of which only `enabled` matters here.
+    overrides: BTreeMap<String, Value>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct ExpectedResource {
+    pub kind: String,
+    pub name: String,
+    #[serde(default)]
+    pub namespace: String,
+}
+
+impl Default for Recipe {
+    fn default() -> Self {
+        let bytes = NO_REQUIREMENTS.into();
+        Self { file: "recipe".into(), bytes, root: None, fields: Fields::default() }
+    }
+}
+
+impl Recipe {
+    /// Reads a user's recipe, which must require something.
+    pub fn parse(file: &str, bytes: Vec<u8>) -> Result<Self, Vec<Problem>> {
+        let recipe = Self::parse_mounted(file, bytes).map_err(|problem| vec![problem])?;
+        let mut problems: Vec<_> = recipe
+            .constraints(Phase::Readiness)
+            .filter_map(|(constraint, at)| {
+                Some(Problem::new(file, at, constraint.expression(Scale::Versions).err()?))
+            })
+            .collect();
+        if Phase::ALL.iter().all(|&p| recipe.constraints(p).count() + recipe.checks(p).count() == 0)
+        {
+            let message = "the recipe has neither a constraint nor a check; add `constraints` or \
+                           `validation.PHASE.checks`";
+            problems.push(Problem::in_file(file, message));
+        }
+        if problems.is_empty() { Ok(recipe) } else { Err(problems) }
+    }
+
+    /// Reads the recipe that a validator is given, which may require nothing.
+    pub fn parse_mounted(file: &str, bytes: Vec<u8>) -> Result<Self, Problem> {
+        let root = FORMAT.open(file, &bytes)?;
+        Ok(Self { file: file.to_owned(), bytes, fields: root.read(file)?, root: Some(root) })
+    }
+
+    /// The components that are to be installed.
+    pub fn components(&self) -> impl Iterator<Item = &Component> {
+        let all = self.fields.component_refs.iter();
+        all.filter(|component| component.overrides.get("enabled") != Some(&Value::Bool(false)))
+    }
+
+    pub fn accelerator(&self) -> Option<&str> {
+        Some(self.fields.criteria.accelerator.as_str()).filter(|a| !["", "any", "none"].contains(a))
+    }
+
+    pub fn constraints_for(&self, threshold: Threshold) -> impl Iterator<Item = &Constraint> {
+        let of_phase = self.constraints(threshold.phase).map(|(constraint, _)| constraint);
+        of_phase.filter(move |constraint| constraint.name == threshold.constraint)
+    }
+
+    /// Whether the recipe chooses the validators. If not, the whole catalog runs.
+    pub(crate) fn names_checks(&self) -> bool {
+        self.fields.validation.is_some()
+    }
+
+    pub(crate) fn constraints(
+        &self,
+        phase: Phase,
+    ) -> impl Iterator<Item = (&Constraint, Position)> {
+        let top_level = if phase == Phase::Readiness { &self.fields.constraints[..] } else { &[] };
+        let own = self.block(phase).map_or(&[][..], |block| &block.constraints);
+        self.located(top_level, &["constraints"])
+            .chain(self.located(own, &["validation", phase.name(), "constraints"]))
+    }
+
+    pub(crate) fn checks(&self, phase: Phase) -> impl Iterator<Item = (&String, Position)> {
+        let checks = self.block(phase).map_or(&[][..], |block| &block.checks);
+        self.located(checks, &["validation", phase.name(), "checks"])
+    }
+
+    /// Unknown fields are ignored, but a misspelt one here would drop requirements unnoticed.
+    pub(crate) fn suspected_slips(&self) -> Vec<Problem> {
+        let block = self.root.as_ref().and_then(|root| root.get("validation"));
+        let phases = Phase::ALL.map(Phase::name);
+        let mut maps =
+            vec![(self.root.as_ref(), &["constraints", "validation"][..]), (block, &phases)];
+        maps.extend(
+            entries(block).iter().map(|(_, map)| (Some(map), &["checks", "constraints"][..])),
+        );
+        let slip = |key: &Node, known: &[&str]| {
+            let name = key.text().filter(|name| !known.contains(name))?;
+            let meant = nearest(name, known.iter().copied())?;
+            let message = format!("`{name}` is ignored; did you mean `{meant}`?");
+            Some(Problem::new(&self.file, key.position, message))
+        };
+        maps.into_iter()
+            .flat_map(|(map, known)| {
+                entries(map).iter().filter_map(move |(key, _)| slip(key, known))
+            })
+            .collect()
+    }
+
+    /// The document at `AICR_VALIDATION_PATH`.
+    pub(crate) fn validation_input(&self) -> Value {
+        let field = |key| Some(spelled(self.root.as_ref()?.get(key)?)).filter(|it| !it.is_null());
+        let mut input = json!({
+            "apiVersion": "validator.nvidia.com/v1alpha1",
+            "kind": "ValidationInput",
+            "config": field("validation").unwrap_or_else(|| json!({})),
+        });
+        for key in ["metadata", "componentRefs", "criteria", "constraints"] {
+            if let Some(value) = field(key) {
+                input[key] = value;
+            }
+        }
+        input
+    }
+
+    fn block(&self, phase: Phase) -> Option<&PhaseBlock> {
+        self.fields.validation.as_ref().map(|phases| match phase {
+            Phase::Readiness => &phases.readiness,
+            Phase::Deployment => &phases.deployment,
+            Phase::Conformance => &phases.conformance,
+            Phase::Performance => &phases.performance,
+        })
+    }
+
+    fn located<'a, T>(
+        &'a self,
+        values: &'a [T],
+        path: &[&str],
+    ) -> impl Iterator<Item = (&'a T, Position)> + use<'a, T> {
+        let nodes = self.root.as_ref().map_or(&[][..], |root| items(root, path));
+        values.iter().zip(nodes.iter().map(|node| node.position))
+    }
+}
+
+/// A tree as JSON, in which a number that would be respelled, such as `22.10`, is text.
+fn spelled(node: &Node) -> Value {
+    match &node.content {
+        Content::Scalar { text, .. } => match node.typed() {
+            Some(Value::Number(number)) if number.to_string() != **text => json!(text),
+            typed => typed.unwrap_or_else(|| json!(text)),
+        },
+        Content::List(items) => items.iter().map(spelled).collect(),
+        Content::Map(entries) => {
+            let entry =
+                |(key, value): &(Node, Node)| Some((key.text()?.to_owned(), spelled(value)));
+            Value::Object(entries.iter().filter_map(entry).collect::<Map<_, _>>())
+        }
+    }
+}

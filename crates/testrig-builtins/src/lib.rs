@@ -1,3 +1,6 @@
 //! Built-in agents and validators. Internal to testrig, with no stable interface.
 
 pub mod agents;
+mod cluster;
+pub mod snapshot;
+pub mod validators;

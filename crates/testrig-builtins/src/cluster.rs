@@ -1,0 +1,102 @@
+//! Reading a cluster, for validators and snapshots.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use k8s_openapi::api::core::v1::{Node, NodeCondition, Taint};
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+use serde::de::DeserializeOwned;
+use testrig_validation::contract::{GPU_LABEL, GPU_RESOURCE};
+
+/// The field selector for pods that still hold their resources.
+pub(crate) const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
+
+const PAGE_SIZE: u32 = 250;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Bounds a request, and words its error. `action` completes "Cannot ...".
+pub(crate) async fn request<T>(
+    action: &str,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T> {
+    match tokio::time::timeout(REQUEST_TIMEOUT, request).await {
+        Ok(Ok(answer)) => Ok(answer),
+        Ok(Err(kube::Error::Api(status))) => bail!("Cannot {action}: {}", status.message),
+        Ok(Err(error)) => Err(anyhow!(error).context(format!("Cannot {action}"))),
+        Err(_) => bail!("Cannot {action}: no answer within {REQUEST_TIMEOUT:?}"),
+    }
+}
+
+/// Visits every object a page at a time, so that a large cluster's pods need not fit in memory.
+pub(crate) async fn for_each<K: kube::Resource + Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    params: ListParams,
+    mut visit: impl FnMut(K),
+) -> Result<()> {
+    let action = format!("list {}", api.resource_url().rsplit('/').next().unwrap_or_default());
+    let mut params = params.limit(PAGE_SIZE);
+    loop {
+        let page = request(&action, api.list(&params)).await?;
+        page.items.into_iter().for_each(&mut visit);
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(()),
+        }
+    }
+}
+
+pub(crate) async fn list<K: kube::Resource + Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    params: ListParams,
+) -> Result<Vec<K>> {
+    let mut objects = Vec::new();
+    for_each(api, params, |object| objects.push(object)).await?;
+    Ok(objects)
+}
+
+pub(crate) fn conditions(node: &Node) -> impl Iterator<Item = &NodeCondition> {
+    node.status.iter().flat_map(|status| status.conditions.iter().flatten())
+}
+
+/// Whether a new Linux pod could start there, taints aside.
+pub(crate) fn takes_pods(node: &Node) -> bool {
+    conditions(node).any(|condition| condition.type_ == "Ready" && condition.status == "True")
+        && node.spec.as_ref().is_none_or(|spec| spec.unschedulable != Some(true))
+        && node.labels().get("kubernetes.io/os").is_none_or(|os| os == "linux")
+}
+
+pub(crate) fn blocking_taints(node: &Node) -> impl Iterator<Item = &Taint> {
+    let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
+    taints.filter(|taint| taint.effect != "PreferNoSchedule")
+}
+
+/// The GPUs that a node has, and those of them that its device plugin finds healthy.
+pub(crate) fn gpu_counts(node: &Node) -> (u64, u64) {
+    let Some(status) = &node.status else { return (0, 0) };
+    let [capacity, allocatable] = [&status.capacity, &status.allocatable].map(|resources| {
+        resources.as_ref().and_then(|all| all.get(GPU_RESOURCE)?.0.parse().ok()).unwrap_or(0)
+    });
+    (capacity, allocatable)
+}
+
+pub(crate) fn is_gpu_node(node: &Node) -> bool {
+    gpu_counts(node).0 > 0 || node.labels().get(GPU_LABEL).is_some_and(|value| value == "true")
+}
+
+/// Binds a pod to a node through the scheduler, which `nodeName` would bypass.
+pub(crate) fn affinity_to(node: &str) -> serde_json::Value {
+    serde_json::json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
+        "nodeSelectorTerms": [
+            {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]},
+        ],
+    }}})
+}
+
+/// The RuntimeClass that puts `nvidia-smi` into a container, where it is not the default.
+pub(crate) async fn nvidia_runtime_class(client: &Client) -> Result<Option<&'static str>> {
+    const NAME: &str = "nvidia";
+    let classes = Api::<k8s_openapi::api::node::v1::RuntimeClass>::all(client.clone());
+    Ok(request("get runtimeclasses", classes.get_opt(NAME)).await?.map(|_| NAME))
+}

@@ -1,0 +1,93 @@
+//! The built-in validators, which run in testrig's image as `testrig validator NAME`.
+//!
+//! A validator prints its evidence and returns a verdict. An error is a failure, never a skip.
+
+mod check_nvidia_smi;
+mod context;
+mod dra_support;
+mod expected_resources;
+mod gpu_operator;
+mod gpu_operator_version;
+mod network_throughput;
+mod nodes_ready;
+mod operator_health;
+mod pod_networking;
+mod pod_startup_latency;
+pub mod probe;
+mod workloads;
+
+use anyhow::{Result, bail};
+use testrig_core::outcome::{Status, Verdict};
+use testrig_validation::contract::TERMINATION_LOG;
+use tokio::signal::unix::{SignalKind, signal};
+
+use context::Context;
+
+/// Runs one validator as its container's process, and returns the exit code.
+pub async fn main(name: &str) -> u8 {
+    let verdict = run(name).await.unwrap_or_else(|error| Verdict::failed(format!("{error:#}")));
+    if !verdict.message.is_empty() {
+        println!("{}", verdict.message);
+        // Outside a pod there is no such file, and none should be made.
+        if std::path::Path::new(TERMINATION_LOG).exists()
+            && let Err(error) = std::fs::write(TERMINATION_LOG, &verdict.message)
+        {
+            eprintln!("cannot write {TERMINATION_LOG}: {error}");
+        }
+    }
+    match verdict.status {
+        Status::Passed => 0,
+        Status::Skipped => 2,
+        Status::Failed | Status::Other => 1,
+    }
+}
+
+async fn run(name: &str) -> Result<Verdict> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let context = Context::from_environment().await?;
+    let verdict = tokio::select! {
+        verdict = check(name, &context) => verdict,
+        _ = terminate.recv() => Ok(Verdict::failed("Stopped by SIGTERM before it had a result")),
+    };
+    context.workloads.remove_all().await;
+    verdict
+}
+
+async fn check(name: &str, context: &Context) -> Result<Verdict> {
+    match name {
+        "nodes-ready" => nodes_ready::check(context).await,
+        "expected-resources" => expected_resources::check(context).await,
+        "operator-health" | "gpu-operator-health" => operator_health::check(context).await,
+        "gpu-operator-version" => gpu_operator_version::check(context).await,
+        "check-nvidia-smi" => check_nvidia_smi::check(context).await,
+        "pod-networking" => pod_networking::check(context).await,
+        "dra-support" => dra_support::check(context).await,
+        "pod-startup-latency" => pod_startup_latency::check(context).await,
+        "network-throughput" => network_throughput::check(context).await,
+        _ => bail!("There is no built-in validator named `{name}`"),
+    }
+}
+
+/// Passes if there is no fault. Otherwise names the first few, and says what to do.
+fn verdict_from(faults: &[String], advice: &str) -> Verdict {
+    // A termination message loses its start beyond a few thousand bytes.
+    const SHOWN: usize = 5;
+    if faults.is_empty() {
+        return Verdict::passed();
+    }
+    let mut message = faults[..faults.len().min(SHOWN)].join("; ");
+    if faults.len() > SHOWN {
+        message += &format!("; and {} more", faults.len() - SHOWN);
+    }
+    Verdict::failed(format!("{message}. {advice}"))
+}
+
+/// Prints one line of evidence, and keeps it if it is a fault.
+fn note(faults: &mut Vec<String>, subject: &str, finding: Result<String, String>) {
+    let (Ok(text) | Err(text)) = &finding;
+    let line = format!("{subject}: {text}");
+    println!("{line}");
+    if finding.is_err() {
+        faults.push(line);
+    }
+}

@@ -26,7 +26,7 @@ impl Ctrf {
 
     #[track_caller]
     pub fn run_id(&self) -> &str {
-        self.json["extra"]["testrig"]["runId"].as_str().expect("the report names its run")
+        self.json["results"]["extra"]["testrigRunId"].as_str().expect("the report names its run")
     }
 
     #[track_caller]

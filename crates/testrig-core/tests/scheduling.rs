@@ -1,0 +1,362 @@
+//! The engine's rules, on small cases and on random graphs with random outcomes.
+
+use std::sync::Arc;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use testrig_core::engine::{Decision, Engine, Options};
+use testrig_core::manifest::DestructionPolicy::{self, *};
+use testrig_core::manifest::{Agent, ResourceSpec, TestSpec};
+use testrig_core::object::{Object, Spec};
+use testrig_core::outcome::{Action, Status, Verdict};
+use testrig_core::plan::{Index, Plan};
+use testrig_core::record::{Event, Header, Record, Stop};
+use testrig_core::state::Phase;
+
+fn agent() -> Agent {
+    Agent { command: vec!["true".into()], ..Agent::default() }
+}
+
+fn names(list: &[&str]) -> Vec<String> {
+    list.iter().map(|&name| name.into()).collect()
+}
+
+fn test(name: &str, resources: &[&str], depends_on: &[&str]) -> Object {
+    let (resources, depends_on) = (names(resources), names(depends_on));
+    let spec = TestSpec { agent: agent(), resources, depends_on, ..TestSpec::default() };
+    Object::new(name, Spec::Test(spec))
+}
+
+fn resource(name: &str, policy: DestructionPolicy, on: &[&str], conflicts: &[&str]) -> Object {
+    let spec = ResourceSpec {
+        agent: agent(),
+        depends_on: names(on),
+        conflicts_with: names(conflicts),
+        destruction_policy: policy,
+        sensitive_outputs: Vec::new(),
+    };
+    Object::new(name, Spec::Resource(spec))
+}
+
+/// A driver whose steps end when and as it is told, and which checks every decision.
+struct Simulation {
+    record: Record,
+    engine: Engine,
+    /// Builds a new engine after every event, as the controller does.
+    forgetful: bool,
+    running: Vec<(Index, Action)>,
+    log: Vec<String>,
+}
+
+impl Simulation {
+    fn new(plan: Plan, options: Options) -> Self {
+        let record = Record::new(Header { options, ..Header::default() }, Arc::new(plan));
+        let (running, log) = Default::default();
+        Self { engine: record.engine(), record, forgetful: false, running, log }
+    }
+
+    fn apply(&mut self, event: Event) {
+        match self.record.apply(&event) {
+            Some(index) if !self.forgetful => {
+                self.engine.update(index, self.record.histories[index].state);
+            }
+            _ => self.engine = self.record.engine(),
+        }
+    }
+
+    fn decide(&mut self) {
+        while let Some(decision) = self.engine.decide() {
+            let name = |index| self.record.plan.object(index).name.clone();
+            match decision {
+                Decision::Start(index, action) => {
+                    self.check_start(index, action);
+                    self.log.push(format!("{action} {}", name(index)));
+                    self.running.push((index, action));
+                    self.apply(Event::Started { at: 0, name: name(index), action });
+                }
+                Decision::Settle(index, verdict) => {
+                    self.apply(Event::Settled { at: 0, name: name(index), verdict });
+                }
+                Decision::Cancel(index, _) => {
+                    assert!(!self.running.contains(&(index, Action::Destroy)));
+                }
+            }
+        }
+    }
+
+    fn check_start(&self, index: Index, action: Action) {
+        let (plan, state) = (&self.record.plan, |index: Index| self.record.histories[index].state);
+        let links = plan.links(index);
+        assert!(self.running.len() < self.record.header.options.jobs);
+        assert!(state(index).running().is_none());
+        if action == Action::Destroy {
+            assert!(state(index).exists() && plan.object(index).policy() != Never);
+            let in_use = |&it: &Index| state(it).exists() || state(it).phase == Phase::Testing;
+            assert!(!links.dependents.iter().any(in_use), "destroyed while in use");
+            return;
+        }
+        assert!(self.record.stop.is_none() && !state(index).exists());
+        assert!(!links.conflicts.iter().any(|&it| state(it).exists()), "conflicts coexist");
+        for &dependency in &links.dependencies {
+            let passed = state(dependency) == state(dependency).settled(Status::Passed);
+            assert!(passed || state(dependency).is_ready(), "started too early");
+        }
+    }
+
+    /// `choose` picks which of the running steps ends next, and how.
+    fn run(&mut self, mut choose: impl FnMut(&Self) -> (usize, Status), stop_after: Option<usize>) {
+        for ended in 0.. {
+            assert!(ended < 5000, "the run does not end");
+            if stop_after == Some(ended) {
+                self.apply(Event::Stopped { at: 0, reason: Stop::Interrupted });
+            }
+            self.decide();
+            if self.running.is_empty() {
+                return;
+            }
+            let (which, status) = choose(self);
+            let (index, _) = self.running.remove(which % self.running.len());
+            let name = self.record.plan.object(index).name.clone();
+            let outcome = Verdict { status, message: String::new() }.into();
+            self.apply(Event::Finished { at: 0, name, outcome });
+        }
+    }
+
+    fn verdict(&self, name: &str) -> Option<(Status, &str)> {
+        let verdict = self.record.histories[self.record.plan.find(name)?].verdict()?;
+        Some((verdict.status, &verdict.message))
+    }
+
+    fn existing(&self) -> Vec<&str> {
+        self.record.existing().keys().map(|&it| self.record.plan.object(it).name.as_str()).collect()
+    }
+}
+
+/// Runs steps one at a time. Those listed in `failing`, as `ACTION NAME`, fail.
+fn simulate(objects: Vec<Object>, options: Options, failing: &[&str]) -> Simulation {
+    let (plan, flaws) = Plan::new(objects);
+    assert_eq!(flaws, []);
+    let mut simulation = Simulation::new(plan, Options { jobs: 1, ..options });
+    let choose = |it: &Simulation| match it.log.last().is_some_and(|it| failing.contains(&&**it)) {
+        true => (0, Status::Failed),
+        false => (0, Status::Passed),
+    };
+    simulation.run(choose, None);
+    simulation
+}
+
+#[test]
+fn resources_live_only_as_long_as_they_are_needed() {
+    let objects = vec![
+        resource("a", OnTestCompletion, &[], &[]),
+        resource("b", OnTestCompletion, &[], &[]),
+        resource("unused", OnTestSuccess, &[], &[]),
+        test("ta", &["a"], &[]),
+        test("tb", &["b"], &[]),
+    ];
+    let log = simulate(objects, Options::default(), &[]).log;
+    assert_eq!(log, ["create a", "test ta", "destroy a", "create b", "test tb", "destroy b"]);
+}
+
+#[test]
+fn a_resource_makes_way_for_its_rival_and_comes_back() {
+    let objects = vec![
+        resource("a", OnTestCompletion, &[], &["b"]),
+        resource("b", OnTestCompletion, &[], &[]),
+        test("first", &["a"], &[]),
+        test("second", &["b"], &["first"]),
+        test("third", &["a"], &["second"]),
+    ];
+    let log = simulate(objects, Options::default(), &[]).log;
+    assert_eq!(log.iter().filter(|step| *step == "create a").count(), 2);
+    assert_eq!(log[log.len() - 2..], ["test third", "destroy a"]);
+}
+
+#[test]
+fn a_lasting_resource_waits_for_its_rivals_and_then_blocks() {
+    let objects = vec![
+        resource("kept", OnDeletion, &[], &["b"]),
+        resource("b", OnTestCompletion, &[], &[]),
+        test("uses-kept", &["kept"], &[]),
+        test("before", &["b"], &[]),
+        test("after", &["b"], &["uses-kept"]),
+    ];
+    let run = simulate(objects, Options::default(), &[]);
+    assert_eq!(run.verdict("before"), Some((Status::Passed, "")));
+    let blocked = "Resource b conflicts with kept, which is kept";
+    assert_eq!(run.verdict("after"), Some((Status::Other, blocked)));
+}
+
+#[test]
+fn policies_decide_what_is_kept_with_all_that_it_stands_on() {
+    for (policy, failing, kept) in [
+        (OnTestCompletion, "test t", false),
+        (OnTestSuccess, "", false),
+        (OnTestSuccess, "test t", true),
+        (OnDeletion, "", true),
+        (OnDeletion, "create top", false),
+        (Never, "", true),
+    ] {
+        let objects = vec![
+            resource("base", OnTestCompletion, &[], &[]),
+            resource("top", policy, &["base"], &[]),
+            test("t", &["top"], &[]),
+        ];
+        let run = simulate(objects, Options::default(), &[failing]);
+        assert_eq!(run.existing(), ["base", "top"][..if kept { 2 } else { 0 }], "{policy:?}");
+        assert_eq!(run.record.debts().len(), if kept && policy != Never { 2 } else { 0 });
+    }
+}
+
+#[test]
+fn a_destroy_is_tried_three_times_and_keeps_its_base() {
+    let objects = vec![
+        resource("base", OnTestCompletion, &[], &[]),
+        resource("top", OnTestCompletion, &["base"], &[]),
+        test("t", &["top"], &[]),
+    ];
+    let run = simulate(objects, Options::default(), &["destroy top"]);
+    assert_eq!(run.log[3..], ["destroy top"; 3]);
+    assert_eq!(run.existing(), ["base", "top"]);
+}
+
+#[test]
+fn what_cannot_run_names_its_cause() {
+    let objects = vec![
+        resource("base", OnTestCompletion, &[], &[]),
+        resource("top", OnTestCompletion, &["base"], &[]),
+        test("needy", &["top"], &[]),
+        test("bad", &[], &[]),
+        test("next", &[], &["bad"]),
+    ];
+    let run = simulate(objects, Options::default(), &["create base", "test bad"]);
+    assert_eq!(run.verdict("needy"), Some((Status::Other, "Resource base could not be created")));
+    assert_eq!(run.verdict("next"), Some((Status::Skipped, "Depends on bad, which failed")));
+    assert!(run.log.contains(&"destroy base".to_owned()));
+}
+
+#[test]
+fn a_bad_stage_skips_later_ones_unless_told_to_keep_going() {
+    for (keep_going, expected) in [(false, Status::Skipped), (true, Status::Passed)] {
+        let objects = [("late", 2), ("bad", 1), ("beside", 1)]
+            .map(|(name, stage)| Object { stage, ..test(name, &[], &[]) });
+        let options = Options { keep_going, ..Options::default() };
+        let run = simulate(objects.into(), options, &["test bad"]);
+        assert_eq!(run.log[..2], ["test bad", "test beside"]);
+        assert_eq!(run.verdict("late").map(|(status, _)| status), Some(expected));
+    }
+}
+
+#[test]
+fn fail_fast_skips_the_rest() {
+    let objects = vec![test("bad", &[], &[]), test("later", &[], &[])];
+    let run = simulate(objects, Options { fail_fast: true, ..Options::default() }, &["test bad"]);
+    let skipped = (Status::Skipped, "Stopped by --fail-fast: bad failed");
+    assert_eq!(run.verdict("later"), Some(skipped));
+}
+
+#[test]
+fn a_long_chain_needs_no_stack() {
+    let name = |index: usize| format!("r{index}");
+    let mut objects = vec![test("t", &[&name(0)], &[]), resource(&name(2000), Never, &[], &[])];
+    objects.extend((0..2000).map(|i| resource(&name(i), OnTestSuccess, &[&name(i + 1)], &[])));
+    assert_eq!(simulate(objects, Options::default(), &[]).log.len(), 2001 + 1 + 2000);
+}
+
+/// Objects depend only on earlier ones, so there is no cycle. Impossible objects lose their links.
+fn random_plan(policies: &'static [DestructionPolicy]) -> impl Strategy<Value = Plan> {
+    let picks = |most| prop::collection::vec(any::<usize>(), 0..=most);
+    let object = (any::<bool>(), prop::sample::select(policies), 0..3u32, picks(3), picks(1));
+    prop::collection::vec(object, 1..16).prop_map(|drafts| {
+        let mut objects: Vec<Object> = Vec::new();
+        for (index, (is_test, policy, retries, needs, rivals)) in drafts.into_iter().enumerate() {
+            let earlier = |picks: &[usize], tests: bool| -> Vec<&str> {
+                let picked = picks.iter().filter_map(|pick| objects.get(pick % index.max(1)));
+                picked.filter(|it| it.is_test() == tests).map(|it| it.name.as_str()).collect()
+            };
+            let name = format!("o{index}");
+            let (resources, tests) = (earlier(&needs, false), earlier(&needs, true));
+            let mut object = match is_test {
+                true => test(&name, &resources, &tests),
+                false => resource(&name, policy, &resources, &earlier(&rivals, false)),
+            };
+            match &mut object.spec {
+                Spec::Test(spec) => spec.retries = retries,
+                Spec::Resource(spec) => {
+                    spec.agent.args = tests.iter().map(|test| format!("${{{test}.x}}")).collect();
+                }
+            }
+            objects.push(object);
+            if !Plan::new(objects.clone()).1.is_empty() {
+                objects[index] = test(&name, &[], &[]);
+            }
+        }
+        Plan::new(objects).0
+    })
+}
+
+fn random_endings() -> impl Strategy<Value = Vec<(usize, Status)>> {
+    let status = prop_oneof![
+        7 => Just(Status::Passed),
+        2 => Just(Status::Failed),
+        1 => Just(Status::Other),
+        1 => Just(Status::Skipped),
+    ];
+    prop::collection::vec((any::<usize>(), status), 1..60)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 1500,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_run_ends_in_order_and_leaks_nothing(
+        plan in random_plan(&[OnTestCompletion, OnTestCompletion, OnTestSuccess, OnDeletion, Never]),
+        endings in random_endings(),
+        jobs in 1..5usize,
+        (forgetful, fail_fast, no_cleanup) in (any::<bool>(), prop::bool::weighted(0.2), prop::bool::weighted(0.1)),
+        stop_after in prop::option::weighted(0.3, 0..20usize),
+    ) {
+        let mut run = Simulation::new(plan, Options { jobs, fail_fast, no_cleanup, ..Options::default() });
+        run.forgetful = forgetful;
+        let mut endings = endings.into_iter().cycle();
+        run.run(|_| endings.next().unwrap(), stop_after);
+
+        let plan = run.record.plan.clone();
+        for (object, history) in plan.objects().iter().zip(&run.record.histories) {
+            if object.is_test() {
+                prop_assert!(history.verdict().is_some(), "{} has no verdict", object.name);
+                prop_assert!(history.state.attempts <= object.retries() + 1);
+            }
+        }
+        prop_assert!(run.record.existing().values().all(Option::is_some), "a resource has leaked");
+
+        run.apply(Event::Stopped { at: 0, reason: Stop::Deleted });
+        run.run(|_| (0, Status::Passed), None);
+        let existing = run.record.existing();
+        let permanent = existing.keys().copied().filter(|&it| plan.object(it).policy() == Never);
+        let pinned = plan.needed_by(permanent);
+        prop_assert!(existing.keys().all(|&it| pinned[it]), "deletion has left a debt");
+    }
+
+    #[test]
+    fn conflicts_alone_never_keep_a_test_from_running(
+        plan in random_plan(&[OnTestCompletion, OnTestSuccess]),
+        order in prop::collection::vec(any::<usize>(), 1..40),
+        jobs in 1..5usize,
+        forgetful in any::<bool>(),
+    ) {
+        let mut run = Simulation::new(plan, Options { jobs, ..Options::default() });
+        run.forgetful = forgetful;
+        let mut order = order.into_iter().cycle();
+        run.run(|_| (order.next().unwrap(), Status::Passed), None);
+        for test in run.record.plan.objects().iter().filter(|object| object.is_test()) {
+            prop_assert_eq!(run.verdict(&test.name), Some((Status::Passed, "")));
+        }
+        prop_assert_eq!(run.existing(), [""; 0]);
+    }
+}

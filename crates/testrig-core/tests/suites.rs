@@ -1,0 +1,116 @@
+//! What the loader accepts, and how it says no.
+
+use std::collections::BTreeMap;
+
+use testrig_core::manifest::DestructionPolicy;
+use testrig_core::suite::{Loader, Suite};
+
+fn load(text: &str) -> Result<Suite, Vec<String>> {
+    let mut loader = Loader::default();
+    loader.add("s.yaml", None, text.as_bytes());
+    let problems = |all: Vec<_>| all.iter().map(ToString::to_string).collect();
+    loader.finish(&BTreeMap::new(), |_, _| Vec::new()).map_err(problems)
+}
+
+fn problems(documents: &[String]) -> Vec<String> {
+    load(&documents.concat()).err().unwrap_or_default()
+}
+
+/// One line, so that a problem's line is the document's number.
+fn document(kind: &str, name: &str, spec: &str) -> String {
+    format!(
+        "--- {{apiVersion: testrig.dev/v1, kind: {kind}, metadata: {{name: {name}}}, spec: {{{spec}}}}}\n"
+    )
+}
+
+fn test(name: &str, more: &str) -> String {
+    document("Test", name, &format!("agent: {{script: x}}, {more}"))
+}
+
+fn resource(name: &str, more: &str) -> String {
+    document("Resource", name, &format!("agent: {{create: x, destroy: x}}, {more}"))
+}
+
+#[test]
+fn all_mistakes_are_reported_at_once_each_on_its_line() {
+    let found = problems(&[
+        test("alpha", "dependsOn: [beta]"),
+        test("beta", "dependsOn: [alpha]"),
+        test("typo", "resources: [databse]"),
+        resource("database", "conflictsWith: [rival]"),
+        resource("rival", "dependOn: []"),
+        resource("on-rival", "dependsOn: [rival]"),
+        test("both", "resources: [database, on-rival]"),
+        test("database", ""),
+        test("mixed", "dependsOn: [rival]"),
+    ]);
+    let expected = [
+        ("s.yaml:2:", "cycle: alpha -> beta -> alpha"),
+        ("s.yaml:3:", "did you mean `database`?"),
+        ("s.yaml:5:", "unknown field `dependOn`; did you mean `dependsOn`?"),
+        ("s.yaml:7:", "needs `database` and `rival` at once"),
+        ("s.yaml:8:", "the first `database` is at s.yaml:4"),
+        ("s.yaml:9:", "list it under `resources`"),
+    ];
+    assert_eq!(found.len(), expected.len(), "{found:#?}");
+    for (problem, (place, text)) in found.iter().zip(expected) {
+        assert!(problem.starts_with(place) && problem.contains(text), "{problem}");
+    }
+}
+
+#[test]
+fn a_bad_field_is_named_with_its_cause() {
+    for (kind, spec, expected) in [
+        ("Test", "agent: {}", "nothing to run"),
+        ("Test", "agent: {script: ' '}", "`script` is empty"),
+        ("Test", "agent: {script: x, command: [y]}", "only one of"),
+        ("Test", "agent: {command: ls -l}", "`command`: expected a list"),
+        ("Test", "agent: {script: x, timeout: soon}", "`timeout`: `soon` is not a duration"),
+        ("Test", "agent: {script: x, timeout: 0}", "above 0"),
+        ("Test", "agent: {script: x, limits: {memory: 1GB}}", "not a quantity"),
+        ("Test", "agent: {script: x, env: {A: '${params.a}'}}", "--param a=VALUE"),
+        ("Test", "agent: {script: x, args: ['${self.a}']}", "is for Resources"),
+        ("Test", "agent: {script: x, configuration: [{a: '${b.c}'}]}", "is named `b`"),
+        ("Test", "agent: {script: x, secrets: {../a: b}}", "a role has"),
+        ("Test", "agent: {script: x}, retries: -1", "`retries`: expected a whole number"),
+        ("Test", "agent: {script: x}, reports: [../x]", "without `..`"),
+        ("Resource", "agent: {create: x}", "requires `destroy`"),
+        ("Resource", "agent: {script: x}", "is for Tests"),
+        ("Resource", "agent: {image: x}, destructionPolicy: Never", "did you mean `never`?"),
+        ("Deployment", "", "cannot hold the kind `Deployment`"),
+    ] {
+        let found = problems(&[document(kind, "a", spec)]);
+        assert!(found.len() == 1 && found[0].contains(expected), "{spec}: {found:?}");
+    }
+}
+
+#[test]
+fn an_unreadable_object_is_not_also_reported_as_unknown() {
+    let found = problems(&[test("a", "retries: many"), test("b", "dependsOn: [a]")]);
+    assert_eq!(found.len(), 1, "{found:?}");
+}
+
+#[test]
+fn a_template_implies_the_dependency() {
+    let user = document("Test", "user", "agent: {script: x, env: {A: '${db.url}'}}");
+    let plan = load(&(user + &resource("db", ""))).unwrap().plan;
+    assert_eq!((plan.links(0).dependencies.as_slice(), plan.order()), (&[1][..], &[1, 0][..]));
+}
+
+#[test]
+fn testsys_manifests_default_to_on_deletion_and_warn_once() {
+    let text = resource("a", "") + &resource("b", "destructionPolicy: onTestSuccess");
+    let suite = load(&text.replace("testrig.dev", "testsys.system")).unwrap();
+    let policies = Vec::from_iter(suite.plan.objects().iter().map(|object| object.policy()));
+    assert_eq!(policies, [DestructionPolicy::OnDeletion, DestructionPolicy::OnTestSuccess]);
+    assert_eq!(suite.warnings.len(), 1);
+}
+
+#[test]
+fn a_number_that_loses_its_spelling_is_warned_of() {
+    let spec = "agent: {script: x, configuration: {version: 1.30, ratio: 0.5}, env: {V: 1.30}}";
+    let suite = load(&document("Test", "a", spec)).unwrap();
+    assert_eq!(suite.plan.object(0).agent().env["V"], "1.30");
+    let warnings = Vec::from_iter(suite.warnings.iter().map(|it| it.message.as_str()));
+    assert_eq!(warnings, ["`1.30` is the number 1.3; quote it if it is text"]);
+}

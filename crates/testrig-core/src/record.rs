@@ -213,6 +213,12 @@ pub enum Event {
         at: Millis,
         name: String,
     },
+    /// A resource's state, taken over from a driver whose journal is out of reach.
+    Restored {
+        at: Millis,
+        name: String,
+        state: State,
+    },
     /// The run is cut short. [`Stop::Deleted`] may also come after its end.
     Stopped {
         at: Millis,
@@ -269,19 +275,9 @@ impl History {
         let running = self.state.running().and(self.steps.last_mut());
         match (event, running) {
             (&Event::Started { at, action, .. }, _) => {
-                self.state = self.state.started(action);
-                let attempt = self.state.running().map_or(1, |(_, attempt)| attempt);
-                let (handle, stopped, outcome) = (None, None, None);
-                self.steps.reserve_exact(1);
-                self.steps.push(StepRecord {
-                    action,
-                    attempt,
-                    started: at,
-                    handle,
-                    stopped,
-                    outcome,
-                });
+                self.enter(self.state.started(action), at);
             }
+            (&Event::Restored { at, state, .. }, _) => self.enter(state, at),
             (Event::Launched { handle, .. }, Some(step)) => step.handle = Some(handle.clone()),
             (Event::Finished { at, outcome, .. }, Some(step)) => {
                 self.state = self.state.finished(outcome.verdict.status, retries);
@@ -294,6 +290,14 @@ impl History {
             }
             (Event::Abandoned { .. }, _) => self.state = self.state.abandoned(),
             _ => {}
+        }
+    }
+
+    fn enter(&mut self, state: State, started: Millis) {
+        self.state = state;
+        if let Some((action, attempt)) = state.running() {
+            let (handle, stopped, outcome) = (None, None, None);
+            self.steps.push(StepRecord { action, attempt, started, handle, stopped, outcome });
         }
     }
 
@@ -365,6 +369,7 @@ impl Record {
             | Event::Launched { name, .. }
             | Event::Finished { name, .. }
             | Event::Settled { name, .. }
+            | Event::Restored { name, .. }
             | Event::Abandoned { name, .. } => {
                 let index = self.plan.find(name)?;
                 self.histories[index].apply(event, self.plan.object(index).retries());

@@ -1,1 +1,157 @@
 //! Runs steps as processes and containers. Internal to testrig, with no stable interface.
+
+mod container;
+mod process;
+mod secrets;
+mod workspaces;
+pub mod wrapper;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::Context;
+use futures::future::BoxFuture;
+use testrig_agent::contract;
+use testrig_core::object::Object;
+use testrig_core::outcome::{Action, Status};
+use testrig_core::record::Settings;
+use testrig_step::evidence::Evidence;
+use testrig_step::executor::{Cancel, Executor, Exit};
+use testrig_step::memory::SecretData;
+use testrig_step::step::{Mode, Step};
+use testrig_step::workspace::Workspace;
+
+use container::Runtime;
+use process::Watch;
+use workspaces::Workspaces;
+
+pub struct LocalExecutor {
+    settings: Settings,
+    workspaces: Workspaces,
+    /// This program, which is also the wrapper and the built-in agents.
+    testrig: PathBuf,
+    runtime: Option<Runtime>,
+}
+
+impl LocalExecutor {
+    /// Steps get their files under `private`, which only the user may read.
+    pub fn new(run: &str, private: &Path, settings: Settings) -> anyhow::Result<Self> {
+        let testrig = std::env::current_exe().context("cannot find testrig's own file")?;
+        let workspaces = Workspaces::new(run, private, &testrig);
+        Ok(Self { settings, workspaces, testrig, runtime: Runtime::find() })
+    }
+
+    /// Why this machine could not run `object`, if that is plain before anything starts.
+    pub fn objection(settings: &Settings, object: &Object) -> Option<String> {
+        let agent = object.agent();
+        let has_program =
+            agent.script.is_some() || agent.create.is_some() || !agent.command.is_empty();
+        match &agent.image {
+            Some(_) if agent.uses.is_some() => None,
+            Some(image) if settings.no_containers && !has_program => Some(format!(
+                "it runs the entrypoint of {image}, which needs a container; drop --no-containers"
+            )),
+            Some(image) if !settings.no_containers && Runtime::find().is_none() => Some(format!(
+                "its image {image} needs podman or docker; install one, or pass --no-containers"
+            )),
+            _ => None,
+        }
+    }
+
+    /// Built-in agents drive the tools of the host, so their image is only for Kubernetes.
+    fn image<'a>(&self, step: &'a Step) -> Option<&'a str> {
+        let on_host = self.settings.no_containers || step.agent.uses.is_some();
+        step.agent.image.as_deref().filter(|_| !on_host)
+    }
+
+    async fn run_step(
+        &self,
+        step: &Step,
+        evidence: &mut Evidence,
+        cancel: &Cancel,
+    ) -> anyhow::Result<Exit> {
+        let container = match self.image(step) {
+            Some(image) => {
+                let runtime = self.runtime.as_ref().context("podman or docker is not installed")?;
+                Some((runtime.container(step), image))
+            }
+            None => None,
+        };
+        let workspace = match step.mode {
+            Mode::Start => self.workspaces.prepare(step, container.is_some())?,
+            Mode::Resume { .. } => self.workspaces.find(&step.id),
+        };
+        let limit = self.settings.artifact_limit;
+        let mut watch = Watch::new(step, &workspace, evidence, limit, &self.testrig);
+        let exit = match (&step.mode, &container) {
+            (Mode::Resume { handle }, _) => watch.stop_orphan(handle.as_deref()).await,
+            (Mode::Start, None) => watch.run(self.host_command(step, &workspace)?, cancel).await,
+            (Mode::Start, Some((container, image))) => {
+                let (masker, patience) = (watch.evidence.masker(), self.settings.start_timeout);
+                watch.evidence.waiting(&format!("a container of {image}"));
+                let created = container.create(image, &workspace, &self.testrig, &masker);
+                match container::within(patience, cancel, image, created).await {
+                    Ok(()) => watch.run(container.start(), cancel).await,
+                    Err(exit) => exit,
+                }
+            }
+        };
+        let exit = match &container {
+            Some((container, _)) => container.remove(exit).await,
+            None => exit,
+        };
+        watch.finish().await;
+        Ok(exit)
+    }
+
+    fn host_command(&self, step: &Step, workspace: &Workspace) -> anyhow::Result<Command> {
+        let words = step.command(workspace.root(), &self.testrig);
+        let (program, arguments) = words.split_first().context("The step has nothing to run")?;
+        let mut command = Command::new(program);
+        command.args(arguments).args(&step.agent.args);
+        command.env_remove(contract::FAILED).envs(&step.agent.env);
+        command.envs(step.contract(workspace.root(), workspace));
+        let path = step.agent.env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
+        command.env("PATH", self.workspaces.path_with_testrig(path));
+        match &step.folder {
+            Some(folder) if folder.is_dir() => command.current_dir(folder),
+            Some(folder) if step.id.action != Action::Destroy => {
+                anyhow::bail!("The manifest's folder {} is gone", folder.display())
+            }
+            // A debt must be payable after the checkout that made it has been removed.
+            _ => command.current_dir(workspace.root()),
+        };
+        Ok(command)
+    }
+}
+
+impl Executor for LocalExecutor {
+    fn secret<'a>(&'a self, name: &'a str) -> BoxFuture<'a, anyhow::Result<SecretData>> {
+        Box::pin(async move { secrets::read(self.settings.secrets_dir.as_deref(), name) })
+    }
+
+    fn run<'a>(
+        &'a self,
+        step: &'a Step,
+        evidence: &'a mut Evidence,
+        cancel: &'a Cancel,
+    ) -> BoxFuture<'a, Exit> {
+        Box::pin(async move {
+            self.run_step(step, evidence, cancel).await.unwrap_or_else(|error| {
+                evidence.report_if_unwritable(&error);
+                Exit::fault(format!("{error:#}"))
+            })
+        })
+    }
+
+    fn release<'a>(&'a self, step: &'a Step, status: Status) -> BoxFuture<'a, ()> {
+        Box::pin(async move { self.workspaces.release(&step.id, status == Status::Passed) })
+    }
+
+    fn close(&self, everything: bool) -> BoxFuture<'_, anyhow::Result<Vec<String>>> {
+        Box::pin(async move {
+            self.workspaces.close(everything);
+            Ok(Vec::new())
+        })
+    }
+}

@@ -1,1 +1,21 @@
-//! What both executors share. Internal to testrig, with no stable interface.
+//! One run of an agent, on any backend. Internal to testrig, with no stable interface.
+//!
+//! Beside the process, [`supervise`] writes what it prints to a [`workspace`], and [`collect`]
+//! reads that back as [`frame`]s. Beside the driver, [`evidence`] masks and [`store`]s the frames.
+//! An [`executor`] connects the two sides, and [`perform`] takes a step from templates to verdict.
+
+mod cases;
+pub mod collect;
+pub mod evidence;
+pub mod executor;
+pub mod frame;
+mod judge;
+pub mod mask;
+pub mod memory;
+pub mod perform;
+pub mod processes;
+pub mod step;
+pub mod store;
+pub mod supervise;
+pub mod workspace;
+pub mod wrap;

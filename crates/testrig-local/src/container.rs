@@ -1,0 +1,159 @@
+//! A step in a container, through the commands that podman and docker have in common.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, ensure};
+use serde::Deserialize;
+use testrig_core::duration::Period;
+use testrig_core::manifest::PullPolicy;
+use testrig_step::executor::{Cancel, Ending, Exit};
+use testrig_step::mask::Masker;
+use testrig_step::step::Step;
+use testrig_step::workspace::Workspace;
+
+const RUNTIME_VARIABLE: &str = "TESTRIG_CONTAINER_RUNTIME";
+const WORKSPACE: &str = "/testrig";
+const TESTRIG: &str = "/usr/local/bin/testrig";
+
+pub(crate) struct Runtime(PathBuf);
+
+impl Runtime {
+    pub fn find() -> Option<Self> {
+        let on_path = |name: &str| {
+            let path = std::env::var_os("PATH")?;
+            std::env::split_paths(&path).map(|folder| folder.join(name)).find(|it| it.is_file())
+        };
+        let chosen = std::env::var_os(RUNTIME_VARIABLE).map(PathBuf::from);
+        chosen.or_else(|| on_path("podman")).or_else(|| on_path("docker")).map(Self)
+    }
+
+    pub fn container<'a>(&'a self, step: &'a Step) -> Container<'a> {
+        Container { runtime: &self.0, step, name: step.label() }
+    }
+}
+
+pub(crate) struct Container<'a> {
+    runtime: &'a Path,
+    step: &'a Step,
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct State {
+    #[serde(rename = "OOMKilled")]
+    out_of_memory: bool,
+    #[serde(rename = "Status")]
+    status: String,
+}
+
+impl Container<'_> {
+    /// Creating comes apart from starting, so that a pull does not count against the timeout.
+    pub async fn create(
+        &self,
+        image: &str,
+        workspace: &Workspace,
+        testrig: &Path,
+        masker: &Masker,
+    ) -> anyhow::Result<()> {
+        let (step, agent) = (self.step, &self.step.agent);
+        let mut command = Command::new(self.runtime);
+        // On the host's network, steps reach each other as those without a container do.
+        command.args(["create", "--init", "--network=host", "--name", &self.name]);
+        command.arg(format!("--label=testrig.dev/run={}", step.id.run));
+        command.arg(match agent.pull_policy(image) {
+            PullPolicy::Always => "--pull=always",
+            PullPolicy::IfNotPresent => "--pull=missing",
+            PullPolicy::Never => "--pull=never",
+        });
+        command.arg(format!("--volume={}:{WORKSPACE}:z", workspace.root().display()));
+        if cfg!(target_os = "linux") {
+            command.arg(format!("--volume={}:{TESTRIG}:ro", testrig.display()));
+        }
+        for (name, value) in &agent.env {
+            // Any user can read a command line, so a secret goes through the client's environment.
+            match masker.finds(value.as_bytes()) {
+                true => command.arg(format!("--env={name}")).env(name, value),
+                false => command.arg(format!("--env={name}={value}")),
+            };
+        }
+        let contract = step.contract(WORKSPACE.as_ref(), &Workspace::new(WORKSPACE));
+        command.args(contract.iter().map(|(name, value)| format!("--env={name}={value}")));
+        if let Some(memory) = agent.limits.get("memory").map(|limit| limit.value() as u64) {
+            command.args([format!("--memory={memory}"), format!("--memory-swap={memory}")]);
+        }
+        command.args(agent.limits.get("cpu").map(|limit| format!("--cpus={}", limit.value())));
+        command.args(agent.privileged.then_some("--privileged"));
+        command.args(agent.capabilities.iter().map(|name| format!("--cap-add={name}")));
+        let words = step.command(WORKSPACE.as_ref(), TESTRIG.as_ref());
+        command.args(words.first().map(|program| format!("--entrypoint={program}")));
+        command.args(["--", image]).args(words.iter().skip(1)).args(&agent.args);
+        output(command).await.map(drop)
+    }
+
+    pub fn start(&self) -> Command {
+        self.command(&["start", "--attach"])
+    }
+
+    /// Removes the container, and corrects an exit that was only the client's.
+    pub async fn remove(&self, exit: Exit) -> Exit {
+        let state = output(self.command(&["inspect", "--format={{json .State}}"])).await;
+        let state: Option<State> = state.ok().and_then(|json| serde_json::from_slice(&json).ok());
+        if state.as_ref().is_some_and(|state| state.status == "running") {
+            let _ = output(self.command(&["kill"])).await;
+        }
+        let removed = output(self.command(&["rm", "--force", "--volumes"])).await;
+        let ending = match (exit.ending, state, removed) {
+            (_, Some(_), Err(error)) => {
+                Ending::Fault(format!("The container {} was not removed: {error:#}", self.name))
+            }
+            (_, Some(State { out_of_memory: true, .. }), _) => Ending::OutOfMemory,
+            (Ending::Exited(code), Some(State { status, .. }), _) => match status.as_str() {
+                "exited" | "stopped" => Ending::of_container(code),
+                status => Ending::Fault(format!(
+                    "The container did not run to its end: it is {status}; see the step's stderr"
+                )),
+            },
+            (Ending::Exited(_), None, _) => {
+                Ending::Fault(format!("The container {} was removed from outside", self.name))
+            }
+            (ending, ..) => ending,
+        };
+        Exit { ending, ..exit }
+    }
+
+    fn command(&self, words: &[&str]) -> Command {
+        let mut command = Command::new(self.runtime);
+        command.args(words).arg(&self.name);
+        command
+    }
+}
+
+/// Waits for a container to be created, for as long as the user has patience.
+pub(crate) async fn within(
+    patience: Period,
+    cancel: &Cancel,
+    image: &str,
+    created: impl Future<Output = anyhow::Result<()>>,
+) -> Result<(), Exit> {
+    let created = tokio::select! {
+        created = tokio::time::timeout(patience.0, created) => created,
+        () = cancel.requested() => return Err(Ending::Terminated.into()),
+    };
+    match created {
+        Ok(Ok(())) => Ok(()),
+        Ok(Err(error)) => Err(Exit::fault(format!("No container of the image {image}: {error:#}"))),
+        Err(_) => Err(Exit::fault(format!("The image {image} was not pulled within {patience}"))),
+    }
+}
+
+async fn output(command: Command) -> anyhow::Result<Vec<u8>> {
+    let program = command.get_program().display().to_string();
+    let mut command = tokio::process::Command::from(command);
+    // In a group of its own, so that Ctrl-C does not stop a clean-up halfway.
+    command.stdin(Stdio::null()).kill_on_drop(true).process_group(0);
+    let output = command.output().await.with_context(|| format!("cannot run {program}"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{}", complaint.trim().lines().last().unwrap_or(&program));
+    Ok(output.stdout)
+}

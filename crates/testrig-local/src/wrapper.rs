@@ -1,0 +1,74 @@
+//! Creates and destroys run under a wrapper process, so that they go on, keep their output and
+//! meet their timeout even if the driver is killed.
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use testrig_core::duration::Period;
+use testrig_step::supervise::Terms;
+use testrig_step::workspace::Workspace;
+
+/// The hidden subcommand that calls [`main`].
+pub const SUBCOMMAND: &str = "wrap";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long)]
+    workspace: PathBuf,
+    #[arg(long)]
+    timeout: Option<Period>,
+    #[arg(long)]
+    grace_period: Period,
+    #[arg(long)]
+    may_leave_processes: bool,
+    program: OsString,
+    arguments: Vec<OsString>,
+}
+
+/// `inner`, with its folder and environment, under the wrapper.
+pub(crate) fn around(
+    inner: &Command,
+    testrig: &Path,
+    workspace: &Workspace,
+    terms: Terms,
+) -> Command {
+    let mut command = Command::new(testrig);
+    command.arg(SUBCOMMAND).arg("--workspace").arg(workspace.root());
+    command.arg(format!("--grace-period={}", Period(terms.grace_period)));
+    command.args(terms.timeout.map(|limit| format!("--timeout={}", Period(limit))));
+    command.args(terms.may_leave_processes.then_some("--may-leave-processes"));
+    command.arg("--").arg(inner.get_program()).args(inner.get_args());
+    for (name, value) in inner.get_envs() {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    if let Some(folder) = inner.get_current_dir() {
+        command.current_dir(folder);
+    }
+    command
+}
+
+/// Prints the exit as a line of JSON, for a driver that is still there, and also leaves it in the
+/// workspace, for one that comes later.
+pub async fn main(args: Args) -> ExitCode {
+    let workspace = Workspace::new(args.workspace);
+    let terms = Terms {
+        timeout: args.timeout.map(|limit| limit.0),
+        grace_period: args.grace_period.0,
+        may_leave_processes: args.may_leave_processes,
+        ..Terms::default()
+    };
+    let mut command = Command::new(args.program);
+    command.args(args.arguments);
+    let (exit, process) = testrig_step::wrap::wrap(command, &workspace, terms).await;
+    let _ = workspace.write_exit(&exit);
+    let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(exit));
+    if let Some(process) = process.filter(|_| terms.may_leave_processes) {
+        process.discard_further_output().await;
+    }
+    ExitCode::SUCCESS
+}

@@ -1,0 +1,106 @@
+//! One stored stream of a step.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+
+use crate::mask::{Masker, Stream};
+
+pub(super) struct Log {
+    path: PathBuf,
+    /// Where the bytes wait, unmasked, while they are held back.
+    held: Option<PathBuf>,
+    file: Option<File>,
+    stream: Stream,
+    received: u64,
+    /// A driver that takes a step over gets its output from the start; this much is stored already.
+    repeated: u64,
+}
+
+impl Log {
+    pub fn new(path: PathBuf, held: bool) -> Self {
+        let held = held.then(|| path.with_extension("held"));
+        Self { path, held, file: None, stream: Stream::default(), received: 0, repeated: 0 }
+    }
+
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
+    /// Returns what may be shown, whether or not it could be stored.
+    pub fn push(&mut self, masker: &Masker, bytes: &[u8]) -> (Vec<u8>, anyhow::Result<()>) {
+        self.received += bytes.len() as u64;
+        if self.held.is_some() {
+            return (Vec::new(), self.append(bytes));
+        }
+        let masked = self.stream.push(masker, bytes);
+        let stored = self.append(&masked);
+        (masked, stored)
+    }
+
+    /// Stores and shows what was held back. With `learned`, what is stored is masked once more.
+    pub fn finish(
+        &mut self,
+        masker: &Masker,
+        learned: bool,
+        show: impl Fn(&[u8]),
+    ) -> anyhow::Result<()> {
+        let failed = |path: &Path| format!("cannot write {}", path.display());
+        if let Some(held) = self.held.as_ref().filter(|held| held.exists()) {
+            let copied = copy_masked(held, &self.path, masker, show);
+            return fs::remove_file(held).and(copied).with_context(|| failed(&self.path));
+        }
+        let rest = self.stream.finish(masker, &[]);
+        if !rest.is_empty() {
+            show(&rest);
+            self.append(&rest)?;
+        }
+        if learned && self.path.exists() {
+            let draft = self.path.with_extension("new");
+            copy_masked(&self.path, &draft, masker, |_| ())
+                .and_then(|()| fs::rename(&draft, &self.path))
+                .with_context(|| failed(&self.path))?;
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> anyhow::Result<()> {
+        let path = self.held.as_ref().unwrap_or(&self.path);
+        let mut append = || {
+            let file = match &mut self.file {
+                Some(file) => file,
+                none => {
+                    path.parent().map(fs::create_dir_all).transpose()?;
+                    let file =
+                        OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
+                    self.repeated = file.metadata()?.len();
+                    none.insert(file)
+                }
+            };
+            let repeated = self.repeated.min(bytes.len() as u64);
+            self.repeated -= repeated;
+            file.write_all(&bytes[repeated as usize..])
+        };
+        append().with_context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+fn copy_masked(from: &Path, to: &Path, masker: &Masker, show: impl Fn(&[u8])) -> io::Result<()> {
+    let mut reader = BufReader::with_capacity(256 << 10, File::open(from)?);
+    let (mut writer, mut stream) = (File::create(to)?, Stream::default());
+    loop {
+        let chunk = reader.fill_buf()?;
+        let length = chunk.len();
+        let masked =
+            if length == 0 { stream.finish(masker, &[]) } else { stream.push(masker, chunk) };
+        show(&masked);
+        writer.write_all(&masked)?;
+        reader.consume(length);
+        if length == 0 {
+            return Ok(());
+        }
+    }
+}

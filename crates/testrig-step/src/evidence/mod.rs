@@ -1,0 +1,214 @@
+//! Takes in a step's frames: masks them, stores them and tells the driver.
+
+mod artifacts;
+mod log;
+mod outputs;
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+
+use crate::frame::{Channel, Frame, Kind};
+use crate::mask::{Masker, Secrets};
+use crate::memory::{Blob, Memory};
+use crate::store::StepFolder;
+use artifacts::Artifacts;
+use log::Log;
+
+const NOTE_LIMIT: usize = 10;
+
+/// The driver, as one step sees it.
+pub trait Host: Send + Sync {
+    /// Keeps the object's memory where it survives this process.
+    fn remember<'a>(&'a self, memory: &'a Memory) -> BoxFuture<'a, anyhow::Result<()>>;
+
+    /// Must not block. Text in a notice is masked, but may hold control characters.
+    fn notice(&self, notice: Notice);
+}
+
+pub enum Notice<'a> {
+    /// The process or Job exists, and the executor can find it again by this handle.
+    Launched(&'a str),
+    /// Why the process has not started yet.
+    Waiting(&'a str),
+    Running,
+    Progress(&'a str),
+    Printed(Channel, &'a [u8]),
+    /// Evidence cannot be written, for this reason.
+    StoreFailed(&'a str),
+}
+
+pub struct Evidence {
+    host: Arc<dyn Host>,
+    secrets: Secrets,
+    /// What was known to be secret when the step started.
+    first_masker: Arc<Masker>,
+    /// The output keys declared sensitive. Until their values are final, nothing may be shown.
+    sensitive_keys: Vec<String>,
+    held: bool,
+    logs: [Log; 2],
+    artifacts: Artifacts,
+    memory: Memory,
+    /// The outputs file as it was last seen, if it could not be read whole, and why.
+    bad_outputs: Option<(String, String)>,
+    remarks: Remarks,
+}
+
+/// What became of a step's evidence.
+#[derive(Default)]
+pub(crate) struct Remarks {
+    pub notes: Vec<String>,
+    /// The first thing that could not be kept.
+    pub lost: Option<String>,
+    pub merged_streams: bool,
+}
+
+impl Evidence {
+    pub(crate) fn new(
+        host: Arc<dyn Host>,
+        secrets: Secrets,
+        folder: &StepFolder,
+        memory: Memory,
+        sensitive_keys: Vec<String>,
+        held: bool,
+    ) -> Self {
+        Self {
+            host,
+            first_masker: secrets.masker(),
+            secrets,
+            sensitive_keys,
+            held,
+            logs: Channel::BOTH.map(|channel| Log::new(folder.log(channel), held)),
+            artifacts: Artifacts::new(folder.results()),
+            memory,
+            bad_outputs: None,
+            remarks: Remarks::default(),
+        }
+    }
+
+    pub fn masker(&self) -> Arc<Masker> {
+        self.secrets.masker()
+    }
+
+    /// Whether what the step prints might hold a secret.
+    pub fn is_confidential(&self) -> bool {
+        self.held || !self.masker().is_empty()
+    }
+
+    /// The bytes of each channel that have come in, and so where a broken stream resumes.
+    pub fn offsets(&self) -> [u64; 2] {
+        [self.logs[0].received(), self.logs[1].received()]
+    }
+
+    pub fn launched(&self, handle: &str) {
+        self.host.notice(Notice::Launched(handle));
+    }
+
+    pub fn waiting(&self, reason: &str) {
+        self.host.notice(Notice::Waiting(&self.masker().mask_text(reason)));
+    }
+
+    pub fn running(&self) {
+        self.host.notice(Notice::Running);
+    }
+
+    pub fn streams_are_merged(&mut self) {
+        self.remarks.merged_streams = true;
+    }
+
+    pub fn note(&mut self, note: String) {
+        if self.remarks.notes.len() < NOTE_LIMIT && !self.remarks.notes.contains(&note) {
+            self.remarks.notes.push(note);
+        }
+    }
+
+    pub fn printed(&mut self, channel: Channel, bytes: &[u8]) {
+        let (masked, stored) = self.logs[channel as usize].push(&self.secrets.masker(), bytes);
+        self.show(channel, &masked);
+        self.check(stored);
+    }
+
+    pub async fn accept(&mut self, Frame { kind, bytes }: Frame) {
+        match kind {
+            Kind::Printed(channel) => self.printed(channel, &bytes),
+            Kind::Outputs => self.take_outputs(&bytes).await,
+            Kind::Progress if !self.held => {
+                let line = self.masker().mask_text(&String::from_utf8_lossy(&bytes));
+                self.host.notice(Notice::Progress(&line));
+            }
+            Kind::Artifact { name, offset } => {
+                let stored = self.artifacts.write(&name, offset, &bytes);
+                self.check(stored);
+            }
+            Kind::LastSweep => self.artifacts.begin_last_sweep(),
+            Kind::End(_) => self.artifacts.end_last_sweep(),
+            Kind::Note(note) => self.note(note),
+            Kind::Lost(what) => self.lose(what),
+            Kind::Progress | Kind::Idle => {}
+        }
+    }
+
+    async fn take_outputs(&mut self, bytes: &[u8]) {
+        let text = String::from_utf8_lossy(bytes);
+        match outputs::parse(&text) {
+            Ok(outputs) => (self.memory.outputs, self.bad_outputs) = (outputs, None),
+            Err(cause) => {
+                self.memory.outputs.extend(outputs::salvage(&text));
+                self.bad_outputs = Some((text.into_owned(), cause));
+            }
+        }
+        // The final outputs are remembered with the verdict, where a failure counts.
+        let _ = self.host.remember(&self.memory).await;
+    }
+
+    /// Completes the stored logs, now that every secret of the step is known.
+    pub(crate) fn finish(mut self) -> (Memory, Remarks) {
+        let mut sensitive = outputs::sensitive_values(&self.memory.outputs, &self.sensitive_keys);
+        if let Some((text, cause)) = self.bad_outputs.take() {
+            if self.held {
+                sensitive.extend(outputs::every_possible_value(&text));
+            }
+            self.lose(format!("TESTRIG_OUTPUTS cannot be used: {cause}"));
+        }
+        self.secrets.learn(sensitive.iter().map(Vec::as_slice));
+        let masker = self.masker();
+        let learned = !sensitive.is_empty() && !Arc::ptr_eq(&masker, &self.first_masker);
+        self.memory.sensitive.extend(sensitive.into_iter().map(Blob));
+        for channel in Channel::BOTH {
+            let host = self.host.clone();
+            let show = |bytes: &[u8]| host.notice(Notice::Printed(channel, bytes));
+            let stored = self.logs[channel as usize].finish(&masker, learned, show);
+            self.check(stored);
+        }
+        self.remarks.notes.iter_mut().for_each(|note| *note = masker.mask_text(note));
+        (self.memory, self.remarks)
+    }
+
+    fn show(&self, channel: Channel, masked: &[u8]) {
+        if !masked.is_empty() {
+            self.host.notice(Notice::Printed(channel, masked));
+        }
+    }
+
+    fn lose(&mut self, what: String) {
+        match &self.remarks.lost {
+            None => self.remarks.lost = Some(what),
+            Some(first) if *first != what => self.note(what),
+            Some(_) => {}
+        }
+    }
+
+    fn check(&mut self, stored: anyhow::Result<()>) {
+        if let Err(error) = stored {
+            self.report_if_unwritable(&error);
+            self.lose(format!("Evidence was lost: {error:#}"));
+        }
+    }
+
+    /// Tells the driver of an error that every further step would meet too.
+    pub fn report_if_unwritable(&self, error: &anyhow::Error) {
+        if error.downcast_ref().is_some_and(crate::store::is_unwritable) {
+            self.host.notice(Notice::StoreFailed(&self.masker().mask_text(&format!("{error:#}"))));
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! From how a process ended to a verdict: the same on every backend.
+
+use testrig_agent::contract::SKIP_EXIT_CODE;
+use testrig_core::object::Profile;
+use testrig_core::outcome::{Action, Case, Status, Verdict};
+use testrig_core::problem::excerpt;
+
+use crate::executor::{Ending, Exit};
+use crate::step::Step;
+
+const QUOTED_LINES: usize = 5;
+const QUOTED_BYTES: usize = 1024;
+const CASES_NAMED: usize = 3;
+
+/// `last_lines` gives the end of stderr, or of all output where the streams are merged.
+pub(crate) fn by_exit(
+    step: &Step,
+    exit: &Exit,
+    cancelled: Option<&str>,
+    last_lines: impl Fn() -> Vec<String>,
+) -> Verdict {
+    match &exit.ending {
+        Ending::Exited(0) => Verdict::passed(),
+        &Ending::Exited(code) => by_code(step, code, &exit.message, &last_lines()),
+        &Ending::Signalled(signal) => Verdict::other(format!("Killed by {}", signal_name(signal))),
+        Ending::TimedOut => {
+            let limit = step.agent.timeout.map(|limit| format!(" of {limit}")).unwrap_or_default();
+            Verdict::other(format!("Exceeded timeout{limit}"))
+        }
+        Ending::Terminated => {
+            Verdict::other(cancelled.unwrap_or("Stopped from outside by signal SIGTERM"))
+        }
+        Ending::OutOfMemory => Verdict::other(match step.agent.limits.get("memory") {
+            Some(limit) => format!("Container OOMKilled at its memory limit of {limit}"),
+            None => "Container OOMKilled; `limits` sets no memory limit".into(),
+        }),
+        Ending::Fault(message) => Verdict::other(message),
+    }
+}
+
+fn by_code(step: &Step, code: i32, message: &str, last_lines: &[String]) -> Verdict {
+    if code == SKIP_EXIT_CODE && step.id.action == Action::Test {
+        match step.profile {
+            Profile::Validator if ends_in_go_panic(last_lines) => {
+                let cause = last_lines.iter().rfind(|line| starts_go_panic(line));
+                return Verdict::failed(cause.map_or("The validator panicked", String::as_str));
+            }
+            _ if !message.is_empty() => return Verdict::skipped(message),
+            Profile::Validator => return Verdict::skipped("Validator not applicable"),
+            Profile::Agent => {}
+        }
+    }
+    if !message.is_empty() {
+        return Verdict::failed(message);
+    }
+    let quoted = last_lines[last_lines.len().saturating_sub(QUOTED_LINES)..].join("\n");
+    let quoted = quoted.trim();
+    match quoted.ceil_char_boundary(quoted.len().saturating_sub(QUOTED_BYTES)) {
+        _ if quoted.is_empty() => Verdict::failed(format!("Exit code {code}")),
+        0 => Verdict::failed(format!("Exit code {code}: {quoted}")),
+        start => Verdict::failed(format!("Exit code {code}: …{}", &quoted[start..])),
+    }
+}
+
+fn starts_go_panic(line: &str) -> bool {
+    line.starts_with("panic: ") || line.starts_with("fatal error: ")
+}
+
+/// Go exits 2 when it panics. Its trace ends with a frame's location, such as `\t/a.go:7 +0x1d`.
+fn ends_in_go_panic(lines: &[String]) -> bool {
+    let is_header = |line: &String| line.starts_with("goroutine ") && line.ends_with("]:");
+    let is_location = |line: &String| line.contains(".go:") || line.contains(".s:");
+    let ending = &lines[lines.len().saturating_sub(QUOTED_LINES)..];
+    lines.iter().any(is_header)
+        && (ending.iter().any(is_location) || lines.iter().any(|line| starts_go_panic(line)))
+}
+
+fn signal_name(signal: i32) -> String {
+    let name = signal_hook::low_level::signal_name(signal);
+    name.map_or(format!("signal {signal}"), |name| format!("signal {name} ({signal})"))
+}
+
+/// What the evidence makes of a verdict that the exit gave. It can only make it worse.
+pub(crate) fn by_evidence(
+    verdict: Verdict,
+    cases: &[Case],
+    bad_report: Option<String>,
+    lost: Option<&str>,
+) -> Verdict {
+    if verdict.status.is_bad() {
+        let bare = verdict.status == Status::Failed && verdict.message.starts_with("Exit code ");
+        return match name_cases(cases, Status::Failed, "failed").filter(|_| bare) {
+            Some(named) => Verdict::failed(format!("{named}\n{}", verdict.message)),
+            None => verdict,
+        };
+    }
+    // A test that skipped itself has promised nothing.
+    let bad_report = bad_report.filter(|_| verdict.status == Status::Passed);
+    (name_cases(cases, Status::Failed, "failed").map(Verdict::failed))
+        .or(lost.map(Verdict::other))
+        .or(bad_report.map(Verdict::other))
+        .or(name_cases(cases, Status::Other, "inconclusive").map(Verdict::other))
+        .unwrap_or(verdict)
+}
+
+fn name_cases(cases: &[Case], status: Status, word: &str) -> Option<String> {
+    let matching = Vec::from_iter(cases.iter().filter(|case| case.status == status));
+    let names = Vec::from_iter(matching.iter().take(CASES_NAMED).map(|case| excerpt(&case.name)));
+    let more = if matching.len() > CASES_NAMED { ", …" } else { "" };
+    let (count, total, names) = (matching.len(), cases.len(), names.join(", "));
+    (count > 0).then(|| format!("{count} of {total} cases {word}: {names}{more}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_go_trace_is_told_from_talk_of_panics() {
+        let lines = |text: &str| Vec::from_iter(text.lines().map(String::from));
+        let trace = "panic: boom\n\ngoroutine 1 [running]:\nmain.main()\n\t/app/main.go:5 +0x25";
+        assert!(ends_in_go_panic(&lines(trace)));
+        assert!(ends_in_go_panic(&lines(&trace.replace("panic: boom", "…"))));
+        assert!(!ends_in_go_panic(&lines("panic: none seen\nmain.go:5 no GPU, skipping")));
+    }
+}

@@ -1,0 +1,181 @@
+//! Keeps secrets out of text.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use aho_corasick::AhoCorasick;
+
+pub const MASK: &str = "***";
+/// Shorter lines of a secret with several, such as `}`, would mask what gives nothing away.
+const SHORTEST_LINE: usize = 4;
+
+/// Every secret that a run has met. Each step's output is masked for all of them.
+#[derive(Clone, Default)]
+pub struct Secrets(Arc<Mutex<Known>>);
+
+#[derive(Default)]
+struct Known {
+    patterns: BTreeSet<Vec<u8>>,
+    masker: Option<Arc<Masker>>,
+}
+
+impl Secrets {
+    pub fn learn<'a>(&self, values: impl IntoIterator<Item = &'a [u8]>) {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let before = known.patterns.len();
+        known.patterns.extend(values.into_iter().flat_map(patterns));
+        if known.patterns.len() > before {
+            known.masker = None;
+        }
+    }
+
+    pub fn masker(&self) -> Arc<Masker> {
+        let Known { patterns, masker } =
+            &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        masker.get_or_insert_with(|| Arc::new(Masker::new(patterns))).clone()
+    }
+}
+
+/// A secret is masked line by line, so indenting it or changing its line ends does not reveal it.
+/// Each line is also masked as JSON spells it, since that is how `TESTRIG_CONFIG` holds it.
+fn patterns(value: &[u8]) -> Vec<Vec<u8>> {
+    let lines = value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let longest = lines.clone().map(<[u8]>::len).max().unwrap_or(0);
+    let lines = lines.filter(|line| line.len() >= longest.clamp(1, SHORTEST_LINE));
+    let spellings = |line: &[u8]| {
+        let json = serde_json::Value::from(String::from_utf8_lossy(line)).to_string();
+        [line.to_vec(), json[1..json.len() - 1].into()]
+    };
+    lines.flat_map(spellings).collect()
+}
+
+pub struct Masker {
+    finder: Finder,
+    longest: usize,
+}
+
+enum Finder {
+    Nothing,
+    Patterns(AhoCorasick),
+    /// There are too many secrets to search for, so no text is safe.
+    Everything,
+}
+
+impl Masker {
+    fn new(patterns: &BTreeSet<Vec<u8>>) -> Self {
+        let finder = match patterns.is_empty() {
+            true => Finder::Nothing,
+            false => (AhoCorasick::builder()
+                .kind(Some(aho_corasick::AhoCorasickKind::ContiguousNFA)))
+            .build(patterns)
+            .map_or(Finder::Everything, Finder::Patterns),
+        };
+        Self { finder, longest: patterns.iter().map(Vec::len).max().unwrap_or(0) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.longest == 0
+    }
+
+    pub fn finds(&self, bytes: &[u8]) -> bool {
+        !self.ranges(bytes).is_empty()
+    }
+
+    pub fn mask_text(&self, text: &str) -> String {
+        String::from_utf8_lossy(&Stream::default().finish(self, text.as_bytes())).into_owned()
+    }
+
+    /// What to hide, in order, with overlapping secrets joined.
+    fn ranges(&self, bytes: &[u8]) -> Vec<Range<usize>> {
+        let mut ranges: Vec<Range<usize>> = Vec::new();
+        match &self.finder {
+            Finder::Nothing => {}
+            Finder::Everything => ranges.push(0..bytes.len()),
+            Finder::Patterns(patterns) => {
+                // Matches come in the order of their ends.
+                for mut found in patterns.find_overlapping_iter(bytes).map(|found| found.range()) {
+                    while let Some(overlapped) = ranges.pop_if(|last| found.start < last.end) {
+                        found.start = found.start.min(overlapped.start);
+                    }
+                    ranges.push(found);
+                }
+            }
+        }
+        ranges
+    }
+}
+
+/// Masks text that arrives in pieces, holding back only what may be the start of a secret.
+#[derive(Default)]
+pub struct Stream {
+    pending: Vec<u8>,
+    /// How much of `pending` a mask already stands for.
+    hidden: usize,
+}
+
+impl Stream {
+    pub fn push(&mut self, masker: &Masker, bytes: &[u8]) -> Vec<u8> {
+        self.pending.extend_from_slice(bytes);
+        let earliest = self.pending.len().saturating_sub(masker.longest.saturating_sub(1));
+        let line_end = self.pending[earliest..].iter().rposition(|&byte| byte == b'\n');
+        self.release(masker, earliest + line_end.map_or(0, |at| at + 1))
+    }
+
+    pub fn finish(&mut self, masker: &Masker, bytes: &[u8]) -> Vec<u8> {
+        self.pending.extend_from_slice(bytes);
+        self.release(masker, self.pending.len())
+    }
+
+    /// No secret that starts before `end` can be waiting for more bytes.
+    fn release(&mut self, masker: &Masker, end: usize) -> Vec<u8> {
+        let mut masked = Vec::with_capacity(end);
+        let mut done = self.hidden;
+        for range in masker.ranges(&self.pending).into_iter().take_while(|it| it.start < end) {
+            if range.start >= done {
+                masked.extend_from_slice(&self.pending[done..range.start]);
+                masked.extend_from_slice(MASK.as_bytes());
+            }
+            done = done.max(range.end);
+        }
+        masked.extend_from_slice(&self.pending[done.min(end)..end]);
+        self.pending.drain(..end);
+        self.hidden = done.saturating_sub(end);
+        masked
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn masker(values: &[&str]) -> Arc<Masker> {
+        let secrets = Secrets::default();
+        secrets.learn(values.iter().map(|value| value.as_bytes()));
+        secrets.masker()
+    }
+
+    #[test]
+    fn the_result_is_the_same_however_the_text_is_split() {
+        let masker = masker(&["hunter2\n", "ter2abc", "aaa", "x"]);
+        let text = b"<hunter2abc> hunter aaaaaaaaaaaaaa\nxx hunter2";
+        for size in 1..text.len() {
+            let mut stream = Stream::default();
+            let mut masked: Vec<u8> =
+                text.chunks(size).flat_map(|chunk| stream.push(&masker, chunk)).collect();
+            masked.extend(stream.finish(&masker, b""));
+            assert_eq!(String::from_utf8_lossy(&masked), "<***> hunter ***\n****** ***", "{size}");
+        }
+    }
+
+    #[test]
+    fn a_whole_line_is_never_held_back() {
+        assert_eq!(Stream::default().push(&masker(&["a long secret"]), b"ok\na lo"), b"ok\n");
+    }
+
+    #[test]
+    fn a_secret_is_masked_when_indented_or_quoted_as_json() {
+        let masker = masker(&["{\r\nfirst \"line\"\r\nsecond\r\n}", ""]);
+        assert_eq!(masker.mask_text("{\n  first \\\"line\\\"\n  second\n}"), "{\n  ***\n  ***\n}");
+    }
+}

@@ -1,0 +1,75 @@
+//! What a driver must remember of an object, but may not show.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use testrig_core::template::Outputs;
+
+use crate::mask::{MASK, Secrets};
+
+/// Bytes, stored as base64.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Blob(pub Vec<u8>);
+
+impl From<Blob> for String {
+    fn from(blob: Blob) -> Self {
+        BASE64_STANDARD.encode(blob.0)
+    }
+}
+
+impl TryFrom<String> for Blob {
+    type Error = base64::DecodeError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        BASE64_STANDARD.decode(text).map(Self)
+    }
+}
+
+pub type SecretData = BTreeMap<String, Blob>;
+
+/// A stored format: a new field needs a default. Keep it only where secrets may be.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Memory {
+    /// What the templates stood for when the create or test started, so that a destroy needs no
+    /// other object.
+    pub bindings: BTreeMap<String, Value>,
+    pub outputs: Outputs,
+    /// Whether the create succeeded.
+    pub created: bool,
+    /// A resource's `secrets` by role, for a destroy that finds them gone.
+    pub secrets: BTreeMap<String, SecretData>,
+    /// The secret values among all the above, for a later driver to mask.
+    pub sensitive: BTreeSet<Blob>,
+}
+
+impl Memory {
+    /// Teaches `secrets` what an earlier driver knew.
+    pub fn recall_into(&self, secrets: &Secrets) {
+        secrets.learn(self.sensitive.iter().map(|blob| blob.0.as_slice()));
+    }
+
+    /// The outputs as they may be shown: one that holds a secret is replaced whole.
+    pub fn public_outputs(&self, secrets: &Secrets) -> Outputs {
+        let masker = secrets.masker();
+        let shown = |value: &Value| match leaves(value).iter().any(|it| masker.finds(it)) {
+            true => MASK.into(),
+            false => value.clone(),
+        };
+        self.outputs.iter().map(|(key, value)| (masker.mask_text(key), shown(value))).collect()
+    }
+}
+
+/// The strings and numbers inside `value`, as text.
+pub(crate) fn leaves(value: &Value) -> Vec<Vec<u8>> {
+    match value {
+        Value::String(text) => vec![text.clone().into()],
+        Value::Number(number) => vec![number.to_string().into()],
+        Value::Array(items) => items.iter().flat_map(leaves).collect(),
+        Value::Object(map) => map.values().flat_map(leaves).collect(),
+        Value::Null | Value::Bool(_) => Vec::new(),
+    }
+}

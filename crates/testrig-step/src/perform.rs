@@ -1,0 +1,230 @@
+//! One step from start to end: templates, secrets, the executor, reports and the verdict.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde_json::Value;
+use testrig_core::engine::destroy_backoff;
+use testrig_core::object::Object;
+use testrig_core::outcome::{Action, Case, Status};
+use testrig_core::record::Outcome;
+use testrig_core::state::State;
+use testrig_core::template::{self, Reference, SELF};
+
+use crate::evidence::{Evidence, Host, Remarks};
+use crate::executor::{Cancel, Ending, Executor, Exit};
+use crate::frame::Channel;
+use crate::mask::Secrets;
+use crate::memory::{Blob, Memory, leaves};
+use crate::step::{Mode, Step, StepId};
+use crate::store::StepFolder;
+use crate::{cases, judge};
+
+/// Enough of the output's end to hold a Go panic's trace.
+const JUDGED_BYTES: usize = 64 << 10;
+
+/// A step that the engine has decided on and the driver has recorded.
+pub struct Assignment {
+    pub run: String,
+    pub object: Object,
+    /// The object's state, with this step running.
+    pub state: State,
+    pub mode: Mode,
+    /// The object's own, from its last step or from an earlier driver.
+    pub memory: Arc<Memory>,
+    /// That of each object that this one depends on, by name.
+    pub dependencies: BTreeMap<String, Arc<Memory>>,
+    /// The object's `sensitiveOutputs`, and those of its built-in agent.
+    pub sensitive_outputs: Vec<String>,
+    pub earlier: Earlier,
+    /// The folder with the evidence of the whole run.
+    pub steps_folder: std::path::PathBuf,
+}
+
+/// What a retry or a rerun inherits.
+#[derive(Clone, Default)]
+pub struct Earlier {
+    pub cases: Vec<Case>,
+    /// See [`Outcome::complete_report`].
+    pub complete_report: bool,
+}
+
+/// Record the outcome and keep the memory, then hand the step to [`Executor::release`].
+pub struct Performed {
+    pub step: Step,
+    pub outcome: Outcome,
+    pub memory: Memory,
+}
+
+pub async fn perform(
+    assignment: Assignment,
+    executor: &dyn Executor,
+    host: Arc<dyn Host>,
+    secrets: &Secrets,
+    cancel: &Cancel,
+) -> Performed {
+    let mut step = assignment.unresolved_step();
+    let StepId { name, action, attempt, .. } = step.id.clone();
+    let folder = StepFolder::new(&assignment.steps_folder, &name, action, attempt);
+    let mut memory = match (action, &step.mode) {
+        (Action::Destroy, _) | (_, Mode::Resume { .. }) => Memory::clone(&assignment.memory),
+        _ => Memory::default(),
+    };
+    memory.recall_into(secrets);
+    let mut refusal = None;
+    if step.mode == Mode::Start {
+        if assignment.state.failed_destroys > 0 {
+            tokio::time::sleep(destroy_backoff(assignment.state.failed_destroys)).await;
+        }
+        let prepared = async {
+            resolve(&assignment, &mut step, &mut memory, secrets)?;
+            fetch_secrets(&mut step, &mut memory, executor, secrets).await?;
+            // A create must not start unless its destroy can, from another process too.
+            match host.remember(&memory).await {
+                Err(error) if action != Action::Destroy => Err(format!("Not started: {error:#}")),
+                _ => Ok(()),
+            }
+        };
+        refusal = prepared.await.err().map(Exit::fault);
+        refusal = refusal.or_else(|| cancel.reason().map(|_| Ending::Terminated.into()));
+    }
+
+    let sensitive = assignment.sensitive_outputs.clone();
+    let held = action == Action::Create && !sensitive.is_empty();
+    let mut evidence =
+        Evidence::new(host.clone(), secrets.clone(), &folder, memory, sensitive, held);
+    let exit = match refusal {
+        Some(exit) => exit,
+        None => executor.run(&step, &mut evidence, cancel).await,
+    };
+    let (mut memory, remarks) = evidence.finish();
+    let mut outcome = conclude(&assignment, &step, &exit, remarks, &folder, secrets, cancel);
+
+    memory.created |= action == Action::Create && outcome.verdict.status == Status::Passed;
+    if let Err(error) = host.remember(&memory).await {
+        outcome.notes.push(format!("Its outputs could not be saved: {error:#}"));
+    }
+    Performed { step, outcome, memory }
+}
+
+impl Assignment {
+    fn unresolved_step(&self) -> Step {
+        let (action, attempt) = self.state.running().unwrap_or((Action::Test, self.state.attempts));
+        let generation = if action == Action::Test { 1 } else { self.state.attempts };
+        let failed = self.earlier.cases.iter().filter(|case| case.status.is_bad());
+        let failed = Vec::from_iter(failed.map(|case| case.name.clone()));
+        let (run, name) = (self.run.clone(), self.object.name.clone());
+        Step {
+            id: StepId { run, name, action, attempt, generation },
+            mode: self.mode.clone(),
+            profile: self.object.profile,
+            folder: self.object.folder.clone(),
+            agent: self.object.agent().clone(),
+            secrets: BTreeMap::new(),
+            outputs: Default::default(),
+            // With no failed case to narrow to, a retry has to run everything.
+            failed: (self.earlier.complete_report && !failed.is_empty()).then_some(failed),
+        }
+    }
+}
+
+fn resolve(
+    assignment: &Assignment,
+    step: &mut Step,
+    memory: &mut Memory,
+    secrets: &Secrets,
+) -> Result<(), String> {
+    let destroying = step.id.action == Action::Destroy;
+    // After a create that failed, destroy must run with whatever there is.
+    let forgiving = destroying && !memory.created;
+    let blank = || Value::from("");
+    template::expand(&mut step.agent, |reference: Reference| {
+        let found = if reference.name == SELF {
+            if !destroying {
+                return Ok(blank());
+            }
+            template::field(&memory.outputs, reference).cloned()
+        } else if let Some(value) = memory.bindings.get(&reference.to_string()) {
+            Ok(value.clone())
+        } else {
+            let source = assignment.dependencies.get(reference.name).cloned().unwrap_or_default();
+            template::field(&source.outputs, reference).cloned().inspect(|value| {
+                memory.bindings.insert(reference.to_string(), value.clone());
+                if leaves(value).iter().any(|leaf| secrets.masker().finds(leaf)) {
+                    memory.sensitive.extend(source.sensitive.iter().cloned());
+                }
+            })
+        };
+        found.or_else(|message| if forgiving { Ok(blank()) } else { Err(message) })
+    })?;
+    step.outputs = memory.outputs.clone();
+    Ok(())
+}
+
+async fn fetch_secrets(
+    step: &mut Step,
+    memory: &mut Memory,
+    executor: &dyn Executor,
+    secrets: &Secrets,
+) -> Result<(), String> {
+    for (role, name) in &step.agent.secrets {
+        // Current values come first: credentials may have been renewed since the create.
+        let data = match (executor.secret(name).await, memory.secrets.get(role)) {
+            (Ok(data), _) => data,
+            (Err(_), Some(remembered)) => remembered.clone(),
+            (Err(error), None) => return Err(format!("{error:#}")),
+        };
+        secrets.learn(data.values().map(|Blob(value)| value.as_slice()));
+        memory.sensitive.extend(data.values().cloned());
+        if step.id.action == Action::Create {
+            memory.secrets.insert(role.clone(), data.clone());
+        }
+        step.secrets.insert(role.clone(), data);
+    }
+    Ok(())
+}
+
+fn conclude(
+    assignment: &Assignment,
+    step: &Step,
+    exit: &Exit,
+    Remarks { mut notes, mut lost, merged_streams }: Remarks,
+    folder: &StepFolder,
+    secrets: &Secrets,
+    cancel: &Cancel,
+) -> Outcome {
+    let masker = secrets.masker();
+    let diagnostics = if merged_streams { Channel::Stdout } else { Channel::Stderr };
+    let last_lines = || folder.last_lines(diagnostics, JUDGED_BYTES);
+    let by_exit = judge::by_exit(step, exit, cancel.reason(), last_lines);
+
+    let reports = (assignment.object.test())
+        .map(|test| cases::read(&test.reports, &folder.artifacts(), &masker))
+        .unwrap_or_default();
+    let complete_report = matches!(exit.ending, Ending::Exited(_))
+        && reports.problem.is_none()
+        && !reports.cases.is_empty();
+    let cases = cases::merge(&assignment.earlier.cases, reports.cases);
+    if !cases.is_empty()
+        && let Err(error) = folder.save_cases(&cases)
+    {
+        lost.get_or_insert(format!(
+            "Cases cannot be saved in {}: {error}",
+            folder.path().display()
+        ));
+    }
+
+    // A destroy that worked has paid its debt, even if the disk is too full to keep its log.
+    let decisive_loss = lost.as_deref().filter(|_| step.id.action != Action::Destroy);
+    let mut verdict = judge::by_evidence(by_exit, &cases, reports.problem, decisive_loss);
+    notes.extend(lost.filter(|lost| *lost != verdict.message).map(|lost| masker.mask_text(&lost)));
+    verdict.message = masker.mask_text(&verdict.message);
+    Outcome {
+        verdict,
+        duration_ms: exit.duration_ms,
+        cases: cases.iter().map(|case| case.status).collect(),
+        complete_report,
+        merged_streams,
+        notes,
+    }
+}

@@ -1,0 +1,85 @@
+//! Finds a step's processes, also those that left its process group or outlived their driver.
+//!
+//! This reads `/proc`. Where there is none, only process groups are known.
+
+use std::fs;
+
+use rustix::process::{self, Pid, Signal};
+use testrig_agent::contract;
+
+/// With few enough process ids to look at, trying each beats listing `/proc`.
+const PROBE_LIMIT: i32 = 64;
+
+struct Stat {
+    zombie: bool,
+    group: i32,
+    started: u64,
+}
+
+fn stat(pid: Pid) -> Option<Stat> {
+    let text = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
+    // The name before these fields may itself hold spaces and brackets.
+    let fields: Vec<&str> = text.rsplit_once(") ")?.1.split(' ').collect();
+    Some(Stat {
+        zombie: *fields.first()? == "Z",
+        group: fields.get(2)?.parse().ok()?,
+        started: fields.get(19)?.parse().ok()?,
+    })
+}
+
+fn all() -> Vec<Pid> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)).collect()
+}
+
+/// Names a process in a way that a later one with the same id does not match.
+pub fn handle(pid: Pid) -> String {
+    format!("{}@{}", pid.as_raw_pid(), stat(pid).map_or(0, |stat| stat.started))
+}
+
+pub fn from_handle(handle: &str) -> Option<Pid> {
+    let (pid, started) = handle.split_once('@')?;
+    let pid = Pid::from_raw(pid.parse().ok().filter(|&pid| pid > 1)?)?;
+    (stat(pid)?.started.to_string() == started).then_some(pid)
+}
+
+/// Zombies do not count: in a container, nobody may be there to reap them.
+pub fn group_is_alive(leader: Pid) -> bool {
+    if process::test_kill_process_group(leader).is_err() {
+        return false;
+    }
+    let members = all().into_iter().filter_map(stat).filter(|it| it.group == leader.as_raw_pid());
+    let zombies = Vec::from_iter(members.map(|member| member.zombie));
+    zombies.is_empty() || zombies.contains(&false)
+}
+
+/// A group that is already gone needs no signal.
+pub fn signal_group(leader: Pid, signal: Signal) {
+    let _ = process::kill_process_group(leader, signal);
+}
+
+/// The processes whose environment has this `TESTRIG_ID`. If the step's first process `began`
+/// only a moment ago, nothing with a lower id can be one of them.
+pub fn marked(object_id: &str, began: Option<Pid>) -> Vec<Pid> {
+    let recent = began.and_then(|first| {
+        let newest = fs::read_to_string("/proc/loadavg").ok()?;
+        let newest: i32 = newest.split_whitespace().last()?.parse().ok()?;
+        let later = first.as_raw_pid() + 1..=newest;
+        (0..PROBE_LIMIT).contains(&(newest - first.as_raw_pid())).then_some(later)
+    });
+    let mut candidates = recent.map_or_else(all, |ids| ids.filter_map(Pid::from_raw).collect());
+    let marker = format!("{}={object_id}", contract::ID);
+    candidates.retain(|&pid| {
+        let environment =
+            fs::read(format!("/proc/{}/environ", pid.as_raw_pid())).unwrap_or_default();
+        pid != process::getpid()
+            && environment.split(|&byte| byte == 0).any(|entry| entry == marker.as_bytes())
+    });
+    candidates
+}
+
+pub fn signal_each(pids: &[Pid], signal: Signal) {
+    for &pid in pids {
+        let _ = process::kill_process(pid, signal);
+    }
+}

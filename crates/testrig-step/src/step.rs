@@ -1,0 +1,160 @@
+//! A step with its templates resolved: all that an executor needs to run it.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use testrig_agent::contract;
+use testrig_core::manifest::Agent;
+use testrig_core::names::{self, LABEL_LIMIT};
+use testrig_core::object::Profile;
+use testrig_core::outcome::Action;
+use testrig_core::template::Outputs;
+
+use crate::memory::SecretData;
+use crate::workspace::Workspace;
+
+pub const SCRIPT: &str = "script";
+pub const CONFIG: &str = "config.json";
+pub const FAILED: &str = "failed";
+pub const SECRETS: &str = "secrets";
+
+/// Tells a step from every other, in every run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StepId {
+    pub run: String,
+    pub name: String,
+    pub action: Action,
+    /// Counts the object's steps of this action, from 1.
+    pub attempt: u32,
+    /// Which of a resource's creates this step belongs to; 1 for a test.
+    pub generation: u32,
+}
+
+impl StepId {
+    /// `TESTRIG_ID`. Agents put it into the names of what they make, so it leaves them room.
+    pub fn object_id(&self) -> String {
+        const LENGTH: usize = 40;
+        let Self { run, name, generation, .. } = self;
+        names::derive(name, &format!("{run}/{name}/{generation}"), LENGTH)
+    }
+
+    /// The name of the step's Job or container.
+    pub fn label(&self, profile: Profile) -> String {
+        let Self { run, name, action, attempt, .. } = self;
+        let readable = match profile {
+            Profile::Agent => format!("{action}-{name}"),
+            Profile::Validator => format!("aicr-{name}"),
+        };
+        names::derive(&readable, &format!("{run}/{name}/{action}/{attempt}"), LABEL_LIMIT)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Start the step, or follow it if an earlier try at starting it got through.
+    Start,
+    /// Follow a step that an earlier driver may have started, and never start it.
+    Resume { handle: Option<String> },
+}
+
+/// What to run; `agent.args` follow it.
+pub enum Program<'a> {
+    Script(&'a str),
+    Command(&'a [String]),
+    Builtin(&'a str),
+    Entrypoint,
+}
+
+pub struct Step {
+    pub id: StepId,
+    pub mode: Mode,
+    pub profile: Profile,
+    pub folder: Option<PathBuf>,
+    pub agent: Agent,
+    /// By role.
+    pub secrets: BTreeMap<String, SecretData>,
+    /// What the outputs file starts with: for a destroy, what create wrote.
+    pub outputs: Outputs,
+    /// The cases that failed last time, if that is known.
+    pub failed: Option<Vec<String>>,
+}
+
+impl Step {
+    pub fn label(&self) -> String {
+        self.id.label(self.profile)
+    }
+
+    pub fn program(&self) -> Program<'_> {
+        let script = match self.id.action {
+            Action::Test => &self.agent.script,
+            Action::Create => &self.agent.create,
+            Action::Destroy => &self.agent.destroy,
+        };
+        match (script, &self.agent.uses) {
+            (Some(script), _) => Program::Script(script),
+            (_, Some(builtin)) => Program::Builtin(builtin),
+            _ if self.agent.command.is_empty() => Program::Entrypoint,
+            _ => Program::Command(&self.agent.command),
+        }
+    }
+
+    /// What stands before `agent.args`, given where the input files and testrig itself are.
+    pub fn command(&self, inputs: &Path, testrig: &Path) -> Vec<String> {
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        match self.program() {
+            Program::Script(_) => vec!["sh".into(), "-e".into(), text(&inputs.join(SCRIPT))],
+            Program::Command(command) => command.to_vec(),
+            Program::Builtin(name) => vec![text(testrig), "agent".into(), name.into()],
+            Program::Entrypoint => Vec::new(),
+        }
+    }
+
+    /// The files that the step reads, by their paths in the inputs folder.
+    pub fn inputs(&self) -> Vec<(String, Vec<u8>)> {
+        let configuration =
+            self.agent.configuration.as_ref().map_or("{}".into(), |it| it.to_string());
+        let mut files = vec![(CONFIG.to_owned(), configuration.into_bytes())];
+        if let Program::Script(script) = self.program() {
+            files.push((SCRIPT.into(), script.into()));
+        }
+        if let Some(failed) = &self.failed {
+            let lines: String = failed.iter().map(|name| name.replace('\n', " ") + "\n").collect();
+            files.push((FAILED.into(), lines.into()));
+        }
+        for (role, data) in &self.secrets {
+            let path = |key| format!("{SECRETS}/{role}/{key}");
+            files.extend(data.iter().map(|(key, value)| (path(key), value.0.clone())));
+        }
+        files
+    }
+
+    pub fn initial_outputs(&self) -> Vec<u8> {
+        match self.outputs.is_empty() {
+            true => Vec::new(),
+            false => format!("{}\n", serde_json::Value::Object(self.outputs.clone())).into(),
+        }
+    }
+
+    /// The contract's variables, with paths as the step sees them.
+    pub fn contract(&self, inputs: &Path, workspace: &Workspace) -> Vec<(&'static str, String)> {
+        let text = |path: PathBuf| path.to_string_lossy().into_owned();
+        let has_secrets = self.secrets.values().any(|data| !data.is_empty());
+        let secrets = if has_secrets { inputs.join(SECRETS) } else { workspace.no_secrets() };
+        let mut variables = vec![
+            (contract::ACTION, self.id.action.to_string()),
+            (contract::NAME, self.id.name.clone()),
+            (contract::RUN_ID, self.id.run.clone()),
+            (contract::ATTEMPT, self.id.attempt.to_string()),
+            (contract::ID, self.id.object_id()),
+            (contract::CONFIG, text(inputs.join(CONFIG))),
+            (contract::SECRETS, text(secrets)),
+            (contract::OUTPUTS, text(workspace.outputs())),
+            (contract::MESSAGE, text(workspace.message())),
+            (contract::PROGRESS, text(workspace.progress())),
+            (contract::RESULTS, text(workspace.results())),
+        ];
+        variables
+            .extend(self.failed.as_ref().map(|_| (contract::FAILED, text(inputs.join(FAILED)))));
+        variables
+    }
+}

@@ -1,0 +1,114 @@
+//! The folder that a running step writes to. Nothing in it is masked.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+
+use crate::executor::Exit;
+use crate::frame::Channel;
+
+/// As much as Kubernetes keeps of a termination message.
+const MESSAGE_LIMIT: u64 = 4096;
+
+#[derive(Clone, Debug)]
+pub struct Workspace {
+    root: PathBuf,
+    message: Option<PathBuf>,
+}
+
+impl Workspace {
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into(), message: None }
+    }
+
+    /// In a pod the message goes to the termination log.
+    pub fn with_message(self, message: impl Into<PathBuf>) -> Self {
+        Self { message: Some(message.into()), ..self }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn outputs(&self) -> PathBuf {
+        self.root.join("outputs")
+    }
+
+    pub fn message(&self) -> PathBuf {
+        self.message.clone().unwrap_or_else(|| self.root.join("message"))
+    }
+
+    pub fn progress(&self) -> PathBuf {
+        self.root.join("progress")
+    }
+
+    pub fn results(&self) -> PathBuf {
+        self.root.join("results")
+    }
+
+    /// An empty folder, for `TESTRIG_SECRETS` of a step that has none.
+    pub fn no_secrets(&self) -> PathBuf {
+        self.root.join("no-secrets")
+    }
+
+    /// It is made by the first byte that the step prints there.
+    pub fn spool(&self, channel: Channel) -> PathBuf {
+        self.root.join(channel.name())
+    }
+
+    /// Makes what the contract promises, in a root that exists.
+    pub fn prepare(&self, outputs: &[u8]) -> io::Result<()> {
+        fs::create_dir(self.results())?;
+        fs::create_dir(self.no_secrets())?;
+        fs::write(self.outputs(), outputs)
+    }
+
+    /// Lets a container write here whichever user it runs as.
+    pub fn share(&self) -> io::Result<()> {
+        File::create(self.progress())?;
+        fs::set_permissions(self.progress(), Permissions::from_mode(0o666))?;
+        fs::set_permissions(self.outputs(), Permissions::from_mode(0o666))?;
+        fs::set_permissions(self.results(), Permissions::from_mode(0o777))
+    }
+
+    pub fn read_message(&self) -> String {
+        let bytes = read_end(&self.message(), MESSAGE_LIMIT).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).trim().to_owned()
+    }
+
+    /// Says that the step is over and its files are complete.
+    pub fn write_exit(&self, exit: &Exit) -> io::Result<()> {
+        create_readable(&self.root.join("exit"))?.write_all(&serde_json::to_vec(exit)?)
+    }
+
+    /// Half a record does not parse, so this never sees one.
+    pub fn read_exit(&self) -> Option<Exit> {
+        serde_json::from_slice(&fs::read(self.root.join("exit")).ok()?).ok()
+    }
+}
+
+/// Creates a file that the collector can read, whatever its user and this process's umask.
+pub(crate) fn create_readable(path: &Path) -> io::Result<File> {
+    let file = File::create(path)?;
+    file.set_permissions(Permissions::from_mode(0o644))?;
+    Ok(file)
+}
+
+/// Opens a file that a step controls, without following a link or blocking on a pipe.
+pub(crate) fn open_plain(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
+}
+
+/// The last `limit` bytes of a file.
+pub(crate) fn read_end(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let mut file = open_plain(path)?;
+    let skipped = file.metadata()?.len().saturating_sub(limit);
+    io::Seek::seek(&mut file, io::SeekFrom::Start(skipped))?;
+    let mut bytes = Vec::new();
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,8 +1,22 @@
-//! The agents that `uses` names.
+//! The agents that `uses` names. Each is written on `testrig-agent`, as anyone else's would be.
+
+mod aws_ec2;
+mod aws_ecs;
+mod aws_eks;
+mod ecs_task;
+mod kind;
+mod opentofu;
+mod qemu;
+mod shared;
+mod sonobuoy;
+mod vsphere_vm;
 
 use std::process::ExitCode;
 
 use serde_json::Value;
+use testrig_agent::{Agent, Destroy, Runner};
+
+use self::shared::config::{Checked, Fields, check};
 
 /// One built-in agent.
 pub struct Builtin {
@@ -29,10 +43,50 @@ pub struct ConfigProblem {
     pub message: String,
 }
 
+static ALL: [Builtin; 9] = [
+    resource::<aws_ec2::AwsEc2, _>("aws-ec2", &[]),
+    resource::<aws_ecs::AwsEcs, _>("aws-ecs", &[]),
+    resource::<aws_eks::AwsEks, _>("aws-eks", &["encodedKubeconfig"]),
+    test::<ecs_task::EcsTask, _>("ecs-task"),
+    resource::<kind::Kind, _>("kind", &["encodedKubeconfig"]),
+    resource::<opentofu::OpenTofu, _>("opentofu", &[testrig_agent::MEMO_KEY]),
+    Builtin { local_only: true, ..resource::<qemu::Qemu, _>("qemu", &[]) },
+    test::<sonobuoy::Sonobuoy, _>("sonobuoy"),
+    resource::<vsphere_vm::VsphereVm, _>("vsphere-vm", &[]),
+];
+
 pub fn all() -> &'static [Builtin] {
-    &[]
+    &ALL
 }
 
 pub fn find(name: &str) -> Option<&'static Builtin> {
     all().iter().find(|builtin| builtin.name == name)
 }
+
+const fn resource<A, C>(name: &'static str, sensitive_outputs: &'static [&'static str]) -> Builtin
+where
+    A: Destroy<Config = Checked<C>> + Default + 'static,
+    C: Fields,
+{
+    let run = || Agent::resource(A::default()).run();
+    Builtin { name, is_test: false, local_only: false, sensitive_outputs, check: check::<C>, run }
+}
+
+const fn test<A, C>(name: &'static str) -> Builtin
+where
+    A: Runner<Config = Checked<C>> + Default + 'static,
+    C: Fields,
+{
+    let run = || Agent::test(A::default()).run();
+    Builtin {
+        name,
+        is_test: true,
+        local_only: false,
+        sensitive_outputs: &[],
+        check: check::<C>,
+        run,
+    }
+}
+
+#[cfg(test)]
+mod tests;

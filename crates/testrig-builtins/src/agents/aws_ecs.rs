@@ -1,0 +1,219 @@
+//! `aws-ecs`: an ECS cluster, and an instance profile with which machines can join it.
+
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use testrig_agent::{Context, Create, Destroy, Memo};
+
+use super::shared::aws::{
+    Access, Aws, CreationPolicy, Place, Subnets, items, refused_with, text, unless_absent,
+};
+use super::shared::config::{Checked, Fields};
+use super::shared::tool::{announce, log};
+use super::shared::wait::{retry, wait_for};
+use super::shared::{OWNER_TAG, unique_name};
+
+const DELETION_LIMIT: Duration = Duration::from_mins(10);
+const POLICY_NAME: &str = "join-ecs";
+
+/// What the ECS agent on an instance needs, to join and to run tasks.
+const INSTANCE_ACTIONS: [&str; 15] = [
+    "ec2:DescribeTags",
+    "ecr:BatchCheckLayerAvailability",
+    "ecr:BatchGetImage",
+    "ecr:GetAuthorizationToken",
+    "ecr:GetDownloadUrlForLayer",
+    "ecs:DeregisterContainerInstance",
+    "ecs:DiscoverPollEndpoint",
+    "ecs:Poll",
+    "ecs:RegisterContainerInstance",
+    "ecs:StartTelemetrySession",
+    "ecs:Submit*",
+    "ecs:TagResource",
+    "ecs:UpdateContainerInstancesState",
+    "logs:CreateLogStream",
+    "logs:PutLogEvents",
+];
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Config {
+    cluster_name: Option<String>,
+    vpc: Option<String>,
+    iam_instance_profile_name: Option<String>,
+    creation_policy: Option<CreationPolicy>,
+    #[serde(flatten)]
+    access: Access,
+}
+
+impl Fields for Config {}
+
+impl Config {
+    fn cluster_name(&self, context: &Context) -> String {
+        self.cluster_name.clone().unwrap_or_else(|| context.id().to_owned())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outputs {
+    cluster_name: String,
+    region: String,
+    iam_instance_profile_arn: String,
+    #[serde(flatten)]
+    subnets: Subnets,
+}
+
+#[derive(Default)]
+pub struct AwsEcs;
+
+impl Create for AwsEcs {
+    type Config = Checked<Config>;
+    type Memo = Place;
+    type Outputs = Outputs;
+    const SAVES_MEMO_FIRST: bool = true;
+
+    fn create(
+        &self,
+        Checked(config): Checked<Config>,
+        memo: &Memo<Place>,
+        context: &Context,
+    ) -> Result<Outputs> {
+        let aws = Aws::new(&config.access, context)?;
+        let cluster_name = config.cluster_name(context);
+        let what = format!("the ECS cluster {cluster_name}");
+        // TestSys's agent uses a cluster that is already there.
+        let policy = config.creation_policy.unwrap_or(CreationPolicy::IfNotExists);
+        let is_new = policy.should_create(&what, describe(&aws, &cluster_name)?.is_some())?;
+        let subnets = subnets(&aws, config.vpc.as_deref())?;
+        let given_profile = (config.iam_instance_profile_name.as_ref())
+            .map(|name| {
+                aws.call("iam", "get-instance-profile", json!({"InstanceProfileName": name}))
+            })
+            .transpose()?;
+
+        memo.save(&aws.place()?)?;
+        if is_new {
+            announce(context, format!("Creating {what}"));
+            let tags = json!([{"key": OWNER_TAG, "value": context.id()}]);
+            aws.call("ecs", "create-cluster", json!({"clusterName": cluster_name, "tags": tags}))?;
+        } else {
+            log(format!("Using {what}, which was already there and will stay"));
+        }
+        let profile = given_profile.map_or_else(|| create_profile(&aws, context), Ok)?;
+        let iam_instance_profile_arn = text(&profile, "/InstanceProfile/Arn")?;
+        Ok(Outputs { cluster_name, region: aws.region, iam_instance_profile_arn, subnets })
+    }
+}
+
+impl Destroy for AwsEcs {
+    fn destroy(
+        &self,
+        Checked(config): Checked<Config>,
+        place: Option<Place>,
+        _: Option<Outputs>,
+        context: &Context,
+    ) -> Result<()> {
+        let aws = Aws::back_at(place.as_ref(), &config.access, context)?;
+        let name = config.cluster_name(context);
+        if describe(&aws, &name)?.is_some_and(|cluster| aws.is_ours(&cluster["tags"])) {
+            delete_cluster(&aws, &name, context)?;
+        }
+        if config.iam_instance_profile_name.is_none() {
+            delete_profile(&aws, context)?;
+        }
+        Ok(())
+    }
+}
+
+/// The cluster, unless it is absent. ECS goes on listing a deleted one as `INACTIVE`.
+pub fn describe(aws: &Aws, name: &str) -> Result<Option<Value>> {
+    let input = json!({"clusters": [name], "include": ["TAGS"]});
+    let reply = aws.call("ecs", "describe-clusters", input)?;
+    Ok(items(&reply["clusters"]).find(|cluster| cluster["status"] != "INACTIVE").cloned())
+}
+
+fn subnets(aws: &Aws, vpc: Option<&str>) -> Result<Subnets> {
+    let query = match vpc {
+        Some(id) => json!({"VpcIds": [id]}),
+        None => json!({"Filters": [{"Name": "is-default", "Values": ["true"]}]}),
+    };
+    let vpc = text(&aws.call("ec2", "describe-vpcs", query)?, "/Vpcs/0/VpcId").ok();
+    let vpc = vpc.with_context(|| format!("{} has no default VPC; give `vpc`", aws.region))?;
+    aws.subnets(json!({"Filters": [{"Name": "vpc-id", "Values": [vpc]}]}))
+}
+
+fn delete_cluster(aws: &Aws, name: &str, context: &Context) -> Result<()> {
+    announce(context, format!("Deleting the ECS cluster {name}"));
+    let is_busy = |error: &anyhow::Error| {
+        let codes = [
+            "ClusterContainsContainerInstancesException",
+            "ClusterContainsTasksException",
+            "UpdateInProgressException",
+        ];
+        refused_with(error, &codes)
+    };
+    retry(context, "the cluster to empty", DELETION_LIMIT, is_busy, || {
+        let members = aws.call("ecs", "list-container-instances", json!({"cluster": name}))?;
+        for member in items(&members["containerInstanceArns"]) {
+            let input = json!({"cluster": name, "containerInstance": member, "force": true});
+            // A terminated instance may be leaving by itself; the deletion says if one stayed.
+            if let Err(error) = aws.call("ecs", "deregister-container-instance", input) {
+                log(error);
+            }
+        }
+        aws.call("ecs", "delete-cluster", json!({"cluster": name}))
+    })?;
+    wait_for(context, "the cluster to go", DELETION_LIMIT, || {
+        Ok(describe(aws, name)?.is_none().then_some(()))
+    })
+}
+
+/// The name of both the role and the instance profile.
+fn profile_name(context: &Context) -> String {
+    unique_name("", context, 64)
+}
+
+fn create_profile(aws: &Aws, context: &Context) -> Result<Value> {
+    let name = profile_name(context);
+    announce(context, format!("Creating the role and instance profile {name}"));
+    let iam = |operation, input| aws.call("iam", operation, input);
+    let policy = |statement| json!({"Version": "2012-10-17", "Statement": [statement]}).to_string();
+    let trust = policy(json!({
+        "Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole",
+    }));
+    let rights = policy(json!({"Effect": "Allow", "Action": INSTANCE_ACTIONS, "Resource": "*"}));
+    let tags = json!([{"Key": OWNER_TAG, "Value": context.id()}]);
+
+    iam("create-role", json!({"RoleName": name, "AssumeRolePolicyDocument": trust, "Tags": tags}))?;
+    iam(
+        "put-role-policy",
+        json!({"RoleName": name, "PolicyName": POLICY_NAME, "PolicyDocument": rights}),
+    )?;
+    let profile =
+        iam("create-instance-profile", json!({"InstanceProfileName": name, "Tags": tags}))?;
+    iam("add-role-to-instance-profile", json!({"InstanceProfileName": name, "RoleName": name}))?;
+    Ok(profile)
+}
+
+fn delete_profile(aws: &Aws, context: &Context) -> Result<()> {
+    let name = profile_name(context);
+    let iam = |operation, input| unless_absent("NoSuchEntity", aws.call("iam", operation, input));
+    // The role is made first and deleted last, so without it there is nothing else.
+    if iam("get-role", json!({"RoleName": name}))?.is_none() {
+        return Ok(());
+    }
+    announce(context, format!("Deleting the role and instance profile {name}"));
+    if let Some(profile) = iam("get-instance-profile", json!({"InstanceProfileName": name}))? {
+        if items(&profile["InstanceProfile"]["Roles"]).next().is_some() {
+            let input = json!({"InstanceProfileName": name, "RoleName": name});
+            iam("remove-role-from-instance-profile", input)?;
+        }
+        iam("delete-instance-profile", json!({"InstanceProfileName": name}))?;
+    }
+    iam("delete-role-policy", json!({"RoleName": name, "PolicyName": POLICY_NAME}))?;
+    iam("delete-role", json!({"RoleName": name})).map(drop)
+}

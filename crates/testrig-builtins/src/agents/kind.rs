@@ -1,0 +1,112 @@
+//! `kind`: a Kubernetes cluster whose nodes are containers.
+
+use anyhow::{Context as _, Result, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use testrig_agent::{Context, Create, Destroy, Memo};
+
+use super::shared::config::{Checked, Fields};
+use super::shared::scratch::Scratch;
+use super::shared::tool::{Tool, announce};
+use super::shared::unique_name;
+use super::shared::values::{Document, encode};
+
+/// With `-control-plane` after it, the name must be a host name.
+const NAME_LIMIT: usize = 49;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Config {
+    node_image: Option<String>,
+    #[schemars(range(max = 100))]
+    workers: Option<u32>,
+    config: Option<Document>,
+}
+
+impl Fields for Config {}
+
+impl Config {
+    /// kind's `Cluster`, with `workers` added to its nodes.
+    fn for_kind(&self) -> Result<Value> {
+        let mut all = self.config.as_ref().map(|given| given.0.clone()).unwrap_or_default();
+        all.entry("kind").or_insert("Cluster".into());
+        all.entry("apiVersion").or_insert("kind.x-k8s.io/v1alpha4".into());
+        let nodes = all.entry("nodes").or_insert(json!([{"role": "control-plane"}]));
+        let nodes = nodes.as_array_mut().context("config: `nodes` must be a list")?;
+        nodes.extend((0..self.workers.unwrap_or(0)).map(|_| json!({"role": "worker"})));
+        Ok(all.into())
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Outputs {
+    cluster_name: String,
+    encoded_kubeconfig: String,
+}
+
+#[derive(Default)]
+pub struct Kind;
+
+impl Create for Kind {
+    type Config = Checked<Config>;
+    /// The cluster's name.
+    type Memo = String;
+    type Outputs = Outputs;
+    const SAVES_MEMO_FIRST: bool = true;
+
+    fn create(
+        &self,
+        Checked(config): Checked<Config>,
+        memo: &Memo<String>,
+        context: &Context,
+    ) -> Result<Outputs> {
+        let kind = Tool::find(&["kind"], context)?;
+        let cluster_name = unique_name("", context, NAME_LIMIT);
+        // This also fails, before anything is owed, when no container engine runs.
+        ensure!(!exists(&kind, &cluster_name)?, "the kind cluster {cluster_name} already exists");
+        let scratch = Scratch::new(context)?;
+        let mut args = cluster_args("create", &cluster_name, &scratch);
+        args.push(format!(
+            "--config={}",
+            scratch.write("kind.json", config.for_kind()?.to_string())?
+        ));
+        args.push("--wait=5m".into());
+        args.extend(config.node_image.map(|image| format!("--image={image}")));
+
+        memo.save(&cluster_name)?;
+        announce(context, format!("Creating the kind cluster {cluster_name}"));
+        kind.run(&args)?;
+        let kubeconfig = kind.capture(&["get", "kubeconfig", &format!("--name={cluster_name}")])?;
+        Ok(Outputs { cluster_name, encoded_kubeconfig: encode(kubeconfig) })
+    }
+}
+
+impl Destroy for Kind {
+    fn destroy(
+        &self,
+        _: Checked<Config>,
+        name: Option<String>,
+        _: Option<Outputs>,
+        context: &Context,
+    ) -> Result<()> {
+        let kind = Tool::find(&["kind"], context)?;
+        let name = name.unwrap_or_else(|| unique_name("", context, NAME_LIMIT));
+        let scratch = Scratch::new(context)?;
+        announce(context, format!("Deleting the kind cluster {name}"));
+        kind.run(&cluster_args("delete", &name, &scratch))?;
+        ensure!(!exists(&kind, &name)?, "the kind cluster {name} still exists");
+        Ok(())
+    }
+}
+
+/// With a kubeconfig of its own, kind leaves the user's alone.
+fn cluster_args(verb: &str, name: &str, scratch: &Scratch) -> Vec<String> {
+    let kubeconfig = format!("--kubeconfig={}", scratch.path("kubeconfig").display());
+    vec![verb.into(), "cluster".into(), format!("--name={name}"), kubeconfig]
+}
+
+fn exists(kind: &Tool, name: &str) -> Result<bool> {
+    Ok(kind.capture(&["get", "clusters"])?.lines().any(|cluster| cluster == name))
+}

@@ -1,0 +1,83 @@
+//! Runs an apply or a destroy, and saves the ledger whenever it learns something.
+
+use std::io::{BufRead, BufReader};
+use std::process::Stdio;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result};
+use serde_json::Value;
+use testrig_agent::Context;
+
+use super::ledger::Ledger;
+use super::workspace::Workspace;
+use crate::agents::shared::tool::log;
+
+/// OpenTofu prints nothing when it writes its state, so the file is looked at this often.
+const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Runs `[VERB, ARGUMENT]`. The caller saves the ledger at the end.
+pub fn apply(
+    workspace: &Workspace,
+    [verb, argument]: &[&str; 2],
+    ledger: &mut Ledger,
+    save: impl Fn(&Ledger) -> Result<()>,
+    context: &Context,
+) -> Result<()> {
+    let mut command = workspace.tofu.command(&workspace.args(&[verb, "-json", argument]))?;
+    let mut child =
+        command.stdout(Stdio::piped()).spawn().with_context(|| workspace.tofu.cannot_start())?;
+    let stdout = child.stdout.take().context("no pipe from OpenTofu")?;
+    let (sender, events) = mpsc::channel();
+    thread::spawn(move || {
+        let lines = BufReader::new(stdout).lines().map_while(Result::ok);
+        lines
+            .filter_map(|line| serde_json::from_str::<Value>(&line).ok())
+            .try_for_each(|it| sender.send(it))
+    });
+
+    let mut errors = String::new();
+    loop {
+        let first = match events.recv_timeout(LOOK_INTERVAL) {
+            Err(RecvTimeoutError::Disconnected) => break,
+            received => received.ok(),
+        };
+        let mut has_changed = false;
+        for event in first.into_iter().chain(events.try_iter()) {
+            has_changed |= ledger.note(&event);
+            let message = message(&event);
+            if event["@level"] == "error" {
+                errors += &format!("{message}\n");
+            }
+            if event["type"] == "apply_start" {
+                context.progress(&message);
+            }
+            log(message);
+        }
+        if has_changed | take_state(workspace, ledger) {
+            // Stopping here would abandon the apply. The caller's last save reports the failure.
+            let _ = save(ledger);
+        }
+    }
+
+    let status = child.wait()?;
+    take_state(workspace, ledger);
+    // Without a code it was killed, and above 1 it crashed; either may have lost state.
+    if *verb == "apply" && matches!(status.code(), Some(0 | 1)) {
+        ledger.settle();
+    }
+    workspace.tofu.check(&[verb], status, &errors)
+}
+
+fn take_state(workspace: &Workspace, ledger: &mut Ledger) -> bool {
+    let newer = workspace.state().filter(|state| ledger.state.as_ref() != Some(state));
+    newer.map(|state| ledger.state = Some(state)).is_some()
+}
+
+fn message(event: &Value) -> String {
+    let text = |pointer| event.pointer(pointer).and_then(Value::as_str).filter(|it| !it.is_empty());
+    let parts =
+        ["/@message", "/diagnostic/address", "/diagnostic/detail"].into_iter().filter_map(text);
+    Vec::from_iter(parts).join(": ").replace('\n', " ")
+}

@@ -1,0 +1,128 @@
+//! `opentofu`: whatever an OpenTofu or Terraform module makes.
+
+mod apply;
+mod ledger;
+mod workspace;
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use testrig_agent::{Context, Create, Destroy, MEMO_KEY, Memo};
+
+use self::apply::apply;
+use self::ledger::{Ledger, Sealed};
+use self::workspace::Workspace;
+use super::shared::config::{Checked, Fields, Given};
+use super::shared::tool::announce;
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Config {
+    directory: Option<PathBuf>,
+    #[serde(default)]
+    files: BTreeMap<String, String>,
+    #[serde(default)]
+    variables: Map<String, Value>,
+}
+
+impl Fields for Config {
+    fn rules(given: &mut Given) {
+        given.exactly_one("directory", "files");
+        let is_inside =
+            |name: &str| Path::new(name).components().all(|it| matches!(it, Component::Normal(_)));
+        for name in given.keys("files").into_iter().filter(|name| !is_inside(name)) {
+            given.refuse("files", format!("`{name}` must be a relative path without `..`"));
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Output {
+    value: Value,
+    sensitive: bool,
+}
+
+#[derive(Default)]
+pub struct OpenTofu;
+
+impl Create for OpenTofu {
+    type Config = Checked<Config>;
+    type Memo = Sealed;
+    type Outputs = Map<String, Value>;
+    const SAVES_MEMO_FIRST: bool = true;
+
+    fn create(
+        &self,
+        Checked(config): Checked<Config>,
+        memo: &Memo<Sealed>,
+        context: &Context,
+    ) -> Result<Self::Outputs> {
+        context.mark_sensitive(MEMO_KEY)?;
+        let module = config.directory.as_deref().map(workspace::pack).transpose()?;
+        let workspace = Workspace::prepare(&config, module.as_deref(), context)?;
+        announce(context, "Planning");
+        let plan = workspace.plan()?;
+        let mut ledger = Ledger::new(module.as_deref(), &plan);
+        memo.save(&ledger.seal()?)?;
+
+        announce(context, "Applying");
+        let save = |ledger: &Ledger| memo.save(&ledger.seal()?);
+        let applied = apply(&workspace, &["apply", workspace::PLAN], &mut ledger, save, context);
+        if let Err(error) = save(&ledger) {
+            // No later step could destroy what this state describes.
+            let workspace = workspace.for_cleanup();
+            let destroyed = apply(&workspace, &DESTROY, &mut ledger, save, context);
+            let _ = save(&ledger);
+            destroyed.with_context(|| format!("cannot keep the state ({error:#}), nor destroy"))?;
+            return Err(error.context("cannot keep the state, so everything was destroyed again"));
+        }
+        applied?;
+
+        let outputs = workspace.tofu.capture(&workspace.args(&["output", "-json"]))?;
+        let outputs: BTreeMap<String, Output> =
+            serde_json::from_str(&outputs).ok().context("cannot read the module's outputs")?;
+        for (name, _) in outputs.iter().filter(|(_, output)| output.sensitive) {
+            context.mark_sensitive(name)?;
+        }
+        Ok(outputs.into_iter().map(|(name, output)| (name, output.value)).collect())
+    }
+}
+
+const DESTROY: [&str; 2] = ["destroy", "-auto-approve"];
+
+impl Destroy for OpenTofu {
+    fn destroy(
+        &self,
+        Checked(config): Checked<Config>,
+        memo: Option<Sealed>,
+        _: Option<Self::Outputs>,
+        context: &Context,
+    ) -> Result<()> {
+        // The first memo is saved before the apply starts.
+        let Some(mut ledger) = memo.map(|sealed| sealed.open()).transpose()? else {
+            return workspace::remove(context);
+        };
+        let module = match ledger.module()? {
+            Some(saved) => Some(saved),
+            None => config.directory.as_deref().map(workspace::pack).transpose()?,
+        };
+        let workspace = Workspace::prepare(&config, module.as_deref(), context)?;
+        ledger.restore(&workspace)?;
+        let untracked = ledger.untracked();
+
+        announce(context, "Destroying");
+        // A further attempt then starts from where this one stopped.
+        let save = |ledger: &Ledger| context.set_output(MEMO_KEY, ledger.seal()?);
+        let destroyed = apply(&workspace, &DESTROY, &mut ledger, save, context);
+        destroyed.and(save(&ledger))?;
+        ensure!(
+            untracked.is_empty(),
+            "the apply was killed before it recorded these, so look for them yourself: {}",
+            untracked.join(", ")
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,224 @@
+//! Calls AWS through the `aws` command, version 1 or 2.
+
+use std::cell::RefCell;
+use std::env;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use testrig_agent::Context;
+
+use super::tool::Tool;
+use super::{OWNER_TAG, unique_name};
+
+pub const SECRET_ROLE: &str = "awsCredentials";
+/// As in TestSys, when neither the manifest nor the environment names one.
+const DEFAULT_REGION: &str = "us-west-2";
+/// A role's credentials last an hour, and one call of eksctl may need most of that.
+const RENEW_ROLE_AFTER: Duration = Duration::from_mins(5);
+
+/// The fields that every AWS agent takes.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Access {
+    pub region: Option<String>,
+    pub assume_role: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum CreationPolicy {
+    Create,
+    IfNotExists,
+    Never,
+}
+
+impl CreationPolicy {
+    pub fn should_create(self, what: &str, exists: bool) -> Result<bool> {
+        match (self, exists) {
+            (Self::Create, true) => {
+                bail!("{what} already exists; `creationPolicy: ifNotExists` would use it")
+            }
+            (Self::Never, false) => bail!("{what} does not exist, and creationPolicy is `never`"),
+            _ => Ok(!exists),
+        }
+    }
+}
+
+/// Where a create worked. Looking elsewhere, destroy would find nothing and report success.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Place {
+    account: String,
+    region: String,
+}
+
+type Credentials = [(&'static str, Option<String>); 4];
+
+pub struct Aws<'a> {
+    pub region: String,
+    context: &'a Context,
+    cli: Tool<'a>,
+    from_secret: Option<Credentials>,
+    role: Option<String>,
+    from_role: RefCell<Option<(Instant, Credentials)>>,
+}
+
+impl<'a> Aws<'a> {
+    pub fn new(access: &Access, context: &'a Context) -> Result<Self> {
+        let cli = Tool::find(&["aws"], context)?.env("AWS_PAGER", "");
+        let from_secret = context.secret(SECRET_ROLE).map(|secret| -> Result<_> {
+            let token = secret.optional("session-token")?.filter(|token| !token.is_empty());
+            Ok(credentials(secret.get("access-key-id")?, secret.get("secret-access-key")?, token))
+        });
+        Ok(Self {
+            region: access.region.clone().unwrap_or_else(|| ambient_region(&cli)),
+            context,
+            cli,
+            from_secret: from_secret.transpose()?,
+            role: access.assume_role.clone(),
+            from_role: RefCell::default(),
+        })
+    }
+
+    /// For a destroy: returns to the `place` of the create, if that is known.
+    pub fn back_at(place: Option<&Place>, access: &Access, context: &'a Context) -> Result<Self> {
+        let Some(place) = place else { return Self::new(access, context) };
+        let aws =
+            Self::new(&Access { region: Some(place.region.clone()), ..access.clone() }, context)?;
+        let account = aws.place()?.account;
+        ensure!(
+            account == place.account,
+            "this was created in the AWS account {}, but the credentials are for {account}",
+            place.account
+        );
+        Ok(aws)
+    }
+
+    pub fn place(&self) -> Result<Place> {
+        let identity = self.call("sts", "get-caller-identity", json!({}))?;
+        Ok(Place { account: text(&identity, "/Account")?, region: self.region.clone() })
+    }
+
+    /// Lets calls go on once the step is cancelled.
+    pub fn for_cleanup(self) -> Self {
+        Self { cli: self.cli.for_cleanup(), ..self }
+    }
+
+    /// Gives a tool the region, and credentials that are fresh now.
+    pub fn equip<'t>(&self, tool: &Tool<'t>) -> Result<Tool<'t>> {
+        let Some(role) = &self.role else { return Ok(self.equip_without_role(tool)) };
+        let mut from_role = self.from_role.borrow_mut();
+        if from_role.as_ref().is_none_or(|(since, _)| since.elapsed() > RENEW_ROLE_AFTER) {
+            let name = unique_name("testrig-", self.context, 64);
+            let input = json!({"RoleArn": role, "RoleSessionName": name});
+            let reply = call(&self.equip_without_role(&self.cli), "sts", "assume-role", &input)?;
+            let part = |name| text(&reply["Credentials"], name);
+            let token = Some(part("/SessionToken")?);
+            let fresh = credentials(part("/AccessKeyId")?, part("/SecretAccessKey")?, token);
+            *from_role = Some((Instant::now(), fresh));
+        }
+        Ok(self.equip_without_role(tool).envs(from_role.iter().flat_map(|(_, all)| all.clone())))
+    }
+
+    fn equip_without_role<'t>(&self, tool: &Tool<'t>) -> Tool<'t> {
+        let tool = tool.clone().envs(self.from_secret.clone().into_iter().flatten());
+        tool.env("AWS_REGION", &self.region).env("AWS_DEFAULT_REGION", &self.region)
+    }
+
+    pub fn cli(&self) -> Result<Tool<'a>> {
+        self.equip(&self.cli)
+    }
+
+    /// Calls one operation of the API, with `input` as its reference spells it.
+    pub fn call(&self, service: &str, operation: &str, input: Value) -> Result<Value> {
+        call(&self.cli()?, service, operation, &input)
+    }
+
+    /// Whether a list of tags, in either of AWS's spellings, marks something as this object's.
+    pub fn is_ours(&self, tags: &Value) -> bool {
+        let id = self.context.id();
+        items(tags).any(|tag| {
+            *tag == json!({"Key": OWNER_TAG, "Value": id})
+                || *tag == json!({"key": OWNER_TAG, "value": id})
+        })
+    }
+
+    /// The subnets that `query` selects; a public one gives its instances public addresses.
+    pub fn subnets(&self, query: Value) -> Result<Subnets> {
+        let mut subnets = Subnets::default();
+        for subnet in items(&self.call("ec2", "describe-subnets", query)?["Subnets"]) {
+            let list = match subnet["MapPublicIpOnLaunch"].as_bool() {
+                Some(true) => &mut subnets.public_subnet_ids,
+                _ => &mut subnets.private_subnet_ids,
+            };
+            list.push(text(subnet, "/SubnetId")?);
+        }
+        Ok(subnets)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Subnets {
+    public_subnet_ids: Vec<String>,
+    private_subnet_ids: Vec<String>,
+}
+
+fn credentials(key: String, secret: String, token: Option<String>) -> Credentials {
+    [
+        ("AWS_ACCESS_KEY_ID", Some(key)),
+        ("AWS_SECRET_ACCESS_KEY", Some(secret)),
+        ("AWS_SESSION_TOKEN", token),
+        // The token's old name, which would win over the new one.
+        ("AWS_SECURITY_TOKEN", None),
+    ]
+}
+
+fn ambient_region(cli: &Tool) -> String {
+    let named = |region: &String| !region.is_empty();
+    let of_profile = || Some(cli.capture(&["configure", "get", "region"]).ok()?.trim().to_owned());
+    ["AWS_REGION", "AWS_DEFAULT_REGION"]
+        .into_iter()
+        .find_map(|name| env::var(name).ok().filter(named))
+        .or_else(|| of_profile().filter(named))
+        .unwrap_or_else(|| DEFAULT_REGION.to_owned())
+}
+
+/// The input goes in a file. As flags, other users could read it, and a value that starts with
+/// `file://` or holds a comma would stop being text.
+fn call(cli: &Tool, service: &str, operation: &str, input: &Value) -> Result<Value> {
+    let file = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
+    serde_json::to_writer(&file, input)?;
+    let input = format!("--cli-input-json=file://{}", file.path().display());
+    let reply = cli.capture(&[service, operation, &input, "--output=json"])?;
+    if reply.trim().is_empty() {
+        return Ok(Value::Null);
+    }
+    serde_json::from_str(&reply)
+        .with_context(|| format!("`aws {service} {operation}` gave no JSON"))
+}
+
+/// Whether AWS refused a call with one of these error codes.
+pub fn refused_with(error: &anyhow::Error, codes: &[&str]) -> bool {
+    let message = error.to_string();
+    codes.iter().any(|code| message.contains(&format!("An error occurred ({code})")))
+}
+
+/// Turns the error `code`, by which a service says that something does not exist, into `None`.
+pub fn unless_absent(code: &str, reply: Result<Value>) -> Result<Option<Value>> {
+    match reply {
+        Err(error) if refused_with(&error, &[code]) => Ok(None),
+        reply => reply.map(Some),
+    }
+}
+
+pub fn text(reply: &Value, pointer: &str) -> Result<String> {
+    let text = reply.pointer(pointer).and_then(Value::as_str);
+    text.map(str::to_owned).with_context(|| format!("AWS's reply has no {pointer}"))
+}
+
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

@@ -1,0 +1,22 @@
+//! What several agents need.
+
+pub mod aws;
+pub mod bottlerocket;
+pub mod config;
+pub mod scratch;
+pub mod tool;
+pub mod values;
+pub mod wait;
+
+use testrig_agent::Context;
+use testrig_core::names;
+
+/// The tag or label whose value is `TESTRIG_ID`, on everything that can carry one.
+pub const OWNER_TAG: &str = "testrig.dev/id";
+
+/// A name of at most `limit` characters that only this object of this run has: `prefix` and
+/// `TESTRIG_ID`, shortened if need be.
+pub fn unique_name(prefix: &str, context: &Context, limit: usize) -> String {
+    let name = format!("{prefix}{}", context.id());
+    if name.len() <= limit { name } else { names::derive(&name, &name, limit) }
+}

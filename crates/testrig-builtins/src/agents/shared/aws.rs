@@ -191,8 +191,9 @@ fn ambient_region(cli: &Tool) -> String {
 fn call(cli: &Tool, service: &str, operation: &str, input: &Value) -> Result<Value> {
     let file = tempfile::NamedTempFile::new().context("cannot create a temporary file")?;
     serde_json::to_writer(&file, input)?;
-    let input = format!("--cli-input-json=file://{}", file.path().display());
-    let reply = cli.capture(&[service, operation, &input, "--output=json"])?;
+    let input = format!("file://{}", file.path().display());
+    // Joined by `=`, this flag would not excuse the operation's required ones.
+    let reply = cli.capture(&[service, operation, "--cli-input-json", &input, "--output=json"])?;
     if reply.trim().is_empty() {
         return Ok(Value::Null);
     }

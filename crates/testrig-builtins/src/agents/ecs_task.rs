@@ -82,7 +82,7 @@ fn default_definition(context: &Context) -> Value {
             "image": DEFAULT_IMAGE,
             "command": ["echo", "hello"],
             "essential": true,
-            "memoryReservation": 64,
+            "memory": 128,
         }],
         "tags": [{"key": OWNER_TAG, "value": context.id()}],
     })

@@ -159,9 +159,13 @@ impl Destroy for AwsEks {
         &self,
         Checked(config): Checked<Config>,
         place: Option<Place>,
-        _: Option<Outputs>,
+        outputs: Option<Outputs>,
         context: &Context,
     ) -> Result<()> {
+        if place.is_none() && outputs.is_some() {
+            // The create used a cluster that was already there.
+            return Ok(());
+        }
         let aws = Aws::back_at(place.as_ref(), &config.access(), context)?;
         let scratch = Scratch::new(context)?;
         let name = config.cluster_name(context);

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -68,8 +68,10 @@ impl Runner for EcsTask {
             aws.call("ecs", "deregister-task-definition", json!({"taskDefinition": arn}))?;
             aws.call("ecs", "delete-task-definitions", json!({"taskDefinitions": [arn]}))?;
         }
-        stopped.context("tasks may still be running")?;
-        cases.map(Outcome::Cases)
+        match (cases, stopped) {
+            (Err(error), Err(stuck)) => bail!("{error:#}; and tasks may still run: {stuck:#}"),
+            (cases, _) => cases.map(Outcome::Cases),
+        }
     }
 }
 
@@ -145,7 +147,7 @@ impl Tasks<'_> {
             let input = json!({"cluster": self.cluster, "tasks": Vec::from_iter(arns.iter().filter(is_open))});
             let reply = self.aws.call("ecs", "describe-tasks", input)?;
             if let Ok(arn) = text(&reply, "/failures/0/arn") {
-                anyhow::ensure!(start.elapsed() < PROPAGATION, "ECS has lost the task {arn}");
+                ensure!(start.elapsed() < PROPAGATION, "ECS has lost the task {arn}");
             }
             stopped
                 .extend(items(&reply["tasks"]).filter(|it| it["lastStatus"] == "STOPPED").cloned());

@@ -43,7 +43,7 @@ pub fn apply(
             Err(RecvTimeoutError::Disconnected) => break,
             received => received.ok(),
         };
-        let mut has_changed = false;
+        let (mut has_changed, mut latest) = (false, None);
         for event in first.into_iter().chain(events.try_iter()) {
             has_changed |= ledger.note(&event);
             let message = message(&event);
@@ -51,7 +51,7 @@ pub fn apply(
                 errors += &format!("{message}\n");
             }
             if event["type"] == "apply_start" {
-                context.progress(&message);
+                latest = Some(message.clone());
             }
             log(message);
         }
@@ -59,6 +59,7 @@ pub fn apply(
             // Stopping here would abandon the apply. The caller's last save reports the failure.
             let _ = save(ledger);
         }
+        latest.into_iter().for_each(|message| context.progress(message));
     }
 
     let status = child.wait()?;

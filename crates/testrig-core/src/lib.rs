@@ -13,6 +13,8 @@ pub mod plan;
 pub mod problem;
 pub mod quantity;
 pub mod record;
+mod rerun;
+pub mod schema;
 pub mod state;
 pub mod suite;
 pub mod template;

@@ -62,6 +62,12 @@ pub enum DestructionPolicy {
     Never,
 }
 
+impl std::fmt::Display for DestructionPolicy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
 impl DestructionPolicy {
     /// Such a resource is created whether or not a test needs it, and outlives the run.
     pub fn is_lasting(self) -> bool {

@@ -108,6 +108,9 @@ pub struct Outcome {
     /// How long its process ran, by the clock beside it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duration_ms: Option<u64>,
+    /// Its process is known never to have started, so a create has made nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unstarted: bool,
     /// Over this attempt and those before it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cases: CaseCounts,
@@ -127,6 +130,7 @@ impl From<Verdict> for Outcome {
         Self {
             verdict,
             duration_ms: None,
+            unstarted: false,
             cases: CaseCounts::default(),
             complete_report: false,
             merged_streams: false,
@@ -281,6 +285,9 @@ impl History {
             (Event::Launched { handle, .. }, Some(step)) => step.handle = Some(handle.clone()),
             (Event::Finished { at, outcome, .. }, Some(step)) => {
                 self.state = self.state.finished(outcome.verdict.status, retries);
+                if outcome.unstarted && step.action == Action::Create {
+                    self.state.phase = Phase::Destroyed;
+                }
                 step.stopped = Some(*at);
                 step.outcome = Some(outcome.clone());
             }

@@ -19,6 +19,7 @@ const KINDS: [&str; 2] = ["Test", "Resource"];
 /// One document of a suite.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(rename = "{S}Manifest")]
 pub struct Manifest<S> {
     pub api_version: String,
     pub kind: String,

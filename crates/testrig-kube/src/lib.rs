@@ -1,1 +1,18 @@
 //! Runs steps as Kubernetes Jobs. Internal to testrig, with no stable interface.
+//!
+//! [`KubeExecutor`] makes a [`job`] for each step, hears of it through [`watches`], and follows
+//! it to its end. [`pod`] is testrig's own part inside that Job's pod.
+
+pub mod connection;
+mod diagnosis;
+mod executor;
+mod follow;
+pub mod job;
+pub mod labels;
+pub mod ledger;
+pub mod pod;
+pub mod requests;
+pub mod rights;
+pub mod watches;
+
+pub use executor::KubeExecutor;

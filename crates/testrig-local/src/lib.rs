@@ -92,7 +92,7 @@ impl LocalExecutor {
                 let created = container.create(image, &workspace, &self.testrig, &masker);
                 match container::within(patience, cancel, image, created).await {
                     Ok(()) => watch.run(container.start(), cancel).await,
-                    Err(exit) => exit,
+                    Err(exit) => exit.unstarted(),
                 }
             }
         };
@@ -139,7 +139,7 @@ impl Executor for LocalExecutor {
         Box::pin(async move {
             self.run_step(step, evidence, cancel).await.unwrap_or_else(|error| {
                 evidence.report_if_unwritable(&error);
-                Exit::fault(format!("{error:#}"))
+                Exit { unstarted: step.mode == Mode::Start, ..Exit::fault(format!("{error:#}")) }
             })
         })
     }

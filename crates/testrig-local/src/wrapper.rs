@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use testrig_core::duration::Period;
-use testrig_step::supervise::Terms;
+use testrig_step::supervise::{Supervised, Terms};
 use testrig_step::workspace::Workspace;
+use tokio::signal::unix::{SignalKind, signal};
 
 /// The hidden subcommand that calls [`main`].
 pub const SUBCOMMAND: &str = "wrap";
@@ -64,10 +65,15 @@ pub async fn main(args: Args) -> ExitCode {
     };
     let mut command = Command::new(args.program);
     command.args(args.arguments);
-    let (exit, process) = testrig_step::wrap::wrap(command, &workspace, terms).await;
+    let Ok(mut terminate) = signal(SignalKind::terminate()) else { return ExitCode::FAILURE };
+    let mut process = Supervised::spawn(command, &workspace, terms);
+    let exit = match &mut process {
+        Ok(process) => process.wait(async { terminate.recv().await.unwrap_or_default() }).await,
+        Err(exit) => exit.clone(),
+    };
     let _ = workspace.write_exit(&exit);
     let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(exit));
-    if let Some(process) = process.filter(|_| terms.may_leave_processes) {
+    if let Some(process) = process.ok().filter(|_| terms.may_leave_processes) {
         process.discard_further_output().await;
     }
     ExitCode::SUCCESS

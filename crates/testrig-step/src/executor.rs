@@ -54,17 +54,24 @@ pub struct Exit {
     pub duration_ms: Option<u64>,
     /// What the step wrote to `TESTRIG_MESSAGE`.
     pub message: String,
+    /// The process is known never to have started.
+    pub unstarted: bool,
 }
 
 impl From<Ending> for Exit {
     fn from(ending: Ending) -> Self {
-        Self { ending, duration_ms: None, message: String::new() }
+        Self { ending, duration_ms: None, message: String::new(), unstarted: false }
     }
 }
 
 impl Exit {
     pub fn fault(message: impl Into<String>) -> Self {
         Ending::Fault(message.into()).into()
+    }
+
+    #[must_use]
+    pub fn unstarted(self) -> Self {
+        Self { unstarted: true, ..self }
     }
 }
 

@@ -18,4 +18,3 @@ pub mod step;
 pub mod store;
 pub mod supervise;
 pub mod workspace;
-pub mod wrap;

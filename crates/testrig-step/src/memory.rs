@@ -52,8 +52,17 @@ impl Memory {
         secrets.learn(self.sensitive.iter().map(|blob| blob.0.as_slice()));
     }
 
+    /// The values of the `declared` outputs, and of those that the step itself calls sensitive.
+    pub(crate) fn sensitive_outputs(&self, declared: &[String]) -> Vec<Vec<u8>> {
+        let named_by_step = testrig_agent::outputs::sensitive_keys(&self.outputs);
+        let keys = declared.iter().chain(&named_by_step);
+        keys.filter_map(|key| self.outputs.get(key)).flat_map(leaves).collect()
+    }
+
     /// The outputs as they may be shown: one that holds a secret is replaced whole.
-    pub fn public_outputs(&self, secrets: &Secrets) -> Outputs {
+    /// `sensitive_keys` count also while a create is still writing them.
+    pub fn public_outputs(&self, secrets: &Secrets, sensitive_keys: &[String]) -> Outputs {
+        secrets.learn(self.sensitive_outputs(sensitive_keys).iter().map(Vec::as_slice));
         let masker = secrets.masker();
         let shown = |value: &Value| match leaves(value).iter().any(|it| masker.finds(it)) {
             true => MASK.into(),

@@ -1,13 +1,14 @@
 //! One step from start to end: templates, secrets, the executor, reports and the verdict.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
 use testrig_core::engine::destroy_backoff;
 use testrig_core::object::Object;
 use testrig_core::outcome::{Action, Case, Status};
-use testrig_core::record::Outcome;
+use testrig_core::record::{CaseCounts, History, Outcome};
 use testrig_core::state::State;
 use testrig_core::template::{self, Reference, SELF};
 
@@ -38,7 +39,7 @@ pub struct Assignment {
     pub sensitive_outputs: Vec<String>,
     pub earlier: Earlier,
     /// The folder with the evidence of the whole run.
-    pub steps_folder: std::path::PathBuf,
+    pub steps_folder: PathBuf,
 }
 
 /// What a retry or a rerun inherits.
@@ -47,6 +48,25 @@ pub struct Earlier {
     pub cases: Vec<Case>,
     /// See [`Outcome::complete_report`].
     pub complete_report: bool,
+}
+
+impl Earlier {
+    /// What the last finished attempt of a test left, among the evidence in `steps_folder`.
+    pub fn of(history: &History, steps_folder: &Path, name: &str) -> Option<Self> {
+        let mut attempts = history.steps.iter().rev().filter(|step| step.action == Action::Test);
+        let (step, outcome) = attempts.find_map(|step| Some((step, step.outcome.as_ref()?)))?;
+        let folder = StepFolder::new(steps_folder, name, step.action, step.attempt);
+        let cases = match outcome.cases == CaseCounts::default() {
+            true => Vec::new(),
+            false => folder.cases().unwrap_or_default(),
+        };
+        Some(Self { cases, complete_report: outcome.complete_report })
+    }
+
+    /// Whether the next attempt may run only the failed cases. With none, it has to run all.
+    pub fn narrows(&self) -> bool {
+        self.complete_report && self.cases.iter().any(|case| case.status.is_bad())
+    }
 }
 
 /// Record the outcome and keep the memory, then hand the step to [`Executor::release`].
@@ -94,7 +114,7 @@ pub async fn perform(
     let mut evidence =
         Evidence::new(host.clone(), secrets.clone(), &folder, memory, sensitive, held);
     let exit = match refusal {
-        Some(exit) => exit,
+        Some(exit) => exit.unstarted(),
         None => executor.run(&step, &mut evidence, cancel).await,
     };
     let (mut memory, remarks) = evidence.finish();
@@ -122,8 +142,7 @@ impl Assignment {
             agent: self.object.agent().clone(),
             secrets: BTreeMap::new(),
             outputs: Default::default(),
-            // With no failed case to narrow to, a retry has to run everything.
-            failed: (self.earlier.complete_report && !failed.is_empty()).then_some(failed),
+            failed: self.earlier.narrows().then_some(failed),
         }
     }
 }
@@ -136,7 +155,7 @@ fn resolve(
 ) -> Result<(), String> {
     let destroying = step.id.action == Action::Destroy;
     // After a create that failed, destroy must run with whatever there is.
-    let forgiving = destroying && !memory.created;
+    let forgiving = destroying && assignment.state.status != Some(Status::Passed);
     let blank = || Value::from("");
     template::expand(&mut step.agent, |reference: Reference| {
         let found = if reference.name == SELF {
@@ -222,6 +241,7 @@ fn conclude(
     Outcome {
         verdict,
         duration_ms: exit.duration_ms,
+        unstarted: exit.unstarted,
         cases: cases.iter().map(|case| case.status).collect(),
         complete_report,
         merged_streams,

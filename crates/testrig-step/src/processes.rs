@@ -37,10 +37,11 @@ pub fn handle(pid: Pid) -> String {
     format!("{}@{}", pid.as_raw_pid(), stat(pid).map_or(0, |stat| stat.started))
 }
 
+/// The process, if it still runs.
 pub fn from_handle(handle: &str) -> Option<Pid> {
     let (pid, started) = handle.split_once('@')?;
-    let pid = Pid::from_raw(pid.parse().ok().filter(|&pid| pid > 1)?)?;
-    (stat(pid)?.started.to_string() == started).then_some(pid)
+    let pid = Pid::from_raw(pid.parse().ok().filter(|&pid| pid > 0)?)?;
+    stat(pid).filter(|stat| !stat.zombie && stat.started.to_string() == started).map(|_| pid)
 }
 
 /// Zombies do not count: in a container, nobody may be there to reap them.

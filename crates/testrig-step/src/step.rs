@@ -30,12 +30,15 @@ pub struct StepId {
     pub generation: u32,
 }
 
+/// `TESTRIG_ID`. Agents put it into the names of what they make, so it leaves them room.
+pub fn object_id(run: &str, name: &str, generation: u32) -> String {
+    const LENGTH: usize = 40;
+    names::derive(name, &format!("{run}/{name}/{generation}"), LENGTH)
+}
+
 impl StepId {
-    /// `TESTRIG_ID`. Agents put it into the names of what they make, so it leaves them room.
     pub fn object_id(&self) -> String {
-        const LENGTH: usize = 40;
-        let Self { run, name, generation, .. } = self;
-        names::derive(name, &format!("{run}/{name}/{generation}"), LENGTH)
+        object_id(&self.run, &self.name, self.generation)
     }
 
     /// The name of the step's Job or container.

@@ -63,6 +63,7 @@ impl Supervised {
                 io::ErrorKind::PermissionDenied => Exit { message, ..Ending::Exited(126).into() },
                 _ => Exit::fault(message),
             }
+            .unstarted()
         })
     }
 
@@ -105,7 +106,7 @@ impl Supervised {
         let lost = self.pumps.iter_mut().filter_map(Pump::close).next();
         let ending =
             lost.map_or(ending, |error| Ending::Fault(format!("Output was lost: {error}")));
-        Exit { ending, duration_ms, message: self.workspace.read_message() }
+        Exit { ending, duration_ms, message: self.workspace.read_message(), unstarted: false }
     }
 
     /// Reads on until whatever was left running closes its output, which would die of SIGPIPE.

@@ -1,1 +1,23 @@
-fn main() {}
+//! The testrig command.
+
+mod assemble;
+mod cli;
+mod commands;
+mod driver;
+mod exit;
+mod input;
+mod interrupts;
+mod reports;
+mod runs;
+mod site;
+mod state;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    let cli = cli::Cli::parse();
+    commands::dispatch(cli.command, &cli.globals).unwrap_or_else(exit::Failure::report)
+}

@@ -11,9 +11,13 @@ mod shared;
 mod sonobuoy;
 mod vsphere_vm;
 
+mod objects;
+
 use std::process::ExitCode;
 
 use serde_json::Value;
+
+pub use objects::{flaws, objection_to_pods, sensitive_outputs};
 use testrig_agent::{Agent, Destroy, Runner};
 
 use self::shared::config::{Checked, Fields, check};

@@ -47,7 +47,7 @@ impl Flaw {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     objects: Vec<Object>,
     by_name: HashMap<String, Index>,

@@ -15,7 +15,6 @@ pub(super) struct Log {
     held: Option<PathBuf>,
     file: Option<File>,
     stream: Stream,
-    received: u64,
     /// A driver that takes a step over gets its output from the start; this much is stored already.
     repeated: u64,
 }
@@ -23,16 +22,11 @@ pub(super) struct Log {
 impl Log {
     pub fn new(path: PathBuf, held: bool) -> Self {
         let held = held.then(|| path.with_extension("held"));
-        Self { path, held, file: None, stream: Stream::default(), received: 0, repeated: 0 }
-    }
-
-    pub fn received(&self) -> u64 {
-        self.received
+        Self { path, held, file: None, stream: Stream::default(), repeated: 0 }
     }
 
     /// Returns what may be shown, whether or not it could be stored.
     pub fn push(&mut self, masker: &Masker, bytes: &[u8]) -> (Vec<u8>, anyhow::Result<()>) {
-        self.received += bytes.len() as u64;
         if self.held.is_some() {
             return (Vec::new(), self.append(bytes));
         }

@@ -95,11 +95,6 @@ impl Evidence {
         self.held || !self.masker().is_empty()
     }
 
-    /// The bytes of each channel that have come in, and so where a broken stream resumes.
-    pub fn offsets(&self) -> [u64; 2] {
-        [self.logs[0].received(), self.logs[1].received()]
-    }
-
     pub fn launched(&self, handle: &str) {
         self.host.notice(Notice::Launched(handle));
     }
@@ -122,7 +117,7 @@ impl Evidence {
         }
     }
 
-    pub fn printed(&mut self, channel: Channel, bytes: &[u8]) {
+    fn printed(&mut self, channel: Channel, bytes: &[u8]) {
         let (masked, stored) = self.logs[channel as usize].push(&self.secrets.masker(), bytes);
         self.show(channel, &masked);
         self.check(stored);
@@ -163,7 +158,7 @@ impl Evidence {
 
     /// Completes the stored logs, now that every secret of the step is known.
     pub(crate) fn finish(mut self) -> (Memory, Remarks) {
-        let mut sensitive = outputs::sensitive_values(&self.memory.outputs, &self.sensitive_keys);
+        let mut sensitive = self.memory.sensitive_outputs(&self.sensitive_keys);
         if let Some((text, cause)) = self.bad_outputs.take() {
             if self.held {
                 sensitive.extend(outputs::every_possible_value(&text));

@@ -4,8 +4,6 @@ use testrig_agent::contract::OUTPUTS_LIMIT;
 use testrig_agent::outputs;
 use testrig_core::template::Outputs;
 
-use crate::memory::leaves;
-
 pub(super) fn parse(text: &str) -> Result<Outputs, String> {
     if text.len() > OUTPUTS_LIMIT {
         return Err("it is over the limit of 512 KiB; put large data in TESTRIG_RESULTS".into());
@@ -17,12 +15,6 @@ pub(super) fn parse(text: &str) -> Result<Outputs, String> {
 pub(super) fn salvage(text: &str) -> Outputs {
     let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
     whole.filter_map(|line| outputs::parse(line).ok()).flatten().collect()
-}
-
-pub(super) fn sensitive_values(outputs: &Outputs, declared: &[String]) -> Vec<Vec<u8>> {
-    let named_by_step = outputs::sensitive_keys(outputs);
-    let keys = declared.iter().chain(&named_by_step);
-    keys.filter_map(|key| outputs.get(key)).flat_map(leaves).collect()
 }
 
 /// In a malformed file there is no telling which text is the secret.

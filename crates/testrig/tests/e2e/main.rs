@@ -7,4 +7,5 @@
     reason = "helpers are test code too"
 )]
 
+mod examples;
 mod harness;

@@ -1,0 +1,45 @@
+//! The JSON Schema of manifest files.
+
+use schemars::Schema;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use serde_json::{Value, json};
+
+use crate::manifest::{API_VERSION, ResourceSpec, TESTSYS_API_VERSION, TestSpec};
+use crate::suite::Manifest;
+
+pub fn for_editors() -> Value {
+    let settings = SchemaSettings::draft07().with_transform(RecursiveTransform(as_in_files));
+    let mut generator = settings.into_generator();
+    let of_kind = |kind: &str, manifest: Schema| json!({"if": {"properties": {"kind": {"const": kind}}}, "then": manifest});
+    let test = of_kind("Test", generator.subschema_for::<Manifest<TestSpec>>());
+    let resource = of_kind("Resource", generator.subschema_for::<Manifest<ResourceSpec>>());
+    json!({
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "A testrig Test or Resource",
+        "type": "object",
+        "required": ["apiVersion", "kind"],
+        "properties": {
+            "apiVersion": {"enum": [API_VERSION, TESTSYS_API_VERSION]},
+            "kind": {"enum": ["Test", "Resource"]},
+        },
+        "allOf": [test, resource],
+        "definitions": generator.take_definitions(true),
+    })
+}
+
+/// Files differ from custom resources: unknown fields are refused, and any scalar can be text.
+fn as_in_files(schema: &mut Schema) {
+    if schema.remove("x-kubernetes-int-or-string").is_some() {
+        schema.insert("type".into(), json!(["string", "number"]));
+    }
+    schema.remove("x-kubernetes-preserve-unknown-fields");
+    if schema.get("properties").is_some() {
+        schema.insert("additionalProperties".into(), false.into());
+    }
+    for members in ["additionalProperties", "items"] {
+        if let Some(member) = schema.get_mut(members).filter(|it| it["type"] == "string") {
+            member["type"] = json!(["string", "number", "boolean"]);
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! The labels on what testrig makes in a cluster.
+
+pub const RUN: &str = "testrig.dev/run";
+/// The Test or Resource.
+pub const NAME: &str = "testrig.dev/name";
+pub const ACTION: &str = "testrig.dev/action";
+/// The name of the Job, on the Job, its pod and its Secret.
+pub const STEP: &str = "testrig.dev/step";
+/// On a step that stays until its run is deleted.
+pub const KEEP: &str = "testrig.dev/keep";
+/// On the Secrets of [`crate::ledger`].
+pub const LEDGER: &str = "testrig.dev/ledger";
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// The value of [`MANAGED_BY`], and the field manager.
+pub const TESTRIG: &str = "testrig";
+
+/// Selects the Jobs, pods and Secrets of one run's steps.
+pub fn steps_of(run: &str) -> String {
+    format!("{RUN}={run},{STEP}")
+}

@@ -1,0 +1,241 @@
+//! A run's debts, kept in its namespace so that another machine can pay them.
+//!
+//! One Secret says that the run exists and whether its driver lives. Each resource that may exist
+//! has another, since its outputs alone can fill half of one.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use flate2::Compression;
+use flate2::read::{GzDecoder, GzEncoder};
+use jiff::Timestamp;
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use testrig_core::names::{self, LABEL_LIMIT};
+use testrig_core::object::Object;
+use testrig_core::record::{FORMAT_VERSION, Header};
+use testrig_core::state::State;
+use testrig_step::memory::Memory;
+use testrig_step::processes;
+
+use crate::connection::Connection;
+use crate::labels;
+use crate::requests::{code, failed_to, once, or_already, patiently};
+
+pub const HEARTBEAT: Duration = Duration::from_secs(10);
+/// A driver that has been silent for this long, by the API server's clock, is taken for dead.
+const SILENCE: Duration = Duration::from_secs(60);
+const KEY: &str = "ledger.json.gz";
+const VERSION: &str = "testrig.dev/format";
+/// The driver's process, or nothing once it has ended.
+const DRIVER: &str = "testrig.dev/driver";
+const BEAT: &str = "testrig.dev/heartbeat";
+const STOP: &str = "testrig.dev/stop";
+
+/// All that it takes to destroy one resource. A stored format.
+#[derive(Serialize, Deserialize)]
+pub struct Debt {
+    pub object: Object,
+    pub state: State,
+    pub memory: Memory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    Alive,
+    Ended,
+    Vanished,
+}
+
+/// A run as its namespace knows it.
+pub struct Entry {
+    pub header: Header,
+    pub driver: Driver,
+    pub debts: Vec<Debt>,
+}
+
+#[derive(Clone)]
+pub struct Ledger {
+    secrets: Api<Secret>,
+    run: String,
+}
+
+impl Ledger {
+    pub fn new(connection: &Connection, run: &str) -> Self {
+        Self { secrets: connection.api(), run: run.to_owned() }
+    }
+
+    /// Enters the run, with this process as its driver.
+    pub async fn open(&self, header: &Header) -> anyhow::Result<()> {
+        let driver = format!("{}/{}", this_machine(), processes::handle(rustix::process::getpid()));
+        self.store(self.run_name(), "run", header, [(DRIVER, driver), (STOP, String::new())]).await
+    }
+
+    /// Says that the driver lives. Returns whether someone has asked it to stop.
+    pub async fn beat(&self) -> bool {
+        match once(self.annotate(BEAT, &Timestamp::now().to_string())).await {
+            Ok(secret) => secret.annotations().get(STOP).is_some_and(|it| !it.is_empty()),
+            Err(_) => false,
+        }
+    }
+
+    pub async fn ask_to_stop(&self) -> anyhow::Result<()> {
+        let asked = patiently(|| self.annotate(STOP, "true")).await;
+        or_already(asked, 404).map_err(failed_to("ask the run to stop"))
+    }
+
+    pub async fn owe(&self, debt: &Debt) -> anyhow::Result<()> {
+        self.store(self.debt_name(&debt.object.name, debt.state), "debt", debt, []).await
+    }
+
+    /// Strikes out the debt of the create that `state` counts.
+    pub async fn settle(&self, name: &str, state: State) -> anyhow::Result<()> {
+        let (name, params) = (self.debt_name(name, state), DeleteParams::default());
+        let deleted = patiently(|| self.secrets.delete(&name, &params)).await;
+        or_already(deleted, 404).map_err(failed_to(format!("delete the Secret {name}")))
+    }
+
+    /// The driver is done. With `anything_left` the run stays listed, for a later `delete`.
+    pub async fn close(&self, anything_left: bool) -> anyhow::Result<()> {
+        let closed = if anything_left {
+            or_already(patiently(|| self.annotate(DRIVER, "")).await, 404)
+        } else {
+            let selector = format!("{}={},{}", labels::RUN, self.run, labels::LEDGER);
+            let (all, params) = (ListParams::default().labels(&selector), DeleteParams::default());
+            patiently(|| self.secrets.delete_collection(&params, &all)).await.map(drop)
+        };
+        closed.map_err(failed_to("update the run's Secrets"))
+    }
+
+    /// The runs in the namespace, oldest first, and why others there cannot be read.
+    pub async fn list(connection: &Connection) -> anyhow::Result<(Vec<Entry>, Vec<anyhow::Error>)> {
+        let (secrets, all) =
+            (connection.api::<Secret>(), ListParams::default().labels(labels::LEDGER));
+        let listed = patiently(|| secrets.list(&all)).await.map_err(failed_to("list Secrets"))?;
+        let now = server_time(connection).await?;
+        let of_kind = |kind: &'static str| {
+            listed
+                .iter()
+                .filter(move |it| it.labels().get(labels::LEDGER).is_some_and(|it| it == kind))
+        };
+        let read = |secret: &Secret| {
+            let header: Header = decode(secret)?;
+            let debts =
+                of_kind("debt").filter(|it| it.labels().get(labels::RUN) == Some(&header.id));
+            let debts = debts.map(decode).collect::<anyhow::Result<_>>()?;
+            anyhow::Ok(Entry { header, driver: driver(secret, now), debts })
+        };
+        let (mut entries, mut unreadable) = (Vec::new(), Vec::new());
+        for secret in of_kind("run") {
+            read(secret).map_or_else(|error| unreadable.push(error), |entry| entries.push(entry));
+        }
+        entries.sort_by_key(|entry| entry.header.started);
+        Ok((entries, unreadable))
+    }
+
+    fn run_name(&self) -> String {
+        format!("testrig-run-{}", self.run)
+    }
+
+    fn debt_name(&self, name: &str, state: State) -> String {
+        let identity = format!("{}/{name}/{}", self.run, state.attempts);
+        names::derive(&format!("testrig-debt-{name}"), &identity, LABEL_LIMIT)
+    }
+
+    async fn annotate(&self, key: &str, value: &str) -> kube::Result<Secret> {
+        let patch = Patch::Merge(json!({"metadata": {"annotations": {key: value}}}));
+        self.secrets.patch(&self.run_name(), &PatchParams::default(), &patch).await
+    }
+
+    async fn store<const N: usize>(
+        &self,
+        name: String,
+        kind: &str,
+        content: &impl Serialize,
+        annotations: [(&str, String); N],
+    ) -> anyhow::Result<()> {
+        fn map<'a>(
+            pairs: impl IntoIterator<Item = (&'a str, String)>,
+        ) -> Option<BTreeMap<String, String>> {
+            Some(pairs.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
+        }
+
+        let mut packed = Vec::new();
+        GzEncoder::new(&*serde_json::to_vec(content)?, Compression::fast())
+            .read_to_end(&mut packed)?;
+        let metadata = ObjectMeta {
+            name: Some(name.clone()),
+            labels: map([
+                (labels::MANAGED_BY, labels::TESTRIG.into()),
+                (labels::RUN, self.run.clone()),
+                (labels::LEDGER, kind.into()),
+            ]),
+            annotations: map(annotations
+                .into_iter()
+                .chain([(VERSION, FORMAT_VERSION.to_string())])),
+            ..Default::default()
+        };
+        let data = Some([(KEY.to_owned(), ByteString(packed))].into());
+        let patch = Patch::Apply(Secret { metadata, data, ..Default::default() });
+        let params = PatchParams::apply(labels::TESTRIG).force();
+        match patiently(|| self.secrets.patch(&name, &params, &patch)).await {
+            Err(error) if code(&error) == Some(404) => {
+                let namespace = self.secrets.namespace().unwrap_or_default();
+                anyhow::bail!("the namespace {namespace} does not exist; create it, or pass -n")
+            }
+            stored => stored.map(drop).map_err(failed_to(format!("write the Secret {name}"))),
+        }
+    }
+}
+
+fn decode<T: DeserializeOwned>(secret: &Secret) -> anyhow::Result<T> {
+    let read = || {
+        let version = secret.annotations().get(VERSION).and_then(|it| it.parse::<u32>().ok());
+        ensure!(
+            version.is_some_and(|it| it <= FORMAT_VERSION),
+            "it is from a newer testrig; upgrade"
+        );
+        let packed = secret.data.as_ref().and_then(|data| data.get(KEY)).context("it is empty")?;
+        Ok(serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(&*packed.0)))?)
+    };
+    read().with_context(|| format!("cannot read the Secret {}", secret.name_any()))
+}
+
+fn driver(secret: &Secret, now: Timestamp) -> Driver {
+    let Some((machine, process)) =
+        secret.annotations().get(DRIVER).and_then(|it| it.rsplit_once('/'))
+    else {
+        return Driver::Ended;
+    };
+    let is_alive = if !machine.is_empty() && machine == this_machine() {
+        processes::from_handle(process).is_some()
+    } else {
+        let written =
+            secret.managed_fields().iter().filter_map(|it| Some(it.time.as_ref()?.0)).max();
+        written
+            .is_none_or(|written| now.duration_since(written).as_secs() < SILENCE.as_secs() as i64)
+    };
+    if is_alive { Driver::Alive } else { Driver::Vanished }
+}
+
+/// The same text for processes that can see each other, where the system tells.
+fn this_machine() -> String {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    let both = boot.and_then(|boot| Ok((boot, std::fs::read_link("/proc/self/ns/pid")?)));
+    both.map(|both| names::derive("", &format!("{both:?}"), 0)).unwrap_or_default()
+}
+
+async fn server_time(connection: &Connection) -> anyhow::Result<Timestamp> {
+    let request = http::Request::get("/version").body(kube::client::Body::empty())?;
+    let response =
+        once(connection.client.send(request)).await.map_err(failed_to("ask the time"))?;
+    let date = response.headers().get(http::header::DATE).context("the server gave no time")?;
+    Ok(jiff::fmt::rfc2822::parse(date.to_str()?)?.timestamp())
+}

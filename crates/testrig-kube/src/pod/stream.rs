@@ -1,0 +1,110 @@
+//! What the driver runs in the collector: frames go out on stdout, and orders come in on stdin.
+
+use std::io::{self, Read};
+use std::process::ExitCode;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::{Duration, Instant};
+
+use testrig_step::collect::{Collector, Sweep};
+use testrig_step::frame::{Frame, Kind};
+
+use super::{Flag, IN_OWN_IMAGE, SUBCOMMAND, workspace};
+
+/// Passes start this close together, for steps that end at once, and slow down to the longest.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// Between early sweeps of the artifacts, which are also the stream's signs of life.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+
+/// One byte on the stream's stdin.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub(crate) enum Order {
+    Go = b'g',
+    Stop = b's',
+    /// The step's container has ended, whether or not it left an exit.
+    Finish = b'f',
+    /// The driver has received everything.
+    Collected = b'c',
+    Release = b'r',
+}
+
+impl Order {
+    const ALL: [Self; 5] = [Self::Go, Self::Stop, Self::Finish, Self::Collected, Self::Release];
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    stdout_offset: u64,
+    stderr_offset: u64,
+    artifact_limit: u64,
+}
+
+pub(crate) fn stream_command([stdout, stderr]: [u64; 2], artifact_limit: u64) -> Vec<String> {
+    let numbers = [stdout, stderr, artifact_limit].map(|number| number.to_string());
+    [IN_OWN_IMAGE, SUBCOMMAND, "stream"].map(String::from).into_iter().chain(numbers).collect()
+}
+
+pub(super) fn stream(args: Args) -> io::Result<ExitCode> {
+    let orders = read_orders();
+    let workspace = workspace();
+    let offsets = [args.stdout_offset, args.stderr_offset];
+    let mut collector = Collector::new(workspace.clone(), offsets, args.artifact_limit);
+    let mut out = Sender { stdout: io::stdout().lock(), attended: Instant::now() };
+    Flag::Attended.raise()?;
+    let (mut pause, mut swept, mut ended) = (SHORTEST_PAUSE, Instant::now(), false);
+    loop {
+        let mut finish = false;
+        match orders.recv_timeout(pause) {
+            Ok(Order::Go) => Flag::Go.raise()?,
+            Ok(Order::Stop) => Flag::Stop.raise()?,
+            Ok(Order::Finish) => finish = true,
+            Ok(Order::Collected) => return Flag::Collected.raise().map(|()| ExitCode::SUCCESS),
+            Ok(Order::Release) => return Flag::Released.raise().map(|()| ExitCode::SUCCESS),
+            Err(RecvTimeoutError::Disconnected) => return Ok(ExitCode::SUCCESS),
+            Err(RecvTimeoutError::Timeout) => pause = LONGEST_PAUSE.min(pause + SHORTEST_PAUSE),
+        }
+        if ended {
+            continue;
+        }
+        let exit = workspace.read_exit();
+        ended = finish || exit.is_some();
+        let (sweep, closing) = if ended {
+            (Sweep::Last, Some(Kind::End(exit)))
+        } else if swept.elapsed() > SWEEP_INTERVAL {
+            swept = Instant::now();
+            (Sweep::Early, Some(Kind::Idle))
+        } else {
+            (Sweep::None, None)
+        };
+        collector.begin_pass(sweep);
+        collector.by_ref().chain(closing.map(Frame::from)).try_for_each(|it| out.send(&it))?;
+    }
+}
+
+fn read_orders() -> mpsc::Receiver<Order> {
+    let (sender, orders) = mpsc::channel();
+    std::thread::spawn(move || {
+        let bytes = io::stdin().lock().bytes().map_while(Result::ok);
+        let mut orders =
+            bytes.filter_map(|byte| Order::ALL.into_iter().find(|&it| it as u8 == byte));
+        orders.try_for_each(|order| sender.send(order))
+    });
+    orders
+}
+
+struct Sender {
+    stdout: io::StdoutLock<'static>,
+    attended: Instant,
+}
+
+impl Sender {
+    fn send(&mut self, frame: &Frame) -> io::Result<()> {
+        if self.attended.elapsed() > SWEEP_INTERVAL / 2 {
+            self.attended = Instant::now();
+            // On a full volume the stream is all the more needed.
+            let _ = Flag::Attended.raise();
+        }
+        frame.write_to(&mut self.stdout)
+    }
+}

@@ -1,0 +1,187 @@
+//! Puts a run's record and evidence together into what every report shows.
+
+use testrig_core::object::Object;
+use testrig_core::outcome::{Action, Status, Verdict};
+use testrig_core::plan::Index;
+use testrig_core::record::{History, Record, StepRecord, Stop};
+use testrig_core::template::as_text;
+use testrig_report::model::{Conclusion, Entry, Kind, Leftover, Node, Report, Step};
+use testrig_step::frame::Channel;
+use testrig_step::perform::Earlier;
+use testrig_step::store::StepFolder;
+
+use crate::cli::Globals;
+use crate::exit;
+use crate::runs::{Life, Run};
+use crate::state::now;
+
+pub fn report(globals: &Globals, run: &Run) -> Report {
+    let (record, header) = (&run.record, &run.record.header);
+    let mut assembler =
+        Assembler { run, logs_command: run.command(globals, "logs"), steps: Vec::new() };
+    let mut entries = Vec::from_iter(record.plan.indices().flat_map(|it| assembler.entries(it)));
+    let steps = in_order_of_start(assembler.steps, &mut entries);
+    let conclusion = conclusion(record);
+    let can_rerun = !header.validation && conclusion != Conclusion::Passed;
+    let last_heard = steps.iter().map(|step| step.stop).max().unwrap_or(header.started);
+    let stop = record.ended.unwrap_or(if run.life == Life::Running { now() } else { last_heard });
+    Report {
+        run_id: header.id.clone(),
+        title: header.title.clone(),
+        backend: header.backend.to_string(),
+        start: header.started,
+        stop: stop.max(header.started),
+        conclusion,
+        exit_code: exit::code_of(conclusion),
+        problems: problems(record),
+        entries,
+        steps,
+        graph: record.plan.indices().map(|index| node(record, index)).collect(),
+        leftovers: leftovers(record),
+        delete_command: run.command(globals, "delete"),
+        rerun_command: if can_rerun { run.command(globals, "rerun") } else { String::new() },
+    }
+}
+
+pub fn conclusion(record: &Record) -> Conclusion {
+    let verdicts = || record.histories.iter().filter_map(History::verdict);
+    let has_failed_step = |history| !failed_resource_steps(record, history).is_empty();
+    let is_untidy = record.histories.iter().any(has_failed_step) || !problems(record).is_empty();
+    match record.stop {
+        Some(Stop::Interrupted | Stop::Deleted) => Conclusion::Interrupted,
+        _ if record.ended.is_none() => Conclusion::Unfinished,
+        _ if verdicts().any(|it| it.status == Status::Failed) => Conclusion::Failed,
+        _ if is_untidy || verdicts().any(|it| it.status == Status::Other) => {
+            Conclusion::Inconclusive
+        }
+        _ => Conclusion::Passed,
+    }
+}
+
+fn problems(record: &Record) -> Vec<String> {
+    let broken = match &record.stop {
+        Some(Stop::Broken(cause)) => Some(format!("The run was stopped: {cause}")),
+        _ => None,
+    };
+    let untidy = record.leftover.as_ref().map(|cause| format!("Clean-up is unfinished: {cause}"));
+    broken.into_iter().chain(untidy).collect()
+}
+
+/// A resource's last create if that failed, and its last destroy if the run could not mend that.
+fn failed_resource_steps<'a>(record: &Record, history: &'a History) -> Vec<(Action, &'a Verdict)> {
+    let is_of_run = |step: &&StepRecord| record.ended.is_none_or(|ended| step.started <= ended);
+    let last = |action| {
+        let step = history.steps.iter().filter(is_of_run).rfind(|step| step.action == action)?;
+        Some((action, &step.outcome.as_ref()?.verdict)).filter(|it| it.1.status != Status::Passed)
+    };
+    [Action::Create, Action::Destroy].into_iter().filter_map(last).collect()
+}
+
+pub fn leftovers(record: &Record) -> Vec<Leftover> {
+    let resources = record.existing().into_iter().map(|(index, reason)| Leftover {
+        name: record.plan.object(index).name.clone(),
+        reason: reason.unwrap_or("it has not been destroyed yet".into()),
+    });
+    let kept = record
+        .kept
+        .iter()
+        .map(|name| Leftover { name: name.clone(), reason: "it was kept on request".into() });
+    resources.chain(kept).collect()
+}
+
+fn node(record: &Record, index: Index) -> Node {
+    let name = |index| record.plan.object(index).display_name().to_owned();
+    Node {
+        name: name(index),
+        kind: if record.plan.object(index).is_test() { Kind::Test } else { Kind::Resource },
+        needs: record.plan.links(index).dependencies.iter().map(|&it| name(it)).collect(),
+    }
+}
+
+/// Sorts the steps, and keeps the entries pointing at theirs.
+fn in_order_of_start(steps: Vec<Step>, entries: &mut [Entry]) -> Vec<Step> {
+    let mut numbered = Vec::from_iter(steps.into_iter().enumerate());
+    numbered.sort_by_key(|(_, step)| step.queued);
+    let mut moved_to = vec![0; numbered.len()];
+    numbered.iter().enumerate().for_each(|(new, &(old, _))| moved_to[old] = new);
+    entries.iter_mut().flat_map(|entry| &mut entry.attempts).for_each(|it| *it = moved_to[*it]);
+    numbered.into_iter().map(|(_, step)| step).collect()
+}
+
+struct Assembler<'a> {
+    run: &'a Run,
+    logs_command: String,
+    steps: Vec<Step>,
+}
+
+impl Assembler<'_> {
+    /// Adds an object's steps, and returns its entries.
+    fn entries(&mut self, index: Index) -> Vec<Entry> {
+        let record = &self.run.record;
+        let (object, history) = (record.plan.object(index), &record.histories[index]);
+        let first = self.steps.len();
+        for step in &history.steps {
+            self.steps.push(self.step(object, step));
+        }
+        let entry = |name: String, verdict: Verdict, action: Action| {
+            let positions = (first..).zip(&history.steps).filter(|(_, step)| step.action == action);
+            let attempts = Vec::from_iter(positions.map(|(position, _)| position));
+            let flag = if action == Action::Destroy { " --action destroy" } else { "" };
+            let logs_command = match attempts.is_empty() {
+                true => String::new(),
+                false => format!("{} {}{flag}", self.logs_command, object.name),
+            };
+            Entry { attempts, logs_command, ..Entry::new(name, verdict) }
+        };
+        if !object.is_test() {
+            let failed = failed_resource_steps(record, history).into_iter();
+            let describe = |(action, verdict): (Action, &Verdict)| {
+                entry(format!("{action} {}", object.name), Verdict::other(&verdict.message), action)
+            };
+            return failed.map(describe).collect();
+        }
+        let verdict = history.verdict().cloned().unwrap_or_else(|| self.unfinished());
+        let cases =
+            Earlier::of(history, &self.run.folder.steps(), &object.name).unwrap_or_default().cases;
+        let mut extra = object.report.extra.clone();
+        let warning = extra.remove("warning").is_some();
+        vec![Entry {
+            suite: object.report.suite.clone(),
+            flaky: verdict.status == Status::Passed && history.steps.len() > 1,
+            warning,
+            cases,
+            extra: extra.iter().map(|(key, value)| (key.clone(), as_text(value).into())).collect(),
+            ..entry(object.display_name().into(), verdict, Action::Test)
+        }]
+    }
+
+    fn step(&self, object: &Object, step: &StepRecord) -> Step {
+        let folder =
+            StepFolder::new(&self.run.folder.steps(), &object.name, step.action, step.attempt);
+        let has_evidence = folder.path().exists();
+        let tail = |channel| if has_evidence { folder.tail(channel) } else { Default::default() };
+        let outcome = step.outcome.clone().unwrap_or_else(|| self.unfinished().into());
+        let span = step.span();
+        Step {
+            object: object.display_name().into(),
+            action: step.action,
+            attempt: step.attempt,
+            queued: step.started,
+            start: span.filter(|_| outcome.duration_ms.is_some()).map(|(start, _)| start),
+            stop: span.map_or(step.started, |(_, stop)| stop),
+            verdict: outcome.verdict,
+            stdout: tail(Channel::Stdout),
+            stderr: tail(Channel::Stderr),
+            merged_streams: outcome.merged_streams,
+            notes: outcome.notes,
+            artifacts: if has_evidence { folder.artifacts() } else { Vec::new() },
+        }
+    }
+
+    fn unfinished(&self) -> Verdict {
+        Verdict::other(match self.run.life {
+            Life::Running => "Not finished: the run is still going",
+            _ => "Not finished: the run was abandoned",
+        })
+    }
+}

@@ -1,0 +1,103 @@
+//! The commands, a file each.
+
+mod agent;
+mod completions;
+mod delete;
+mod logs;
+mod plan;
+mod prune;
+mod report;
+mod rerun;
+mod results;
+mod run;
+mod schema;
+mod status;
+
+use std::io::{IsTerminal, Write};
+
+use crate::cli::Globals;
+use crate::exit::{Exit, Failure};
+
+/// More would only cost memory: a driver mostly waits.
+const MOST_WORKERS: usize = 4;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Run(run::Args),
+    Plan(plan::Args),
+    Status(status::Args),
+    Logs(logs::Args),
+    Results(results::Args),
+    Report(report::Args),
+    Rerun(rerun::Args),
+    Delete(delete::Args),
+    Prune(prune::Args),
+    Schema(schema::Args),
+    Completions(completions::Args),
+    #[command(hide = true)]
+    Agent(agent::Args),
+    #[command(hide = true, name = testrig_local::wrapper::SUBCOMMAND)]
+    Wrap(testrig_local::wrapper::Args),
+    #[command(hide = true, name = testrig_kube::pod::SUBCOMMAND, subcommand)]
+    Pod(testrig_kube::pod::Command),
+}
+
+pub fn dispatch(command: Command, globals: &Globals) -> Exit {
+    match command {
+        Command::Run(args) => on_workers(run::main(args, globals)),
+        Command::Plan(args) => plan::main(&args),
+        Command::Status(args) => on_this_thread(status::main(args, globals)),
+        Command::Logs(args) => on_this_thread(logs::main(args, globals)),
+        Command::Results(args) => on_this_thread(results::main(args, globals)),
+        Command::Report(args) => on_this_thread(report::main(args, globals)),
+        Command::Rerun(args) => on_workers(rerun::main(args, globals)),
+        Command::Delete(args) => on_workers(delete::main(args, globals)),
+        Command::Prune(args) => prune::main(&args, globals),
+        Command::Schema(_) => schema::main(),
+        Command::Completions(args) => completions::main(&args),
+        Command::Agent(args) => agent::main(&args),
+        Command::Wrap(args) => {
+            on_this_thread(async { Ok(testrig_local::wrapper::main(args).await) })
+        }
+        Command::Pod(part) => on_this_thread(async { Ok(testrig_kube::pod::main(part).await) }),
+    }
+}
+
+fn on_workers(command: impl Future<Output = Exit>) -> Exit {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    // Each local step has a thread that waits for its process.
+    builder
+        .worker_threads(cores.clamp(2, MOST_WORKERS))
+        .max_blocking_threads(usize::from(u16::MAX));
+    block_on(builder, command)
+}
+
+fn on_this_thread(command: impl Future<Output = Exit>) -> Exit {
+    block_on(tokio::runtime::Builder::new_current_thread(), command)
+}
+
+fn block_on(mut builder: tokio::runtime::Builder, command: impl Future<Output = Exit>) -> Exit {
+    let runtime = builder.enable_all().build()?;
+    let exit = runtime.block_on(command);
+    // After a second interrupt, steps are still running and are not to be waited for.
+    runtime.shutdown_background();
+    exit
+}
+
+/// Goes on only if the user agrees to `action`, at a prompt or by `--yes`.
+fn confirm(action: &str, yes: bool) -> Result<(), Failure> {
+    if yes {
+        return Ok(());
+    }
+    if !std::io::stdin().is_terminal() {
+        return Err(Failure::bad_input(format!("this would {action}; pass --yes to go ahead")));
+    }
+    write!(std::io::stderr(), "This will {action}. Go ahead? [y/N] ")?;
+    let mut answer = String::new();
+    std::io::stdin().read_line(&mut answer)?;
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::bad_input("nothing was changed")),
+    }
+}

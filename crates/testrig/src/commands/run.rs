@@ -1,0 +1,136 @@
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use testrig_builtins::agents;
+use testrig_core::duration::Period;
+use testrig_core::engine::Options;
+use testrig_core::plan::{Index, Plan};
+use testrig_core::record::{Backend, Header, Record, Settings};
+use testrig_kube::connection::Connection;
+use testrig_kube::rights;
+use testrig_local::LocalExecutor;
+use testrig_step::perform::Earlier;
+
+use crate::assemble;
+use crate::cli::{Globals, On, StepOptions, jobs_or_default};
+use crate::driver::Driver;
+use crate::exit::{Exit, Failure};
+use crate::input::SuiteArgs;
+use crate::reports::ReportArgs;
+use crate::state::{new_run_id, now};
+
+/// Run a suite: create its resources, run its tests, report, and tear down
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  testrig run suite.yaml --on kubernetes -n tests --html report.html"
+)]
+pub struct Args {
+    #[command(flatten)]
+    suite: SuiteArgs,
+    /// Where steps run
+    #[arg(long, value_name = "BACKEND", default_value = "local")]
+    on: On,
+    /// The most steps at once [default: the CPUs but at least 4; 32 on a cluster]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Stop at the first test that is failed or other
+    #[arg(long)]
+    fail_fast: bool,
+    /// Cancel what is left after this long; teardown is not counted
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Period>,
+    /// Keep Jobs and resources until `testrig delete`
+    #[arg(long)]
+    no_cleanup: bool,
+    /// Submit to the controller, print the run's id and return
+    #[arg(long)]
+    detach: bool,
+    /// The image of steps that name none, on a cluster [default: a pinned busybox]
+    #[arg(long, env = "TESTRIG_DEFAULT_IMAGE", value_name = "IMAGE")]
+    default_image: Option<String>,
+    /// Where local steps' Secrets are: DIR/NAME/KEY
+    #[arg(long, value_name = "DIR")]
+    secrets_dir: Option<PathBuf>,
+    /// Run local steps on the host even if they name an image
+    #[arg(long)]
+    no_containers: bool,
+    #[command(flatten)]
+    steps: StepOptions,
+    #[command(flatten)]
+    reports: ReportArgs,
+}
+
+pub async fn main(args: Args, globals: &Globals) -> Exit {
+    let backend = Backend::from(args.on);
+    if args.detach && backend != Backend::Controller {
+        return Err(Failure::bad_input(
+            "--detach needs --on controller: nothing else would drive the run",
+        ));
+    }
+    let plan = args.suite.load()?;
+    args.reports.check()?;
+    let header = Header {
+        title: args.suite.title(),
+        backend,
+        options: Options {
+            jobs: jobs_or_default(args.jobs, backend),
+            fail_fast: args.fail_fast,
+            no_cleanup: args.no_cleanup,
+            ..Options::default()
+        },
+        timeout: args.timeout,
+        settings: Settings {
+            default_image: args.default_image.unwrap_or(Settings::DEFAULT_IMAGE.into()),
+            secrets_dir: args.secrets_dir.map(std::path::absolute).transpose()?,
+            no_containers: args.no_containers,
+            ..args.steps.settings(globals)
+        },
+        ..Header::default()
+    };
+    check_backend(&header, &plan)?;
+    let connection = match backend {
+        Backend::Local => None,
+        _ => Some(Connection::open(&globals.target()).await?),
+    };
+    execute(globals, header, plan, connection, HashMap::new(), &args.reports).await
+}
+
+/// Refuses what the backend is sure not to be able to run.
+pub(super) fn check_backend(header: &Header, plan: &Plan) -> Result<(), Failure> {
+    let objections = plan.objects().iter().filter_map(|object| {
+        let objection = match header.backend {
+            Backend::Local => LocalExecutor::objection(&header.settings, object),
+            _ => agents::objection_to_pods(object),
+        };
+        Some(format!("{} `{}`: {}", object.kind(), object.name, objection?))
+    });
+    let objections = Vec::from_iter(objections);
+    if objections.is_empty() { Ok(()) } else { Err(Failure::BadInput(objections)) }
+}
+
+/// Runs `plan` as a new run, which gets its id, its start and its cluster here.
+pub(super) async fn execute(
+    globals: &Globals,
+    header: Header,
+    plan: Plan,
+    connection: Option<Connection>,
+    inherited: HashMap<Index, Earlier>,
+    reports: &ReportArgs,
+) -> Exit {
+    let cluster = connection.as_ref().map(|connection| connection.cluster.clone());
+    let header = Header { id: new_run_id(), started: now(), cluster, ..header };
+    if header.backend == Backend::Controller {
+        return Err(Failure::bad_input("this build has no controller; use --on kubernetes"));
+    }
+    if let Some(connection) = &connection {
+        rights::check(connection, rights::STEPS).await?;
+    }
+    let record = Record::new(header, Arc::new(plan));
+    let mut driver = Driver::begin(globals, record, connection.as_ref()).await?;
+    driver.inherit(inherited);
+    driver.run().await;
+    let run = driver.close().await;
+    Ok(reports.conclude(&assemble::report(globals, &run)))
+}

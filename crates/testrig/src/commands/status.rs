@@ -1,0 +1,237 @@
+use std::collections::BTreeMap;
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+use testrig_core::engine::Engine;
+use testrig_core::outcome::{Action, Status};
+use testrig_core::plan::Index;
+use testrig_core::record::{Backend, CaseCounts, History};
+use testrig_core::state::Phase;
+use testrig_core::template::Outputs;
+use testrig_report::text;
+use testrig_step::mask::Secrets;
+use testrig_step::step::object_id;
+
+use crate::assemble;
+use crate::cli::{Globals, Scope};
+use crate::exit::{self, Exit};
+use crate::runs::{self, Life, Run};
+use crate::state::vault::Vault;
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+const CELL_WIDTH: usize = 100;
+
+/// Show runs, or one run's objects, and every resource that still exists
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  testrig status latest --watch")]
+pub struct Args {
+    /// An id, a unique prefix of one, or `latest`
+    run: Option<String>,
+    #[command(flatten)]
+    scope: Scope,
+    /// Show every change, until nothing is running
+    #[arg(short, long)]
+    watch: bool,
+    /// Print JSON; with --watch, one line for each change
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct RunStatus {
+    id: String,
+    title: String,
+    backend: Backend,
+    server: Option<String>,
+    namespace: Option<String>,
+    started: jiff::Timestamp,
+    state: Life,
+    exit_code: Option<u8>,
+    tests: CaseCounts,
+    existing: Vec<Existing>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    objects: Option<Vec<ObjectStatus>>,
+    #[serde(skip)]
+    delete_command: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Existing {
+    name: String,
+    reason: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct ObjectStatus {
+    name: String,
+    kind: &'static str,
+    phase: Phase,
+    status: Option<Status>,
+    message: String,
+    attempts: u32,
+    duration_ms: Option<u64>,
+    /// A resource's `TESTRIG_ID`.
+    id: Option<String>,
+    outputs: Outputs,
+}
+
+pub async fn main(mut args: Args, globals: &Globals) -> Exit {
+    let mut shown = String::new();
+    loop {
+        let runs = match &args.run {
+            Some(name) => vec![runs::find(globals, args.scope, name).await?],
+            None => runs::list(globals, args.scope).await?,
+        };
+        // `latest` keeps meaning the same run.
+        args.run = args.run.and(runs.first().map(|run| run.id().to_owned()));
+        let statuses =
+            Vec::from_iter(runs.iter().map(|run| describe(globals, run, args.run.is_some())));
+        let text = render(&args, &statuses)?;
+        if text != shown {
+            let redraws = args.watch && !args.json && std::io::stdout().is_terminal();
+            redraws.then(|| console::Term::stdout().clear_screen()).transpose()?;
+            writeln!(std::io::stdout(), "{text}")?;
+            shown = text;
+        }
+        if !args.watch || runs.iter().all(|run| run.life != Life::Running) {
+            return Ok(ExitCode::SUCCESS);
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+    }
+}
+
+fn describe(globals: &Globals, run: &Run, with_objects: bool) -> RunStatus {
+    let (record, header) = (&run.record, &run.record.header);
+    let existing = assemble::leftovers(record)
+        .into_iter()
+        .map(|it| Existing { name: it.name, reason: it.reason });
+    let objects = with_objects.then(|| {
+        let mut engine = record.engine();
+        engine.decide();
+        record.plan.indices().map(|index| describe_object(run, &engine, index)).collect()
+    });
+    let is_deletable = run.life != Life::Running && run.needs_deleting();
+    RunStatus {
+        id: header.id.clone(),
+        title: header.title.clone(),
+        backend: header.backend,
+        server: header.cluster.as_ref().map(|cluster| cluster.server.clone()),
+        namespace: header.cluster.as_ref().map(|cluster| cluster.namespace.clone()),
+        started: jiff::Timestamp::from_second(header.started as i64 / 1000).unwrap_or_default(),
+        state: run.life,
+        exit_code: record.ended.and(exit::code_of(assemble::conclusion(record))),
+        tests: record.histories.iter().filter_map(History::verdict).map(|it| it.status).collect(),
+        existing: existing.collect(),
+        objects,
+        delete_command: is_deletable.then(|| run.command(globals, "delete")),
+    }
+}
+
+fn describe_object(run: &Run, engine: &Engine, index: Index) -> ObjectStatus {
+    let (object, history) = (run.record.plan.object(index), &run.record.histories[index]);
+    let state = history.state;
+    let last = history.steps.last().and_then(|step| step.outcome.as_ref());
+    let trouble = last.into_iter().chain(history.last_outcome(Action::Create));
+    let trouble = trouble.map(|outcome| &outcome.verdict).find(|verdict| verdict.status.is_bad());
+    let waiting = engine.waiting_for(index).filter(|_| run.life == Life::Running);
+    let message = (history.verdict().or(trouble).map(|verdict| verdict.message.clone()))
+        .or(waiting.map(|what| format!("Waiting for {what}")));
+    let memory = state.exists().then(|| Vault::of(&run.folder).load(&object.name).ok()).flatten();
+    let outputs = memory.map(|memory| {
+        let secrets = Secrets::default();
+        memory.recall_into(&secrets);
+        let keys = testrig_builtins::agents::sensitive_outputs(object);
+        memory.public_outputs(&secrets, &keys)
+    });
+    ObjectStatus {
+        name: object.display_name().into(),
+        kind: object.kind(),
+        phase: state.phase,
+        status: state.status,
+        message: message.unwrap_or_default(),
+        attempts: state.attempts,
+        duration_ms: last.and_then(|outcome| outcome.duration_ms).filter(|_| object.is_test()),
+        id: (!object.is_test() && state.attempts > 0)
+            .then(|| object_id(run.id(), &object.name, state.attempts)),
+        outputs: outputs.unwrap_or_default(),
+    }
+}
+
+fn render(args: &Args, runs: &[RunStatus]) -> anyhow::Result<String> {
+    if args.json {
+        let json = match (&args.run, runs) {
+            (Some(_), [run]) => serde_json::to_value(run)?,
+            _ => serde_json::to_value(BTreeMap::from([("runs", runs)]))?,
+        };
+        return Ok(if args.watch { json.to_string() } else { format!("{json:#}") });
+    } else if runs.is_empty() {
+        return Ok("No runs.".into());
+    }
+    let mut parts =
+        vec![table(["RUN", "STARTED", "ON", "STATE", "TESTS", "SUITE"], runs.iter().map(run_row))];
+    for objects in runs.iter().filter_map(|run| run.objects.as_ref()) {
+        parts.push(table(
+            ["NAME", "KIND", "STATE", "TIME", "MESSAGE"],
+            objects.iter().map(object_row),
+        ));
+    }
+    let existing = runs.iter().flat_map(|run| run.existing.iter().map(move |it| (run, it)));
+    let existing = Vec::from_iter(
+        existing.map(|(run, it)| [it.name.clone(), run.id.clone(), it.reason.clone()]),
+    );
+    if !existing.is_empty() {
+        parts.push(table(["STILL EXISTS", "RUN", "BECAUSE"], existing));
+    }
+    let commands = Vec::from_iter(runs.iter().filter_map(|run| run.delete_command.as_deref()));
+    parts.extend(
+        (!commands.is_empty()).then(|| format!("To clean up:\n  {}", commands.join("\n  "))),
+    );
+    Ok(parts.join("\n\n"))
+}
+
+fn run_row(run: &RunStatus) -> [String; 6] {
+    let state = match (run.state, run.exit_code) {
+        (Life::Running, _) => "running",
+        (Life::Abandoned, _) => "abandoned",
+        (_, Some(exit::PASSED)) => "passed",
+        (_, Some(exit::FAILED)) => "failed",
+        (_, Some(exit::INCONCLUSIVE)) => "inconclusive",
+        (_, Some(exit::INTERRUPTED)) => "interrupted",
+        _ => "finished",
+    };
+    let CaseCounts { passed, failed, skipped, other } = run.tests;
+    let counts = [(passed, "passed"), (failed, "failed"), (skipped, "skipped"), (other, "other")];
+    let counts = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, word)| format!("{count} {word}"));
+    let started = run.started.to_zoned(jiff::tz::TimeZone::system()).strftime("%F %R").to_string();
+    let tests = Vec::from_iter(counts).join(", ");
+    [run.id.clone(), started, run.backend.to_string(), state.into(), tests, run.title.clone()]
+}
+
+fn object_row(object: &ObjectStatus) -> [String; 5] {
+    let state = match (object.phase, object.status) {
+        (Phase::Finished, Some(status)) => status.to_string(),
+        (Phase::Testing, _) => "running".into(),
+        (Phase::Standing, _) => "exists".into(),
+        (phase, _) => format!("{phase:?}").to_lowercase(),
+    };
+    let time = object.duration_ms.map(text::duration).unwrap_or_default();
+    [object.name.clone(), object.kind.into(), state, time, object.message.clone()]
+}
+
+fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| text::one_line(&cell, CELL_WIDTH))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}

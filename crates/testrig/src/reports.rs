@@ -1,0 +1,142 @@
+//! The report files that the user asks for, and the end of a run.
+
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use tempfile::NamedTempFile;
+use testrig_report::model::Report;
+use testrig_report::{ctrf, html, junit, markdown};
+
+use crate::exit::{self, Failure};
+use crate::terminal::{self, say};
+
+type Writer = fn(&Report, &mut dyn Write) -> io::Result<()>;
+
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "Reports (- is stdout)")]
+pub struct ReportArgs {
+    /// Write CTRF, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub ctrf: Option<PathBuf>,
+    /// Write JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Write one self-contained web page
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+}
+
+impl ReportArgs {
+    fn wanted(&self) -> Vec<(&Path, Writer)> {
+        let writers: [(_, Writer); 3] = [
+            (&self.ctrf, |report, out| ctrf::write(report, out)),
+            (&self.junit, |report, out| junit::write(report, out)),
+            (&self.html, |report, out| html::write(report, out)),
+        ];
+        writers.into_iter().filter_map(|(path, writer)| Some((path.as_deref()?, writer))).collect()
+    }
+
+    /// Refuses now what could otherwise fail only after the run.
+    pub fn check(&self) -> Result<(), Failure> {
+        let wanted = self.wanted();
+        for (position, (path, _)) in wanted.iter().enumerate() {
+            if wanted[..position].iter().any(|(earlier, _)| earlier == path) {
+                let path = path.display();
+                return Err(Failure::bad_input(format!("two reports cannot both go to {path}")));
+            }
+            check_writable(path)?;
+        }
+        Ok(())
+    }
+
+    /// Writes every report, even if one fails. Returns whether all were written.
+    pub fn write(&self, report: &Report) -> bool {
+        let failures = self
+            .wanted()
+            .into_iter()
+            .filter_map(|(path, writer)| write_atomically(path, |out| writer(report, out)).err());
+        failures.inspect(|error| say(&format!("error: {error:#}"))).count() == 0
+    }
+
+    /// Writes the reports and the closing summary, and gives the run's exit code.
+    pub fn conclude(&self, report: &Report) -> ExitCode {
+        let written = self.write(report);
+        if let Err(error) = add_github_summary(report) {
+            say(&format!("warning: cannot add to GITHUB_STEP_SUMMARY: {error}"));
+        }
+        terminal::summarize(report);
+        match report.exit_code {
+            Some(code) if written || code != exit::PASSED => code.into(),
+            _ => exit::INCONCLUSIVE.into(),
+        }
+    }
+}
+
+fn add_github_summary(report: &Report) -> io::Result<()> {
+    let Some(path) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) else {
+        return Ok(());
+    };
+    let file = File::options().append(true).create(true).open(path)?;
+    write_buffered(file, |out| markdown::write(report, out))
+}
+
+/// Stdout, a pipe or a device: written to, where a file would be replaced.
+fn is_stream(path: &Path) -> bool {
+    path == Path::new("-")
+        || path.starts_with("/dev/fd")
+        || ["/dev/stdout", "/dev/stderr"].map(Path::new).contains(&path)
+        || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
+}
+
+pub fn check_writable(path: &Path) -> Result<(), Failure> {
+    if is_stream(path) {
+        return Ok(());
+    }
+    draft_for(path).map(drop).map_err(|error| {
+        Failure::bad_input(format!("cannot write {}: {error}; choose another path", path.display()))
+    })
+}
+
+/// A reader sees the old file or the whole new one.
+pub fn write_atomically(
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> anyhow::Result<()> {
+    let written = if path == Path::new("-") {
+        write_buffered(io::stdout().lock(), write)
+    } else if is_stream(path) {
+        File::options().append(true).open(path).and_then(|file| write_buffered(file, write))
+    } else {
+        draft_for(path).and_then(|(draft, target)| {
+            write_buffered(draft.as_file(), write)?;
+            draft.as_file().sync_all()?;
+            Ok(draft.persist(target).map(drop)?)
+        })
+    };
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn write_buffered(
+    out: impl Write,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<()> {
+    let mut out = BufWriter::new(out);
+    write(&mut out)?;
+    out.flush()
+}
+
+/// A new file beside where `path` leads, and that place.
+fn draft_for(path: &Path) -> io::Result<(NamedTempFile, PathBuf)> {
+    let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    if target.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        return Err(io::ErrorKind::IsADirectory.into());
+    }
+    let mut draft = tempfile::Builder::new();
+    draft.prefix(".testrig").permissions(Permissions::from_mode(0o666));
+    let draft = draft.tempfile_in(target.with_file_name("")).map_err(|error| error.kind())?;
+    Ok((draft, target))
+}

@@ -1,0 +1,199 @@
+//! Past and live runs, wherever they are recorded.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use testrig_core::plan::{Index, Plan};
+use testrig_core::problem::nearest;
+use testrig_core::record::{Event, Record};
+use testrig_kube::connection::Connection;
+use testrig_kube::ledger::{Driver, Entry, Ledger};
+
+use crate::cli::{Globals, On, Scope};
+use crate::exit::Failure;
+use crate::state::{RunFolder, StateDir, journal};
+use crate::terminal::say;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Life {
+    Running,
+    #[serde(rename = "finished")]
+    Ended,
+    /// Its driver died before the end.
+    Abandoned,
+}
+
+pub struct Run {
+    pub record: Record,
+    /// Where its evidence is. It does not exist for a run that another machine drove.
+    pub folder: RunFolder,
+    pub life: Life,
+}
+
+impl Run {
+    pub fn load(folder: RunFolder) -> anyhow::Result<Self> {
+        // In this order, a run that ends meanwhile is not taken for abandoned.
+        let had_driver = folder.has_driver();
+        let record = journal::read(&folder.journal())?;
+        let life = match (record.at_rest, had_driver || folder.has_driver()) {
+            (true, _) => Life::Ended,
+            (false, true) => Life::Running,
+            (false, false) => Life::Abandoned,
+        };
+        Ok(Self { record, folder, life })
+    }
+
+    /// A run as its namespace knows it: only its debts.
+    pub fn from_ledger(entry: &Entry, state: &StateDir) -> Self {
+        let objects = entry.debts.iter().map(|debt| debt.object.clone()).collect();
+        let mut record = Record::new(entry.header.clone(), Arc::new(Plan::new(objects).0));
+        for event in restoring(entry) {
+            record.apply(&event);
+        }
+        let life = match entry.driver {
+            Driver::Alive => Life::Running,
+            Driver::Ended => Life::Ended,
+            Driver::Vanished => Life::Abandoned,
+        };
+        Self { folder: state.run(&record.header.id), record, life }
+    }
+
+    pub fn id(&self) -> &str {
+        &self.record.header.id
+    }
+
+    /// Whether `testrig delete` has anything to do.
+    pub fn needs_deleting(&self) -> bool {
+        let record = &self.record;
+        !record.at_rest
+            || record.leftover.is_some()
+            || !record.kept.is_empty()
+            || !record.debts().is_empty()
+    }
+
+    pub fn find_object(&self, name: &str) -> Result<Index, Failure> {
+        let objects = self.record.plan.objects();
+        let by_display_name = || objects.iter().position(|object| object.display_name() == name);
+        self.record.plan.find(name).or_else(by_display_name).ok_or_else(|| {
+            let (id, near) = (self.id(), nearest(name, objects.iter().map(|it| it.display_name())));
+            let advice = near
+                .map_or(format!("see `testrig status {id}`"), |it| format!("did you mean `{it}`?"));
+            Failure::bad_input(format!("the run {id} has no `{name}`; {advice}"))
+        })
+    }
+
+    /// The command line that does `verb` to this run, to be copied by the user.
+    pub fn command(&self, globals: &Globals, verb: &str) -> String {
+        let state = globals.state_dir.as_ref().and_then(|dir| std::path::absolute(dir).ok());
+        let is_inherited =
+            std::env::var_os("TESTRIG_STATE_DIR").map(Into::into) == globals.state_dir;
+        let flag = state.filter(|_| !is_inherited).map(|dir| {
+            let dir = dir.to_string_lossy();
+            format!(" --state-dir {}", shlex::try_quote(&dir).unwrap_or_default())
+        });
+        format!("testrig{} {verb} {}", flag.unwrap_or_default(), self.id())
+    }
+}
+
+/// The events that give a new journal the debts of `entry`.
+pub fn restoring(entry: &Entry) -> impl Iterator<Item = Event> {
+    let at = entry.header.started;
+    entry.debts.iter().map(move |it| Event::Restored {
+        at,
+        name: it.object.name.clone(),
+        state: it.state,
+    })
+}
+
+pub async fn ledger_entries(connection: &Connection) -> anyhow::Result<Vec<Entry>> {
+    let (entries, unreadable) = Ledger::list(connection).await?;
+    unreadable.iter().for_each(|error| say(&format!("warning: {error:#}")));
+    Ok(entries)
+}
+
+/// Every run in `scope`, oldest first.
+pub async fn list(globals: &Globals, scope: Scope) -> Result<Vec<Run>, Failure> {
+    let state = globals.state()?;
+    let load =
+        |folder| Run::load(folder).inspect_err(|error| say(&format!("warning: {error:#}"))).ok();
+    let mut runs = Vec::from_iter(state.runs()?.into_iter().filter_map(load));
+    if scope.on != On::Local {
+        let connection = Connection::open(&globals.target()).await?;
+        let here = (&connection.cluster.server, connection.namespace());
+        runs.retain(|run| {
+            run.record
+                .header
+                .cluster
+                .as_ref()
+                .is_some_and(|it| (&it.server, &*it.namespace) == here)
+        });
+        for entry in ledger_entries(&connection).await? {
+            if !runs.iter().any(|run| run.id() == entry.header.id) {
+                runs.push(Run::from_ledger(&entry, &state));
+            }
+        }
+        runs.sort_by_key(|run| run.record.header.started);
+    }
+    Ok(runs)
+}
+
+/// The run that `name` means: an id, a unique prefix of one, or `latest`.
+pub async fn find(globals: &Globals, scope: Scope, name: &str) -> Result<Run, Failure> {
+    if scope.on != On::Local {
+        return pick(list(globals, scope).await?, name, "the namespace", |run| run.id().into());
+    }
+    let state = globals.state()?;
+    let folder = pick(state.runs()?, name, &state.path().to_string_lossy(), RunFolder::id)?;
+    Ok(Run::load(folder)?)
+}
+
+/// The same, for commands that need a run's evidence or its whole plan.
+pub async fn find_with_evidence(
+    globals: &Globals,
+    scope: Scope,
+    name: &str,
+) -> Result<Run, Failure> {
+    let run = find(globals, scope, name).await?;
+    if !run.folder.exists() {
+        return Err(Failure::bad_input(format!(
+            "the run {} was driven from another machine, whose state folder has its evidence",
+            run.id()
+        )));
+    }
+    Ok(run)
+}
+
+fn pick<T>(
+    mut runs: Vec<T>,
+    name: &str,
+    place: &str,
+    id: impl Fn(&T) -> String,
+) -> Result<T, Failure> {
+    if name != "latest" {
+        runs.retain(|run| !name.is_empty() && id(run).starts_with(name));
+        if runs.len() > 1 {
+            let ids = Vec::from_iter(runs.iter().map(id)).join(", ");
+            return Err(Failure::bad_input(format!("`{name}` starts several runs' ids: {ids}")));
+        }
+    }
+    let missing =
+        || format!("there is no run `{name}` in {place}; `testrig status` lists the runs");
+    runs.pop().ok_or_else(|| Failure::bad_input(missing()))
+}
+
+pub fn mention_abandoned(globals: &Globals, state: &StateDir) {
+    // A run that ended owing nothing has no private folder, which spares reading its journal.
+    let unsettled =
+        state.unsorted_runs().into_iter().flatten().filter(|run| run.private().exists());
+    for run in unsettled.flat_map(Run::load).filter(|run| run.life == Life::Abandoned) {
+        let owed = Vec::from_iter(
+            run.record.debts().into_iter().map(|it| &*run.record.plan.object(it).name),
+        );
+        let debts = if owed.is_empty() { "no resource".into() } else { owed.join(", ") };
+        let (id, delete) = (run.id(), run.command(globals, "delete"));
+        say(&format!(
+            "warning: the run {id} was abandoned, owing {debts}; clean up with `{delete}`"
+        ));
+    }
+}

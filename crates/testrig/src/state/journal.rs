@@ -1,0 +1,135 @@
+//! A run's journal: a line of JSON for its header, one for its objects, and one for each event.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+use testrig_core::plan::Plan;
+use testrig_core::record::{Event, FORMAT_VERSION, Header, Record};
+
+#[derive(Serialize, Deserialize)]
+struct Opening<H> {
+    version: u32,
+    header: H,
+}
+
+/// The right to add to a journal.
+pub struct Journal {
+    path: PathBuf,
+    /// Absent if it could not be opened for writing, which must not keep debts from being paid.
+    file: Option<File>,
+    /// Where its last whole line ends. Whatever follows is overwritten.
+    length: u64,
+    /// Lines that could not be written yet.
+    backlog: Vec<u8>,
+    _lock: File,
+}
+
+impl Journal {
+    pub(super) fn create(
+        path: &Path,
+        record: &Record,
+        events: &[Event],
+        lock: File,
+    ) -> io::Result<Self> {
+        let opening = line(&Opening { version: FORMAT_VERSION, header: &record.header })?;
+        let mut bytes = [opening, line(&record.plan.objects())?].concat();
+        for event in events {
+            bytes.extend(line(event)?);
+        }
+        let draft = path.with_extension("new");
+        let file = File::create(&draft)?;
+        file.write_all_at(&bytes, 0)?;
+        file.sync_all()?;
+        fs::rename(draft, path)?;
+        let length = bytes.len() as u64;
+        Ok(Self { path: path.into(), file: Some(file), length, backlog: Vec::new(), _lock: lock })
+    }
+
+    /// Takes over from a driver that has ended or died.
+    pub fn reopen(path: &Path, lock: File) -> anyhow::Result<(Self, Record)> {
+        let (record, length) = read_to_last_whole_line(path)?;
+        let file = File::options().write(true).open(path).ok();
+        file.as_ref().map(|file| file.set_len(length)).transpose()?;
+        Ok((Self { path: path.into(), file, length, backlog: Vec::new(), _lock: lock }, record))
+    }
+
+    /// Adds something that has happened. If it cannot be written now, it is with the next event.
+    pub fn append(&mut self, event: &Event) -> anyhow::Result<()> {
+        self.backlog.extend(line(event)?);
+        self.flush(false)
+    }
+
+    /// Adds an intent that must survive a power cut. If that fails, it was never intended.
+    pub fn commit(&mut self, event: &Event) -> anyhow::Result<()> {
+        let before = self.backlog.len();
+        self.backlog.extend(line(event)?);
+        self.flush(true).inspect_err(|_| self.backlog.truncate(before))
+    }
+
+    /// Makes everything so far survive a power cut.
+    pub fn sync(&mut self) -> anyhow::Result<()> {
+        self.flush(true)
+    }
+
+    fn flush(&mut self, durably: bool) -> anyhow::Result<()> {
+        let write = || {
+            let file = self.file.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;
+            let written = file.write_all_at(&self.backlog, self.length);
+            let written = written.and_then(|()| if durably { file.sync_data() } else { Ok(()) });
+            written.inspect_err(|_| drop(file.set_len(self.length)))
+        };
+        write().with_context(|| format!("cannot write {}", self.path.display()))?;
+        self.length += self.backlog.len() as u64;
+        self.backlog.clear();
+        Ok(())
+    }
+}
+
+fn line(value: &impl Serialize) -> io::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(value)?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+pub fn read_header(path: &Path) -> anyhow::Result<Header> {
+    let mut line = Vec::new();
+    BufReader::new(File::open(path)?).read_until(b'\n', &mut line)?;
+    parse_header(&line)
+}
+
+fn parse_header(line: &[u8]) -> anyhow::Result<Header> {
+    let opening: Opening<serde_json::Value> = serde_json::from_slice(line)?;
+    ensure!(opening.version <= FORMAT_VERSION, "it was written by a newer testrig; upgrade");
+    Ok(serde_json::from_value(opening.header)?)
+}
+
+pub fn read(path: &Path) -> anyhow::Result<Record> {
+    Ok(read_to_last_whole_line(path)?.0)
+}
+
+fn read_to_last_whole_line(path: &Path) -> anyhow::Result<(Record, u64)> {
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    replay(&bytes).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn replay(bytes: &[u8]) -> anyhow::Result<(Record, u64)> {
+    // A crash can tear the last line, and a power cut can leave zeros where unsynced lines were.
+    let written = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
+    let whole =
+        &written[..written.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1)];
+    let mut lines = whole.split_inclusive(|&byte| byte == b'\n');
+    let header = parse_header(lines.next().context("it is empty")?)?;
+    let objects = serde_json::from_slice(lines.next().context("it has no objects")?)?;
+    let mut record = Record::new(header, Arc::new(Plan::new(objects).0));
+    for (number, line) in (3..).zip(lines) {
+        let event = serde_json::from_slice(line)
+            .with_context(|| format!("line {number} is damaged; repair or remove that line"))?;
+        record.apply(&event);
+    }
+    Ok((record, whole.len() as u64))
+}

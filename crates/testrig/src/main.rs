@@ -19,5 +19,7 @@ use clap::Parser;
 
 fn main() -> ExitCode {
     let cli = cli::Cli::parse();
-    commands::dispatch(cli.command, &cli.globals).unwrap_or_else(exit::Failure::report)
+    let code = commands::dispatch(cli.command, &cli.globals).unwrap_or_else(exit::Failure::report);
+    terminal::finish();
+    code
 }

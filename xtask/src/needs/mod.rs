@@ -27,6 +27,7 @@ pub enum Need {
     #[value(alias = "postgres")]
     Postgresql,
     Chromium,
+    Tmux,
     Qemu,
     #[value(alias = "aws")]
     Moto,
@@ -104,6 +105,7 @@ impl Provisions {
             }
             Need::Postgresql => self.postgresql(),
             Need::Chromium => self.tools.debian_program("chromium", &["chromium"]),
+            Need::Tmux => self.tools.debian_program("tmux", &["tmux"]),
             Need::Qemu => self.qemu(),
             Need::Moto => {
                 self.tools.python_programs(&["moto_server", "aws"], &["moto[server]", "awscli"])

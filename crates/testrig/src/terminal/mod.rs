@@ -1,45 +1,94 @@
-//! What the user sees of a run, on stderr. A closed stderr never stops anything.
+//! What the user sees of a run, on stderr.
+//!
+//! A thread of its own does the writing, so a stderr that is closed, blocked or slow never holds up
+//! the run. Output that it cannot keep up with is left out, and marked.
 
-use std::io::{IsTerminal, Write};
+mod live;
+mod printer;
+mod screen;
+mod view;
+
+use std::io::Write;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
 
 use testrig_core::engine::Engine;
 use testrig_core::plan::{Index, Plan};
 use testrig_core::record::{Event, Header, History};
+use testrig_core::state::Phase;
 use testrig_report::model::Report;
 use testrig_report::{summary, text};
 use testrig_step::evidence::Notice;
 use testrig_step::frame::Channel;
 
 use crate::cli::Globals;
+use live::Outlook;
+use printer::{Message, Printer};
+use view::{Change, View};
+
+/// Without `--verbose`, one step cannot fill a CI job's log.
+const SHOWN_PER_STEP: usize = 1 << 20;
+/// How long a blocked stderr is waited for when the command has nothing else left to do.
+const PATIENCE_AT_EXIT: Duration = Duration::from_secs(5);
 
 /// Prints a line that may hold text from anywhere.
 pub fn say(line: &str) {
-    let _ = std::io::stderr().write_all((text::plain(line) + "\n").as_bytes());
+    print(text::plain(line));
 }
 
 pub fn summarize(report: &Report) {
-    let mut out = std::io::BufWriter::new(std::io::stderr());
-    let _ = match std::io::stderr().is_terminal() && console::colors_enabled_stderr() {
-        true => summary::write_colored(report, &mut out),
-        false => summary::write(report, &mut out),
-    };
+    let mut out = Vec::new();
+    let write = if screen::has_color() { summary::write_colored } else { summary::write };
+    if write(report, &mut out).is_ok() {
+        print(String::from_utf8_lossy(&out).trim_end().to_owned());
+    }
 }
 
+/// Call this before the process ends.
+pub fn finish() {
+    Printer::started().inspect(|printer| printer.drain(PATIENCE_AT_EXIT));
+}
+
+fn print(text: String) {
+    match Printer::started() {
+        Some(printer) => printer.send(Message::Text(text)),
+        None => drop(std::io::stderr().write_all((text + "\n").as_bytes())),
+    }
+}
+
+/// Shows one run. Only [`Terminal::close`] ever waits.
 #[derive(Clone)]
 pub struct Terminal {
     plan: Arc<Plan>,
+    printer: &'static Printer,
+    /// One for each object of the plan.
+    flows: Arc<[Flow]>,
     quiet: bool,
     verbose: bool,
+    live: bool,
+}
+
+/// The output of an object's current step.
+#[derive(Default)]
+struct Flow {
+    bytes: AtomicUsize,
+    skipping: AtomicBool,
 }
 
 impl Terminal {
     pub fn new(globals: &Globals, plan: Arc<Plan>) -> Self {
-        Self { plan, quiet: globals.quiet, verbose: globals.verbose }
+        let (printer, live) = (Printer::start(), !globals.quiet && screen::can_redraw());
+        printer.send(Message::Open(View::new(plan.clone(), live)));
+        let flows = plan.indices().map(|_| Flow::default()).collect();
+        Self { plan, printer, flows, quiet: globals.quiet, verbose: globals.verbose, live }
     }
 
     pub fn begin(&self, header: &Header) {
-        self.progress(&format!("Run {} on {}", header.id, header.backend));
+        if !self.quiet {
+            say(&format!("Run {} on {}", header.id, header.backend));
+        }
     }
 
     /// Something that the user must see even with `--quiet`.
@@ -49,44 +98,76 @@ impl Terminal {
 
     /// An event of the object at `index`, which is already part of its `history`.
     pub fn event(&self, index: Index, event: &Event, history: &History) {
-        let name = self.plan.object(index).display_name();
-        match (event, history.steps.last()) {
-            (Event::Started { action, .. }, _) => {
-                self.progress(&format!("started {action} {name}"))
+        let change = match (event, history.steps.last()) {
+            _ if self.quiet => return,
+            (Event::Started { .. }, Some(step)) => {
+                self.flows[index].bytes.store(0, Relaxed);
+                self.flows[index].skipping.store(false, Relaxed);
+                Change::Started(step.action, step.attempt)
             }
-            (Event::Finished { outcome, .. }, Some(step)) => {
-                self.progress(&format!("{} {} {name}", outcome.verdict.status, step.action));
-            }
-            (Event::Settled { verdict, .. }, _) => {
-                self.progress(&format!("{} {name}", verdict.status))
-            }
-            _ => {}
-        }
+            (Event::Finished { outcome, .. }, Some(step)) => Change::Finished {
+                action: step.action,
+                attempt: step.attempt,
+                verdict: outcome.verdict.clone(),
+                duration_ms: outcome.duration_ms,
+            },
+            (Event::Settled { verdict, .. }, _) => Change::Settled(verdict.clone()),
+            _ => return,
+        };
+        self.printer.send(Message::Change(index, change));
     }
 
     pub fn notice(&self, index: Index, notice: &Notice) {
-        let name = self.plan.object(index).display_name();
-        match notice {
-            Notice::Waiting(reason) => self.progress(&format!("{name} waits: {reason}")),
-            Notice::Progress(line) => self.progress(&format!("{name}: {line}")),
-            Notice::Printed(channel, bytes) if self.verbose || *channel == Channel::Stderr => {
-                for line in String::from_utf8_lossy(bytes).lines() {
-                    self.progress(&format!("{name} | {line}"));
-                }
-            }
-            _ => {}
+        let change = match *notice {
+            _ if self.quiet => return,
+            Notice::Waiting(reason) => Change::Held(reason.into()),
+            Notice::Running => Change::Running,
+            Notice::Progress(line) => Change::Progress(line.into()),
+            Notice::Printed(channel, bytes) => return self.printed(index, channel, bytes),
+            _ => return,
+        };
+        self.printer.offer(Message::Change(index, change));
+    }
+
+    fn printed(&self, index: Index, channel: Channel, bytes: &[u8]) {
+        if channel == Channel::Stdout && !self.verbose {
+            return;
+        }
+        let flow = &self.flows[index];
+        let allowed = self.verbose || flow.bytes.fetch_add(bytes.len(), Relaxed) < SHOWN_PER_STEP;
+        let message = || Message::Change(index, Change::Printed(channel, bytes.into()));
+        let skipped = !(allowed && self.printer.offer(message()));
+        if !flow.skipping.swap(skipped, Relaxed) && skipped {
+            self.printer.send(Message::Change(index, Change::Gap));
         }
     }
 
     /// Called a few times a second while steps run.
-    pub fn tick(&self, _engine: &Engine) {}
+    pub fn tick(&self, engine: &Engine) {
+        if !self.live {
+            return;
+        }
+        let mut outlook = Outlook::default();
+        for index in self.plan.indices() {
+            let (state, is_test) = (engine.state(index), self.plan.object(index).is_test());
+            if is_test {
+                outlook.count_test(state.status.filter(|_| state.phase == Phase::Finished));
+            }
+            if outlook.waiting.len() < live::WAITING_ROWS {
+                outlook.waiting.extend(engine.waiting_for(index).map(|what| (index, what)));
+            } else if is_test && state.phase == Phase::Waiting {
+                outlook.more_waiting += 1;
+            }
+        }
+        self.printer.offer(Message::Outlook(outlook));
+    }
 
     /// Nothing more will be shown before the summary.
-    pub fn close(&self) {}
-
-    fn progress(&self, line: &str) {
-        if !self.quiet {
-            say(line);
+    pub fn close(&self) {
+        self.printer.send(Message::Close);
+        // A report on stdout must not land in the live area.
+        if self.live {
+            self.printer.drain(Duration::from_secs(1));
         }
     }
 }

@@ -9,3 +9,5 @@
 
 mod examples;
 mod harness;
+mod results;
+mod terminal;

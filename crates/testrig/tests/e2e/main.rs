@@ -7,6 +7,7 @@
     reason = "helpers are test code too"
 )]
 
+mod engine;
 mod examples;
 mod harness;
 mod results;

@@ -1,0 +1,122 @@
+//! A canary, passed every way that a secret can be, is found nowhere.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde_json::json;
+use testrig_testkit::{Backend, Rig, on_every_backend};
+
+use super::{resource, test};
+
+const GIVEN: &str = "canary-given-7f3a";
+const MADE: &str = "canary-made-91c4";
+
+/// The files under `folder` that hold a canary.
+fn leaks_under(folder: &Path) -> Vec<String> {
+    let files = walkdir::WalkDir::new(folder).into_iter().map(Result::unwrap);
+    let leaks = files.filter(|entry| entry.file_type().is_file()).filter(|entry| {
+        let text = String::from_utf8_lossy(&fs::read(entry.path()).unwrap()).into_owned();
+        text.contains(GIVEN) || text.contains(MADE)
+    });
+    leaks.map(|entry| entry.path().strip_prefix(folder).unwrap().display().to_string()).collect()
+}
+
+on_every_backend!(a_canary_is_found_nowhere);
+fn a_canary_is_found_nowhere(backend: Backend) {
+    let rig = Rig::on(backend);
+    if backend == Backend::Local {
+        rig.write("secrets/login/password", format!("{GIVEN}\n"));
+    } else {
+        let literal = format!("--from-literal=password={GIVEN}");
+        rig.namespace().kubectl(&["create", "secret", "generic", "login", &literal]);
+    }
+    // The scripts spell the canaries in pieces, since the suite itself is no secret.
+    let create = r#"token=canary-made-$(echo 91c4); echo "made $token"; echo "$token" > "$TESTRIG_PROGRESS"
+        sleep 0.5; printf 'token=%s\nurl=db://%s@host\nport=5\n' "$token" "$token" >> "$TESTRIG_OUTPUTS""#;
+    let blabs = r#"password=$(cat "$TESTRIG_SECRETS/db/password")
+        test "$password $TOKEN $1" = "canary-given-$(echo 7f3a) canary-made-$(echo 91c4) db://$TOKEN@host"
+        printf canary-giv; sleep 0.4; echo en-7f3a; echo "$TOKEN $1" >&2; cat "$TESTRIG_CONFIG"; echo
+        echo "$password" > "$TESTRIG_PROGRESS"; echo "copy=$password" >> "$TESTRIG_OUTPUTS"
+        echo "<testsuite><testcase name='$TOKEN'><failure message='$password'/></testcase></testsuite>" > "$TESTRIG_RESULTS/r.xml"
+        echo "wrong: $password" > "$TESTRIG_MESSAGE"; exit 1"#;
+    let suite = [
+        resource(
+            "db",
+            json!({"sensitiveOutputs": ["token"], "agent": {
+                "create": create,
+                "destroy": r#"echo "revoking $TOKEN"; test "$TOKEN" = canary-made-$(echo 91c4)"#,
+                "env": {"TOKEN": "${self.token}"},
+            }}),
+        ),
+        test(
+            "blabs",
+            json!({"reports": ["r.xml"], "agent": {
+                "script": blabs,
+                "secrets": {"db": "login"},
+                "env": {"TOKEN": "${db.token}"},
+                "args": ["${db.url}"],
+                "configuration": {"url": "${db.url}"},
+            }}),
+        ),
+    ];
+    let flags = [
+        "--secrets-dir",
+        "secrets",
+        "--no-cleanup",
+        "--verbose",
+        "--html",
+        "out/r.html",
+        "--junit",
+        "out/r.xml",
+    ];
+    rig.write("out/terminal", "");
+    let run = rig.run(&suite.concat()).args(flags).finish();
+    let report = run.assert_code(1).ctrf();
+    report.assert_entry("blabs", "failed", "wrong: ***");
+    assert_eq!(report.stdout("blabs"), ["***", r#"{"url":"db://***@host"}"#]);
+    assert_eq!(rig.testrig(["logs", "latest", "db"]).finish().stdout, "made ***\n");
+
+    let status = rig.testrig(["status", "latest", "--json"]).finish();
+    let mut shown = format!("{run}{status}{}", report.json);
+    if backend != Backend::Local {
+        let kinds = if backend == Backend::Controller { ",tests,resources" } else { "" };
+        shown += &rig.namespace().get(&format!("jobs,pods,configmaps,events{kinds}")).to_string();
+        shown +=
+            &rig.namespace().kubectl(&["logs", "--selector=testrig.dev/step", "--all-containers"]);
+    }
+    if backend != Backend::Controller {
+        assert_eq!(
+            status.json()["objects"][0]["outputs"],
+            json!({"port": "5", "token": "***", "url": "***"})
+        );
+        let run_folder = rig.state_dir().join("runs").join(report.run_id());
+        assert_eq!(
+            run_folder.join("private/db.json").metadata().unwrap().permissions().mode() & 0o077,
+            0
+        );
+    }
+    let deletion = rig.testrig(["delete", "latest", "--verbose"]).finish();
+    rig.write("out/terminal", format!("{shown}{}", deletion.assert_code(0)));
+    assert_eq!(leaks_under(&rig.path("out")), [""; 0]);
+    // Artifacts are stored as they are.
+    let mut stored = leaks_under(&rig.state_dir());
+    stored.retain(|file| !file.ends_with("results/r.xml"));
+    assert_eq!(stored, [""; 0]);
+    rig.assert_nothing_left();
+}
+
+#[test]
+fn a_create_whose_outputs_are_cut_short_still_keeps_its_secret() {
+    let rig = Rig::local();
+    let create = r#"token=canary-made-$(echo 91c4); echo "made $token"
+        printf '{"token": "%s", "po' "$token" > "$TESTRIG_OUTPUTS"; exit 1"#;
+    let spec = json!({
+        "destructionPolicy": "onDeletion",
+        "sensitiveOutputs": ["token"],
+        "agent": {"create": create, "destroy": "true"},
+    });
+    let run = rig.run(&resource("db", spec)).finish();
+    assert_eq!(run.assert_code(3).ctrf().stdout("create db"), ["made ***"]);
+    assert_eq!(leaks_under(&rig.state_dir()), [""; 0]);
+}

@@ -13,6 +13,7 @@ pub mod ledger;
 pub mod pod;
 pub mod requests;
 pub mod rights;
+pub mod validation;
 pub mod watches;
 
 pub use executor::KubeExecutor;

@@ -24,6 +24,8 @@ pub const RUN_LABEL: &str = "testrig.dev/run";
 /// On the objects that a run makes for its validators.
 pub const APP_LABEL: (&str, &str) = ("app.kubernetes.io/name", "aicr-validator");
 pub const REPORT_KEY: &str = "report.json";
+/// What one ConfigMap is given. It holds 1 MiB, its keys included.
+pub const CONFIG_MAP_BYTES: usize = (1 << 20) - 1024;
 
 /// Variables in a validator's container, besides the paths of the [`DataFile`]s.
 pub mod env {

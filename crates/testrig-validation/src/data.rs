@@ -11,11 +11,8 @@ use flate2::read::GzEncoder;
 use serde_json::{Value, json};
 use testrig_core::yaml;
 
-use crate::contract::{CONTAINER, DataFile, TESTRIG_BINARY, restricted};
+use crate::contract::{CONFIG_MAP_BYTES, CONTAINER, DataFile, TESTRIG_BINARY, restricted};
 use crate::{Recipe, Validation};
-
-/// A ConfigMap holds 1 MiB, its keys included.
-const PART_BYTES: usize = (1 << 20) - 1024;
 
 #[derive(Clone, Debug, Default)]
 pub struct Data {
@@ -42,7 +39,7 @@ impl Data {
 
 impl Content {
     fn new(bytes: &[u8]) -> io::Result<Self> {
-        if bytes.len() <= PART_BYTES {
+        if bytes.len() <= CONFIG_MAP_BYTES {
             return String::from_utf8(bytes.to_vec()).map(Self::Whole).map_err(io::Error::other);
         }
         let mut packed = Vec::new();
@@ -120,7 +117,7 @@ impl Validation<'_> {
     }
 
     fn parts<'b>(&self, file: DataFile, bytes: &'b [u8]) -> impl Iterator<Item = Part<'b>> {
-        bytes.chunks(PART_BYTES).enumerate().map(move |(number, bytes)| Part {
+        bytes.chunks(CONFIG_MAP_BYTES).enumerate().map(move |(number, bytes)| Part {
             config_map: format!("{}-{number}", file.config_map(self.run_id)),
             key: format!("{}.gz.{number}", file.file_name()),
             bytes,

@@ -12,6 +12,7 @@ mod runs;
 mod site;
 mod state;
 mod terminal;
+mod validation;
 
 use std::process::ExitCode;
 

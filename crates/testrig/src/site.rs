@@ -5,11 +5,12 @@ use std::sync::Arc;
 use testrig_core::record::Header;
 use testrig_kube::KubeExecutor;
 use testrig_kube::connection::Connection;
-use testrig_kube::labels;
 use testrig_kube::ledger::Ledger;
 use testrig_kube::watches::Watches;
+use testrig_kube::{labels, validation};
 use testrig_local::LocalExecutor;
 use testrig_step::executor::Executor;
+use testrig_validation::contract::access_name;
 
 use crate::state::RunFolder;
 
@@ -18,6 +19,8 @@ pub struct Site {
     pub executor: Arc<dyn Executor>,
     /// In a cluster, the copy of the debts that other machines can read.
     pub ledger: Option<Ledger>,
+    /// A validation in a cluster has more to remove than its steps.
+    validation: Option<(Connection, Header)>,
 }
 
 impl Site {
@@ -30,19 +33,28 @@ impl Site {
         let (run, settings) = (&header.id, header.settings.clone());
         let Some(connection) = connection else {
             let executor = Arc::new(LocalExecutor::new(run, &folder.private(), settings)?);
-            return Ok(Self { executor, ledger: None });
+            return Ok(Self { executor, ledger: None, validation: None });
         };
         let watches = Watches::start(connection, &labels::steps_of(run));
         let keep_jobs = header.options.no_cleanup;
         let executor = KubeExecutor::new(connection.clone(), watches, run, settings, keep_jobs);
         let ledger = Ledger::new(connection, run);
         ledger.open(header).await?;
-        Ok(Self { executor: Arc::new(executor), ledger: Some(ledger) })
+        let validation = header.validation.then(|| (connection.clone(), header.clone()));
+        Ok(Self { executor: Arc::new(executor), ledger: Some(ledger), validation })
     }
 
     /// Removes what the run has left here, but for its resources, and returns what was kept on
     /// request. With `deleting`, nothing is.
     pub async fn close(&self, deleting: bool) -> anyhow::Result<Vec<String>> {
-        self.executor.close(deleting).await
+        let steps = self.executor.close(deleting).await;
+        let Some((connection, header)) = &self.validation else { return steps };
+        if header.options.no_cleanup && !deleting {
+            let access =
+                format!("ServiceAccount {}, with its roles and data", access_name(&header.id));
+            return Ok([steps?, vec![access]].concat());
+        }
+        // Its rights go even if one of its pods will not.
+        validation::sweep(connection, &header.id, deleting).await.and(steps)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
@@ -21,12 +21,12 @@ pub struct SourceNode {
     pub gpu_runtime_class: Option<&'static str>,
 }
 
-/// Adds what the API tells, and chooses the node for the rest.
+/// Adds what the API tells, and chooses the node for the rest, if any will do.
 pub async fn collect(
     client: &Client,
     placement: &Placement,
     collection: &mut Collection,
-) -> Result<SourceNode> {
+) -> Result<Option<SourceNode>> {
     let nodes = Api::<Node>::all(client.clone());
     let (server, images, nodes) =
         tokio::join!(server(client), images(client), cluster::list(&nodes, ListParams::default()));
@@ -36,7 +36,7 @@ pub async fn collect(
     collection.add("NodeTopology", "summary", topology);
 
     let nodes = nodes?;
-    let node = choose(&nodes, placement).context("no Ready, uncordoned Linux node matches")?;
+    let Some(node) = choose(&nodes, placement) else { return Ok(None) };
     collection.add("K8s", "node", Ok(describe(node)));
     let name = node.name_any();
     collection.snapshot.metadata.insert("source-node", name.clone());
@@ -44,7 +44,7 @@ pub async fn collect(
     // Without the right to look, the default runtime is worth a try.
     let gpu_runtime_class =
         if has_gpu { cluster::nvidia_runtime_class(client).await.unwrap_or(None) } else { None };
-    Ok(SourceNode { affinity: cluster::affinity_to(&name), name, has_gpu, gpu_runtime_class })
+    Ok(Some(SourceNode { affinity: cluster::affinity_to(&name), name, has_gpu, gpu_runtime_class }))
 }
 
 /// A GPU node if there is one, and else a worker rather than a tainted control plane node.

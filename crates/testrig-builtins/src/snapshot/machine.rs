@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use serde::{Deserialize, Serialize};
 use testrig_validation::{Reading, Readings};
 use walkdir::WalkDir;
@@ -28,21 +28,21 @@ const SYSCTLS_LEFT_OUT: [&str; 5] = [
 /// A file's text, or why it could not be read.
 type File = Result<String, String>;
 
+pub fn read(path: &Path) -> anyhow::Result<String> {
+    fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The files under `/proc`, which a container shares with its node.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Machine {
-    pub release: File,
+pub struct Kernel {
     modules: File,
     command_line: File,
     sysctls: BTreeMap<String, String>,
 }
 
-impl Machine {
-    /// Reads this machine. In a container, `release` is where the node's file is mounted.
-    pub fn read(release: &Path) -> Self {
-        let read = |path: &Path| {
-            fs::read_to_string(path)
-                .map_err(|error| format!("cannot read {}: {error}", path.display()))
-        };
+impl Kernel {
+    pub fn read() -> Self {
+        let read = |path: &Path| read(path).map_err(|error| format!("{error:#}"));
         let sysctls = WalkDir::new("/proc/sys")
             .into_iter()
             .filter_entry(|entry| !SYSCTLS_LEFT_OUT.iter().any(|path| entry.path() == *path))
@@ -51,7 +51,6 @@ impl Machine {
             .filter_map(|entry| Some((entry.path().to_str()?.to_owned(), read(entry.path()).ok()?)))
             .collect();
         Self {
-            release: read(release),
             modules: read(Path::new("/proc/modules")),
             command_line: read(Path::new("/proc/cmdline")),
             sysctls,
@@ -65,14 +64,14 @@ impl Machine {
         let sysctls: Readings =
             self.sysctls.into_iter().map(|(path, text)| (path, text.trim().into())).collect();
         let sysctls = Some(sysctls).filter(|all| !all.is_empty());
-        collection.add("OS", "release", parse(self.release, release));
         collection.add("OS", "sysctl", sysctls.ok_or_else(|| anyhow!("cannot read /proc/sys")));
         collection.add("OS", "kmod", parse(self.modules, modules));
         collection.add("OS", "grub", parse(self.command_line, boot_parameters));
     }
 }
 
-fn release(text: &str) -> Readings {
+/// Reads the text of [`RELEASE_FILE`].
+pub fn release(text: &str) -> Readings {
     text.lines()
         .filter(|line| !line.starts_with('#'))
         .filter_map(|line| line.trim().split_once('='))
@@ -105,14 +104,15 @@ mod tests {
 
     #[test]
     fn files_become_values_and_an_unreadable_one_a_gap() {
-        let machine = Machine {
-            release: Ok("# ID=no\nID=ubuntu\nVERSION_ID=\"22.10\"\n\nNAME='A B'\n".into()),
+        let kernel = Kernel {
             modules: Err("cannot read /proc/modules".into()),
             command_line: Ok("ro root=UUID=1 console=ttyS0,9600 dyndbg=\"file a.c +p\"\n".into()),
             sysctls: [("/proc/sys/kernel/osrelease".into(), "6.8.0\n".into())].into(),
         };
         let mut collection = Collection::start();
-        machine.add_to(&mut collection);
+        let text = "# ID=no\nID=ubuntu\nVERSION_ID=\"22.10\"\n\nNAME='A B'\n";
+        collection.add("OS", "release", Ok(release(text)));
+        kernel.add_to(&mut collection);
         let values: Vec<_> =
             collection.snapshot.values().map(|(k, v)| format!("{k}={v}")).collect();
         let expected = [

@@ -11,7 +11,10 @@ mod rerun;
 mod results;
 mod run;
 mod schema;
+mod snapshot;
 mod status;
+mod validate;
+mod validator;
 
 use std::io::{IsTerminal, Write};
 
@@ -32,10 +35,16 @@ pub enum Command {
     Rerun(rerun::Args),
     Delete(delete::Args),
     Prune(prune::Args),
+    Validate(Box<validate::Args>),
+    Snapshot(snapshot::Args),
     Schema(schema::Args),
     Completions(completions::Args),
     #[command(hide = true)]
     Agent(agent::Args),
+    #[command(hide = true)]
+    Validator(validator::Args),
+    #[command(hide = true, subcommand)]
+    Probe(validator::Probe),
     #[command(hide = true, name = testrig_local::wrapper::SUBCOMMAND)]
     Wrap(testrig_local::wrapper::Args),
     #[command(hide = true, name = testrig_kube::pod::SUBCOMMAND, subcommand)]
@@ -53,9 +62,13 @@ pub fn dispatch(command: Command, globals: &Globals) -> Exit {
         Command::Rerun(args) => on_workers(rerun::main(args, globals)),
         Command::Delete(args) => on_workers(delete::main(args, globals)),
         Command::Prune(args) => prune::main(&args, globals),
+        Command::Validate(args) => on_workers(validate::main(*args, globals)),
+        Command::Snapshot(args) => on_workers(snapshot::main(args, globals)),
         Command::Schema(_) => schema::main(),
         Command::Completions(args) => completions::main(&args),
         Command::Agent(args) => agent::main(&args),
+        Command::Validator(args) => on_this_thread(validator::main(args)),
+        Command::Probe(probe) => validator::probe(probe),
         Command::Wrap(args) => {
             on_this_thread(async { Ok(testrig_local::wrapper::main(args).await) })
         }

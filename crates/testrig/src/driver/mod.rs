@@ -143,6 +143,20 @@ impl Driver {
         self.inherited = inherited;
     }
 
+    /// Lets `--timeout` include what was done before the run began.
+    pub fn count_timeout_from(&mut self, start: Instant) {
+        self.deadline = self.record.header.timeout.map(|limit| start + limit.0);
+    }
+
+    /// Does what must come before any step. If that fails or is interrupted, none starts.
+    pub async fn prepare(&mut self, work: impl Future<Output = anyhow::Result<()>>) {
+        match self.unless_leaving(work).await {
+            _ if self.interrupts.has_come() => self.stop(Stop::Interrupted),
+            Some(Err(error)) => self.stop(Stop::Broken(format!("{error:#}"))),
+            _ => {}
+        }
+    }
+
     pub fn is_leaving(&self) -> bool {
         self.leaving
     }

@@ -12,3 +12,4 @@ mod examples;
 mod harness;
 mod results;
 mod terminal;
+mod validation;

@@ -1,0 +1,212 @@
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use clap::ArgAction;
+use serde_json::Value;
+use testrig_core::duration::Period;
+use testrig_core::engine::Options;
+use testrig_core::plan::Plan;
+use testrig_core::record::{Backend, Header, Record};
+use testrig_core::yaml;
+use testrig_kube::connection::Connection;
+use testrig_kube::{rights, validation};
+use testrig_report::model::{Conclusion, Report};
+use testrig_validation::contract::{DEFAULT_NAMESPACE, REPORT_KEY, env};
+use testrig_validation::image::Overrides;
+use testrig_validation::{Data, Placement, Snapshot, Toleration, Validation};
+use tokio::time::Instant;
+
+use crate::assemble;
+use crate::cli::Globals;
+use crate::driver::Driver;
+use crate::exit::{self, Exit, Failure};
+use crate::reports::ReportArgs;
+use crate::runs::Life;
+use crate::state::{new_run_id, now};
+use crate::terminal::say;
+use crate::validation::inputs::{InputArgs, Inputs};
+use crate::validation::place::{ConfigMapName, Place};
+use crate::validation::{LazyCluster, PodArgs, stored, take};
+
+/// Check that a cluster is fit for its workload [default namespace: aicr-validation]
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  testrig validate\n  testrig validate -r recipe.yaml -s snapshot.yaml --no-cluster",
+    mut_arg("ctrf", |arg| arg.short('o').alias("output").help("Write CTRF, also to cm://NAMESPACE/NAME"))
+)]
+pub struct Args {
+    #[command(flatten)]
+    inputs: InputArgs,
+    /// Evaluate readiness only, and report the validators as skipped
+    #[arg(long)]
+    no_cluster: bool,
+    /// Keep the Jobs, roles and data until `testrig delete`
+    #[arg(long)]
+    no_cleanup: bool,
+    /// Run later phases even after one that did not pass
+    #[arg(long)]
+    keep_going: bool,
+    /// The most validators at once
+    #[arg(short, long, value_name = "N", default_value = "1")]
+    jobs: NonZeroUsize,
+    /// Cancel what is left after this long; clean-up is not counted
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Period>,
+    /// Bind this ClusterRole instead of the run's own read-only one
+    #[arg(long, value_name = "NAME")]
+    cluster_role: Option<String>,
+    /// For pods that validators create [default: tolerate everything]
+    #[arg(long, value_name = "KEY=VALUE:Effect", value_delimiter = ',')]
+    toleration: Vec<Toleration>,
+    /// With false, exit 0 whatever the verdicts
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value = "true")]
+    #[arg(num_args = 0..=1, default_missing_value = "true")]
+    fail_on_error: bool,
+    #[command(flatten)]
+    pods: PodArgs,
+    #[command(flatten)]
+    reports: ReportArgs,
+}
+
+pub async fn main(mut args: Args, globals: &Globals) -> Exit {
+    let began = Instant::now();
+    let report_config_map = take_config_map(&mut args.reports)?;
+    args.reports.check()?;
+    let cluster = LazyCluster::new(globals);
+    let mut inputs = args.inputs.load(&cluster).await?;
+
+    let needs_cluster = inputs.snapshot.is_none() || !inputs.selection.validators.is_empty();
+    let connection =
+        if needs_cluster && !args.no_cluster { Some(cluster.connect().await?) } else { None };
+    if let Some(connection) = connection {
+        rights::check(connection, &[rights::STEPS, validation::RIGHTS].concat()).await?;
+        validation::ensure_namespace(connection).await?;
+    }
+    let snapshot = match (inputs.snapshot.take(), connection) {
+        (Some(given), _) => given,
+        (None, Some(connection)) => {
+            let taken = take::from_cluster(globals, &args.pods, args.timeout, connection).await?;
+            let Some(snapshot) = taken else { return Ok(exit::INTERRUPTED.into()) };
+            let text = yaml::to_string(&snapshot).map_err(anyhow::Error::from)?;
+            (snapshot, text.into_bytes())
+        }
+        (None, None) if inputs.selection.constraints.is_empty() => Default::default(),
+        (None, None) => {
+            let message =
+                "readiness needs a snapshot, and --no-cluster cannot take one; give one with -s";
+            return Err(Failure::bad_input(message));
+        }
+    };
+
+    let header = header(&args, globals, connection);
+    let (plan, objects) = compile(&args, &header, &inputs, &snapshot)?;
+    let mut driver =
+        Driver::begin(globals, Record::new(header, Arc::new(plan)), connection).await?;
+    driver.count_timeout_from(began);
+    if let Some(connection) = connection {
+        driver.prepare(validation::apply(connection, &objects)).await;
+    }
+    driver.run().await;
+    let run = driver.close().await;
+
+    let mut report = assemble::report(globals, &run);
+    if run.life == Life::Ended {
+        if let Some(connection) = connection.filter(|_| !run.record.deleted) {
+            let stored = stored::store(connection, &report, &inputs.selection.phases()).await;
+            note_failure(stored, &mut report);
+        }
+        if let Some(config_map) = report_config_map {
+            let write = async {
+                let text = stored::shortened(&report, None)?;
+                config_map.write(cluster.connect().await?, REPORT_KEY, &text).await
+            };
+            note_failure(write.await, &mut report);
+        }
+    }
+    let has_verdicts_only = report.problems.is_empty()
+        && matches!(report.conclusion, Conclusion::Failed | Conclusion::Inconclusive);
+    if has_verdicts_only && !args.fail_on_error {
+        report.exit_code = Some(exit::PASSED);
+    }
+    let idle = Vec::from_iter(inputs.selection.idle_phases.iter().map(|phase| phase.name()));
+    if !idle.is_empty() {
+        say(&format!("Nothing to run in: {}", idle.join(", ")));
+    }
+    Ok(args.reports.conclude(&report))
+}
+
+/// Takes `-o cm://…` out of the reports that go to files.
+fn take_config_map(reports: &mut ReportArgs) -> Result<Option<ConfigMapName>, Failure> {
+    match reports.ctrf.as_ref().and_then(|path| path.to_str()).map(str::parse) {
+        None | Some(Ok(Place::File(_))) => Ok(None),
+        Some(Ok(Place::ConfigMap(name))) => {
+            reports.ctrf = None;
+            Ok(Some(name))
+        }
+        Some(_) => Err(Failure::bad_input("-o takes a file, - or cm://NAMESPACE/NAME")),
+    }
+}
+
+fn header(args: &Args, globals: &Globals, connection: Option<&Connection>) -> Header {
+    let &Args { keep_going, no_cleanup, timeout, .. } = args;
+    Header {
+        id: new_run_id(),
+        title: args.inputs.title(),
+        started: now(),
+        backend: if connection.is_some() { Backend::Kubernetes } else { Backend::Local },
+        cluster: connection.map(|connection| connection.cluster.clone()),
+        validation: true,
+        options: Options { jobs: args.jobs.get(), keep_going, no_cleanup, ..Options::default() },
+        timeout,
+        settings: args.pods.steps.settings(globals),
+        ..Header::default()
+    }
+}
+
+/// The plan, and the objects that must exist before it starts.
+fn compile(
+    args: &Args,
+    header: &Header,
+    inputs: &Inputs,
+    (snapshot, snapshot_bytes): &(Snapshot, Vec<u8>),
+) -> Result<(Plan, Vec<Value>), Failure> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let data = match header.cluster {
+        Some(_) => Data::new(&inputs.recipe, snapshot_bytes)?,
+        None => Data::default(),
+    };
+    let validation = Validation {
+        selection: &inputs.selection,
+        snapshot,
+        data: &data,
+        run_id: &header.id,
+        namespace: header.cluster.as_ref().map_or(DEFAULT_NAMESPACE, |it| &it.namespace),
+        no_cluster: args.no_cluster,
+        cluster_role: args.cluster_role.as_deref(),
+        pull_secrets: &args.pods.image_pull_secret,
+        placement: &Placement::new(args.pods.node_selector.clone(), args.toleration.clone()),
+        overrides: &Overrides {
+            tag: variable(env::IMAGE_TAG),
+            registry: variable(env::IMAGE_REGISTRY),
+        },
+        testrig_image: &header.settings.testrig_image,
+        gpu_image: &args.pods.gpu_image,
+    };
+    let plan = validation.plan()?;
+    let mut presets = plan.objects().iter().filter_map(|test| test.preset.as_ref());
+    let is_unready = !args.keep_going && presets.any(|verdict| verdict.status.is_bad());
+    if is_unready || inputs.selection.to_run().next().is_none() {
+        return Ok((plan, Vec::new()));
+    }
+    Ok((plan, [validation.access_objects(), validation.data_objects()].concat()))
+}
+
+/// A report that was not stored keeps a run from being green.
+fn note_failure(result: anyhow::Result<()>, report: &mut Report) {
+    let Err(error) = result else { return };
+    report.problems.push(format!("A report is not stored in the cluster: {error:#}"));
+    if report.conclusion == Conclusion::Passed {
+        report.conclusion = Conclusion::Inconclusive;
+        report.exit_code = exit::code_of(report.conclusion);
+    }
+}

@@ -1,0 +1,193 @@
+//! Takes a cluster's snapshot: part from the API, and part through a small run on one node.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, ensure};
+use serde_json::{Value, json};
+use testrig_builtins::snapshot::api::{self, SourceNode};
+use testrig_builtins::snapshot::machine::{self, Kernel};
+use testrig_builtins::snapshot::{Collection, smi};
+use testrig_core::duration::Period;
+use testrig_core::manifest::{Agent, PodTemplate, TestSpec};
+use testrig_core::object::{Object, Spec};
+use testrig_core::outcome::{Action, Status};
+use testrig_core::plan::Plan;
+use testrig_core::record::{Backend, Header, Record};
+use testrig_kube::connection::Connection;
+use testrig_kube::{rights, validation};
+use testrig_report::model::Conclusion;
+use testrig_step::frame::Channel;
+use testrig_step::store::StepFolder;
+use testrig_validation::contract::{self, TESTRIG_BINARY};
+use testrig_validation::{Placement, Snapshot, Toleration};
+
+use super::PodArgs;
+use crate::assemble;
+use crate::cli::Globals;
+use crate::driver::Driver;
+use crate::exit::Failure;
+use crate::runs::Run;
+use crate::state::{new_run_id, now};
+use crate::terminal::say;
+
+// A Job each, so that a refused mount or a missing image costs only its own part.
+const KERNEL: &str = "snapshot-kernel";
+const RELEASE: &str = "snapshot-release";
+const GPU: &str = "snapshot-gpu";
+
+const MOUNTED_RELEASE_FILE: &str = "/node/os-release";
+const READING_TIMEOUT: Period = Period::from_secs(120);
+
+/// Returns nothing if the user interrupted it.
+pub async fn from_cluster(
+    globals: &Globals,
+    pods: &PodArgs,
+    timeout: Option<Period>,
+    connection: &Connection,
+) -> Result<Option<Snapshot>, Failure> {
+    let mut collection = Collection::start();
+    let placement = Placement::new(pods.node_selector.clone(), Vec::new());
+    let node = match api::collect(&connection.client, &placement, &mut collection).await {
+        Ok(None) if !pods.node_selector.is_empty() => {
+            return Err(Failure::bad_input(
+                "no Ready, uncordoned Linux node matches --node-selector",
+            ));
+        }
+        node => node.and_then(|node| node.context("no Linux node is Ready and uncordoned")),
+    };
+    let ready = async {
+        let node = node?;
+        rights::check(connection, rights::STEPS).await?;
+        validation::ensure_namespace(connection).await?;
+        anyhow::Ok(node)
+    };
+    match ready.await {
+        Ok(node) => {
+            let run = run_on(&node, globals, pods, timeout, connection).await?;
+            let interrupted = assemble::conclusion(&run.record) == Conclusion::Interrupted;
+            add_outputs(&run, &mut collection);
+            forget(globals, &run);
+            if interrupted {
+                return Ok(None);
+            }
+        }
+        Err(error) => collection.leave_out("What only a node can tell", &error),
+    }
+    Ok(Some(finish(collection)))
+}
+
+pub async fn from_this_machine() -> Snapshot {
+    let mut collection = Collection::start();
+    let release = machine::read(Path::new(machine::RELEASE_FILE));
+    collection.add("OS", "release", release.map(|text| machine::release(&text)));
+    Kernel::read().add_to(&mut collection);
+    collection.add("GPU", "smi", smi::read().await);
+    finish(collection)
+}
+
+fn finish(collection: Collection) -> Snapshot {
+    collection.gaps.iter().for_each(|gap| say(&format!("warning: {gap}")));
+    collection.snapshot
+}
+
+async fn run_on(
+    node: &SourceNode,
+    globals: &Globals,
+    pods: &PodArgs,
+    timeout: Option<Period>,
+    connection: &Connection,
+) -> Result<Run, Failure> {
+    let header = Header {
+        id: new_run_id(),
+        title: format!("Snapshot of node {}", node.name),
+        started: now(),
+        backend: Backend::Kubernetes,
+        cluster: Some(connection.cluster.clone()),
+        timeout,
+        settings: pods.steps.settings(globals),
+        ..Header::default()
+    };
+    if !globals.quiet {
+        say(&header.title);
+    }
+    let plan = Plan::new(readers(node, globals.testrig_image(), pods)).0;
+    let quietly = Globals { quiet: true, verbose: false, ..globals.clone() };
+    let record = Record::new(header, Arc::new(plan));
+    let mut driver = Driver::begin(&quietly, record, Some(connection)).await?;
+    driver.run().await;
+    Ok(driver.close().await)
+}
+
+fn readers(node: &SourceNode, testrig_image: &str, pods: &PodArgs) -> Vec<Object> {
+    let reader = |name: &str, image: &str, command: &[&str], mut spec: Value| {
+        spec["affinity"] = node.affinity.clone();
+        spec["imagePullSecrets"] =
+            pods.image_pull_secret.iter().map(|it| json!({"name": it})).collect();
+        let container = &mut spec["containers"][0];
+        container["securityContext"] = contract::restricted();
+        container["resources"] = json!({"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}});
+        let spec = spec.as_object().cloned().unwrap_or_default();
+        let agent = Agent {
+            image: Some(image.to_owned()),
+            command: command.iter().map(|&word| word.to_owned()).collect(),
+            timeout: Some(READING_TIMEOUT),
+            tolerations: vec![Toleration::default().for_pod()],
+            pod_template: Some(PodTemplate { spec, ..PodTemplate::default() }),
+            ..Agent::default()
+        };
+        Object::new(name, Spec::Test(TestSpec { agent, ..TestSpec::default() }))
+    };
+    let kernel = json!({"containers": [{}]});
+    let release = json!({
+        "volumes": [{"name": "release", "hostPath": {"path": machine::RELEASE_FILE, "type": "File"}}],
+        "containers": [{"volumeMounts": [{"name": "release", "mountPath": MOUNTED_RELEASE_FILE, "readOnly": true}]}],
+    });
+    // The variable shows every GPU without claiming one, so this works on a busy node.
+    let gpu = json!({
+        "runtimeClassName": node.gpu_runtime_class,
+        "containers": [{"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}],
+    });
+    let mut readers = vec![
+        reader(KERNEL, testrig_image, &[TESTRIG_BINARY, "probe", "kernel"], kernel),
+        reader(
+            RELEASE,
+            testrig_image,
+            &[TESTRIG_BINARY, "probe", "print", MOUNTED_RELEASE_FILE],
+            release,
+        ),
+    ];
+    readers.extend(node.has_gpu.then(|| reader(GPU, &pods.gpu_image, &smi::COMMAND, gpu)));
+    readers
+}
+
+fn add_outputs(run: &Run, collection: &mut Collection) {
+    collection.add("OS", "release", output(run, RELEASE).map(|text| machine::release(&text)));
+    match output(run, KERNEL).and_then(|json| Ok(serde_json::from_str::<Kernel>(&json)?)) {
+        Ok(kernel) => kernel.add_to(collection),
+        Err(error) => collection.leave_out("What the kernel tells (OS.sysctl, kmod, grub)", &error),
+    }
+    if run.record.plan.find(GPU).is_some() {
+        collection.add("GPU", "smi", output(run, GPU).and_then(|xml| smi::parse(&xml)));
+    }
+}
+
+fn output(run: &Run, name: &str) -> anyhow::Result<String> {
+    let history = run.record.plan.find(name).map(|index| &run.record.histories[index]);
+    let verdict = history.and_then(|it| it.verdict()).ok_or(anyhow!("its Job did not end"))?;
+    let folder = StepFolder::new(&run.folder.steps(), name, Action::Test, 1);
+    // nvidia-smi explains its failures on stdout.
+    let last_words = || folder.last_lines(Channel::Stdout, 256).join(" ");
+    ensure!(verdict.status == Status::Passed, "{} {}", verdict.message, last_words());
+    machine::read(&folder.log(Channel::Stdout))
+}
+
+/// The run was only a means, so it stays on record only if it has left something behind.
+fn forget(globals: &Globals, run: &Run) {
+    if run.needs_deleting() {
+        let delete = run.command(globals, "delete");
+        say(&format!("warning: the snapshot's Jobs may still exist; remove them with `{delete}`"));
+    } else {
+        let _ = std::fs::remove_dir_all(run.folder.path());
+    }
+}

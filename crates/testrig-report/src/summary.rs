@@ -5,14 +5,15 @@
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use testrig_core::outcome::Status;
+use testrig_core::outcome::{Status, Verdict};
 
 use crate::digest::{LINE_BYTES, has_evidence};
 use crate::model::{Conclusion, Entry, Report};
 use crate::text::{self, one_line};
 
 const DETAILED_ENTRIES: usize = 8;
-const LISTED_ENTRIES: usize = 15;
+const LISTED_REASONS: usize = 15;
+const NAMES_ON_A_LINE: usize = 6;
 const LISTED_LEFTOVERS: usize = 100;
 const MESSAGE_LINES: usize = 8;
 const CASES: usize = 5;
@@ -57,19 +58,26 @@ pub fn write_colored(report: &Report, mut out: impl Write) -> io::Result<()> {
     leftovers(report, &mut out)
 }
 
-fn heading(entry: &Entry) -> String {
-    let (style, label) = match entry.verdict.status {
-        _ if entry.warning => (style(Status::Other), "WARNING".into()),
-        _ if entry.flaky => (style(Status::Other), "FLAKY".into()),
+/// The label of entries that are alike, and the first of their names.
+fn heading(first: &Entry, others: &[&Entry]) -> String {
+    let (style, label) = match first.verdict.status {
+        _ if first.warning => (style(Status::Other), "WARNING".into()),
+        _ if first.flaky => (style(Status::Other), "FLAKY".into()),
         status => (style(status), status.to_string().to_uppercase()),
     };
-    let name = one_line(&text::qualified(&entry.suite, &entry.name), LINE_BYTES);
-    format!("{style}{label}{style:#} {BOLD}{name}{BOLD:#}")
+    let name = |entry: &Entry| one_line(&text::qualified(&entry.suite, &entry.name), LINE_BYTES);
+    let named = [first].into_iter().chain(others.iter().copied()).take(NAMES_ON_A_LINE);
+    let names = named.map(name).collect::<Vec<_>>().join(", ");
+    let rest = match (1 + others.len()).saturating_sub(NAMES_ON_A_LINE) {
+        0 => String::new(),
+        count => format!(" and {count} more"),
+    };
+    format!("{style}{label}{style:#} {BOLD}{names}{BOLD:#}{rest}")
 }
 
 fn details(report: &Report, entry: &Entry, out: &mut impl Write) -> io::Result<()> {
     let effort = report.effort(entry).map(|effort| format!(" {DIM}({effort}){DIM:#}"));
-    writeln!(out, "{}{}", heading(entry), effort.unwrap_or_default())?;
+    writeln!(out, "{}{}", heading(entry, &[]), effort.unwrap_or_default())?;
     let mut message = entry.verdict.message.lines();
     for line in message.by_ref().take(MESSAGE_LINES) {
         writeln!(out, "  {}", text::shorten(line, 2 * LINE_BYTES))?;
@@ -95,13 +103,25 @@ fn details(report: &Report, entry: &Entry, out: &mut impl Write) -> io::Result<(
     writeln!(out)
 }
 
+/// A line for each reason, so that one common cause cannot hide the others.
 fn list(report: &Report, entries: &[&Entry], out: &mut impl Write) -> io::Result<()> {
-    for entry in entries.iter().take(LISTED_ENTRIES) {
+    let mut lines: Vec<(&Verdict, &Entry, Vec<&Entry>)> = Vec::new();
+    let mut unlisted = 0;
+    for &entry in entries {
         let first_attempt = report.attempts(entry).next().filter(|_| entry.flaky);
         let verdict = first_attempt.map_or(&entry.verdict, |step| &step.verdict);
-        writeln!(out, "{}{}", heading(entry), reason(&verdict.message))?;
+        if let Some((_, _, others)) = lines.iter_mut().find(|line| line.0 == verdict) {
+            others.push(entry);
+        } else if lines.len() < LISTED_REASONS {
+            lines.push((verdict, entry, Vec::new()));
+        } else {
+            unlisted += 1;
+        }
     }
-    more(entries.len().saturating_sub(LISTED_ENTRIES), "", out)?;
+    for (verdict, first, others) in lines {
+        writeln!(out, "{}{}", heading(first, &others), reason(&verdict.message))?;
+    }
+    more(unlisted, "", out)?;
     if entries.is_empty() { Ok(()) } else { writeln!(out) }
 }
 

@@ -17,11 +17,12 @@ struct Results {
     tests: Vec<Test>,
 }
 
+/// JSON Schema's integers include `1.0`.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Summary {
-    failed: u64,
-    other: u64,
+    failed: f64,
+    other: f64,
 }
 
 #[derive(Deserialize)]
@@ -59,12 +60,12 @@ pub fn ctrf(bytes: &[u8]) -> Result<Vec<Case>, ReadError> {
         if error.is_eof() { ReadError::CutShort } else { ReadError::NotCtrf(error.to_string()) }
     })?;
     let mut cases: Vec<Case> = results.tests.into_iter().map(Case::from).collect();
-    let declared = results.summary.failed.saturating_add(results.summary.other);
-    if declared > 0 && !cases.iter().any(|case| case.status.is_bad()) {
+    let declared = results.summary.failed + results.summary.other;
+    if declared > 0.0 && !cases.iter().any(|case| case.status.is_bad()) {
         cases.push(Case {
             name: "(summary)".into(),
             suite: Vec::new(),
-            status: if results.summary.failed > 0 { Status::Failed } else { Status::Other },
+            status: if results.summary.failed > 0.0 { Status::Failed } else { Status::Other },
             duration_ms: 0,
             message: format!("The summary counts {declared} that did not pass, but lists none"),
             trace: String::new(),

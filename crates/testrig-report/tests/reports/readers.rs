@@ -73,7 +73,7 @@ fn failures_that_no_case_shows_become_a_case() {
         ("<testsuite failures='1'><testcase><failure/></testcase></testsuite>", &[Failed]),
         ("<testsuite tests='0'/>", &[]),
         (r#"{"results": {"summary": {"failed": 1}, "tests": []}}"#, &[Failed]),
-        (r#"{"results": {"summary": {"other": 1}, "tests": []}}"#, &[Other]),
+        (r#"{"results": {"summary": {"other": 1.0}, "tests": []}}"#, &[Other]),
     ] {
         assert_eq!(statuses(report), expected, "{report}");
     }

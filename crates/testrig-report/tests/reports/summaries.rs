@@ -58,9 +58,13 @@ fn text_from_steps_is_only_ever_code_in_markdown() {
 #[test]
 fn both_stay_short_for_any_run() {
     let shown = terminal(&runs::large());
-    assert!(shown.lines().count() < 100 && shown.contains("… and 77 more"), "{shown}");
+    assert!(shown.lines().count() < 100 && shown.contains("t1300 and 86 more: wrong"), "{shown}");
     assert!(shown.contains("Tests: 100 failed, 9900 passed"), "{shown}");
     assert!(github(&runs::large()).len() < 20_000);
+
+    let mut varied = runs::large();
+    varied.entries.iter_mut().for_each(|entry| entry.verdict.message = entry.name.clone());
+    assert!(terminal(&varied).contains("FAILED t2200: t2200\n… and 77 more\n"));
 
     let wordy = runs::saying(&"`".repeat(2500), 80);
     assert!(terminal(&wordy).len() < 128 * 1024);

@@ -56,7 +56,8 @@ impl Screen {
 
     pub fn erase(&mut self) {
         if self.drawn > 0 {
-            let _ = write!(self.out, "\r\x1b[{}A\x1b[J", self.drawn);
+            // Line by line: tmux saves a screen that is cleared from its top in the scrollback.
+            let _ = write!(self.out, "\r\x1b[2K{}", "\x1b[A\x1b[2K".repeat(self.drawn));
             self.drawn = 0;
         }
     }

@@ -194,7 +194,8 @@ fn print_output(bytes: &mut Vec<u8>, name: &str, print: Print) {
 }
 
 fn verdict_line(Verdict { status, message }: &Verdict, title: &str) -> String {
-    let message = text::one_line(message, MESSAGE_BYTES);
+    // The closing summary has the rest.
+    let message = text::one_line(message.trim().lines().next().unwrap_or_default(), MESSAGE_BYTES);
     line(summary::style(*status), &status.to_string(), title, &message)
 }
 

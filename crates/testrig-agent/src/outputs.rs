@@ -1,5 +1,6 @@
 //! The outputs file: a JSON object, `KEY=VALUE` lines, or one after the other. The last value of
-//! a key wins.
+//! a key wins. A value is the rest of its line, with no quoting; a line that starts with `#` is a
+//! comment.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -59,6 +60,8 @@ pub fn parse(text: &str) -> Result<Map<String, Value>, ParseError> {
             })?;
             outputs.extend(object.into_iter().flatten());
             rest = &rest[objects.byte_offset()..];
+        } else if rest.starts_with('#') {
+            rest = rest.split_once('\n').map_or("", |(_, after)| after);
         } else {
             let (line, after) = rest.split_once('\n').unwrap_or((rest, ""));
             let (key, value) = line
@@ -145,7 +148,8 @@ mod tests {
     }
 
     #[test]
-    fn byte_order_marks_carriage_returns_and_blank_lines_change_nothing() {
+    fn byte_order_marks_carriage_returns_comments_and_blank_lines_change_nothing() {
+        assert_eq!(parsed("# a note\na=#1\n#b=2"), json!({"a": "#1"}));
         assert_eq!(parsed("\u{feff}\r\na=1\r\n\r\nb=2\r\n"), json!({"a": "1", "b": "2"}));
         assert_eq!(parsed("\u{feff}{\r\n\"a\": 1\r\n}\r\n"), json!({"a": 1}));
         assert_eq!(parsed(" \n"), json!({}));

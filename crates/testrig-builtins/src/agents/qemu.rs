@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use rustix::process::{Flock, FlockType, Pid, Signal, fcntl_getlk, kill_process};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -38,6 +38,15 @@ pub struct Config {
     #[schemars(inner(range(min = 1)))]
     forward_ports: Vec<u16>,
     ready_pattern: Option<Pattern>,
+    accelerator: Option<Accelerator>,
+}
+
+/// Emulation is the default, as in qemu: inside a virtual machine, KVM may open and then hang.
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Accelerator {
+    Tcg,
+    Kvm,
 }
 
 impl Fields for Config {
@@ -136,7 +145,8 @@ fn machine_args(config: &Config, folder: &Path, context: &Context) -> Result<Vec
 
     let mut options = vec![
         ("-name", context.id().to_owned()),
-        ("-machine", format!("{machine},accel=kvm:tcg")),
+        ("-machine", machine.to_owned()),
+        ("-accel", if config.accelerator == Some(Accelerator::Kvm) { "kvm" } else { "tcg" }.into()),
         ("-cpu", "max".into()),
         ("-smp", config.cpus.unwrap_or(1).to_string()),
         ("-m", config.memory.as_ref().map_or(1024, |memory| memory.mebibytes).to_string()),
@@ -174,15 +184,18 @@ fn free_ports(guest_ports: &[u16]) -> Result<BTreeMap<u16, u16>> {
 }
 
 fn wait_until_ready(Pattern(ready): &Pattern, folder: &Path, context: &Context) -> Result<()> {
+    let mut last_line = String::new();
     wait_for(context, &format!("`{ready}` on the console"), NO_LIMIT, || {
         let is_running = running_qemu(folder)?.is_some();
         let console = fs::read(folder.join(CONSOLE)).context("cannot read the guest's console")?;
         let console = String::from_utf8_lossy(&console);
-        if !is_running {
-            let last = console.lines().rfind(|line| !line.trim().is_empty()).unwrap_or_default();
-            bail!("the guest stopped before it was ready; its console ends with: {last}");
-        }
+        last_line =
+            console.lines().rfind(|it| !it.trim().is_empty()).unwrap_or_default().to_owned();
+        ensure!(is_running, "it stopped");
         Ok(ready.is_match(&console).then_some(()))
+    })
+    .map_err(|error| {
+        anyhow!("the guest was never ready: {error:#}; its last line was {last_line:?}")
     })
 }
 

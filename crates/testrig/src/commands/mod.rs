@@ -2,8 +2,10 @@
 
 mod agent;
 mod completions;
+mod config;
 mod delete;
 mod logs;
+mod output;
 mod plan;
 mod prune;
 mod report;
@@ -19,7 +21,8 @@ mod validator;
 use std::io::{IsTerminal, Write};
 
 use crate::cli::Globals;
-use crate::exit::{Exit, Failure};
+use crate::exit::{Exit, FAILED, Failure, PASSED};
+use crate::terminal::say;
 
 /// More would only cost memory: a driver mostly waits.
 const MOST_WORKERS: usize = 4;
@@ -37,6 +40,8 @@ pub enum Command {
     Prune(prune::Args),
     Validate(Box<validate::Args>),
     Snapshot(snapshot::Args),
+    Config(config::Args),
+    Output(output::Args),
     Schema(schema::Args),
     Completions(completions::Args),
     #[command(hide = true)]
@@ -64,6 +69,8 @@ pub fn dispatch(command: Command, globals: &Globals) -> Exit {
         Command::Prune(args) => prune::main(&args, globals),
         Command::Validate(args) => on_workers(validate::main(*args, globals)),
         Command::Snapshot(args) => on_workers(snapshot::main(args, globals)),
+        Command::Config(args) => in_a_step(config::main(args)),
+        Command::Output(args) => in_a_step(output::main(args)),
         Command::Schema(_) => schema::main(),
         Command::Completions(args) => completions::main(&args),
         Command::Agent(args) => agent::main(&args),
@@ -74,6 +81,12 @@ pub fn dispatch(command: Command, globals: &Globals) -> Exit {
         }
         Command::Pod(part) => on_this_thread(async { Ok(testrig_kube::pod::main(part).await) }),
     }
+}
+
+/// Under `sh -e` this exit code becomes the step's, so it is that of a plain failure.
+fn in_a_step(outcome: anyhow::Result<()>) -> Exit {
+    let code = outcome.map_err(|error| say(&format!("error: {error:#}")));
+    Ok(if code.is_ok() { PASSED } else { FAILED }.into())
 }
 
 fn on_workers(command: impl Future<Output = Exit>) -> Exit {

@@ -7,6 +7,7 @@
     reason = "helpers are test code too"
 )]
 
+mod agents;
 mod engine;
 mod examples;
 mod harness;

@@ -25,6 +25,7 @@ jobs:
           persist-credentials: false
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
       - run: cargo fetch --locked
+      - run: cargo xtask package-check
       - run: cargo xtask image --target "$TARGET"
       - name: Check the binary and the image
         run: |

@@ -74,7 +74,9 @@ fn install(work: &Path, registry: &Path, root: &Path) -> Command {
     for setting in [
         "source.crates-io.replace-with = 'folder'".to_owned(),
         format!("source.folder.directory = {}", json!(registry)),
+        // The workspace's profile, which a package does not carry.
         "profile.dev.debug = false".to_owned(),
+        "profile.dev.strip = 'symbols'".to_owned(),
     ] {
         command.args(["--config", &setting]);
     }

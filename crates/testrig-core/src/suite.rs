@@ -14,6 +14,8 @@ use crate::problem::{Problem, choose_from, excerpt};
 use crate::template::{self, PARAMS};
 use crate::yaml::{self, Content, Node};
 
+/// Locating a flaw takes a search of its document, so a huge one with many would take too long.
+const FLAWS_PER_OBJECT: usize = 100;
 const KINDS: [&str; 2] = ["Test", "Resource"];
 
 /// One document of a suite.
@@ -113,7 +115,12 @@ impl Loader {
         let (plan, more) = Plan::new(self.objects);
         flaws.extend(more);
         flaws.retain(|flaw| flaw.missing.as_ref().is_none_or(|it| !self.unreadable.contains(it)));
+        let mut shown = vec![0; plan.objects().len()];
         for flaw in flaws {
+            shown[flaw.object] += 1;
+            if shown[flaw.object] > FLAWS_PER_OBJECT {
+                continue;
+            }
             let (object, (file, document)) = (plan.object(flaw.object), &self.origins[flaw.object]);
             let mut message =
                 format!("{} `{}`: {}", object.kind(), excerpt(&object.name), flaw.message);

@@ -119,6 +119,9 @@ impl Ledger {
         let (secrets, all) =
             (connection.api::<Secret>(), ListParams::default().labels(labels::LEDGER));
         let listed = patiently(|| secrets.list(&all)).await.map_err(failed_to("list Secrets"))?;
+        if listed.items.is_empty() {
+            return Ok(Default::default());
+        }
         let now = server_time(connection).await?;
         let of_kind = |kind: &'static str| {
             listed

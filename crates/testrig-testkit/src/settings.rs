@@ -51,6 +51,13 @@ pub fn checkout(path: &str) -> PathBuf {
     testkit.ancestors().nth(2).expect("the crate is in crates/").join(path)
 }
 
+/// The fenced blocks of one language on a page of the manual, such as `docs/suites.md`.
+pub fn code_blocks(page: &str, language: &str) -> Vec<String> {
+    let text = crate::rig::read_text(&checkout(page));
+    let blocks = text.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
+    blocks.filter(|(label, _)| *label == language).map(|(_, code)| code.to_owned()).collect()
+}
+
 /// The name of the image in the test cluster that holds the binary under test.
 pub fn image() -> String {
     required(IMAGE).display().to_string()

@@ -92,7 +92,11 @@ impl Run {
             let dir = dir.to_string_lossy();
             format!(" --state-dir {}", shlex::try_quote(&dir).unwrap_or_default())
         });
-        format!("testrig{} {verb} {}", flag.unwrap_or_default(), self.id())
+        let cluster = self.record.header.cluster.as_ref().filter(|_| !self.folder.exists());
+        let backend = self.record.header.backend;
+        let place = cluster.map(|cluster| format!(" --on {backend} -n {}", cluster.namespace));
+        let (flag, place) = (flag.unwrap_or_default(), place.unwrap_or_default());
+        format!("testrig{flag} {verb}{place} {}", self.id())
     }
 }
 
@@ -182,11 +186,22 @@ fn pick<T>(
     runs.pop().ok_or_else(|| Failure::bad_input(missing()))
 }
 
-pub fn mention_abandoned(globals: &Globals, state: &StateDir) {
+/// Warns of the abandoned runs in the state folder and, with a `connection`, in its namespace.
+pub async fn mention_abandoned(
+    globals: &Globals,
+    state: &StateDir,
+    connection: Option<&Connection>,
+) {
     // A run that ended owing nothing has no private folder, which spares reading its journal.
     let unsettled =
         state.unsorted_runs().into_iter().flatten().filter(|run| run.private().exists());
-    for run in unsettled.flat_map(Run::load).filter(|run| run.life == Life::Abandoned) {
+    let mut runs = Vec::from_iter(unsettled.flat_map(Run::load));
+    if let Some(connection) = connection {
+        let entries = ledger_entries(connection).await.unwrap_or_default();
+        let foreign = entries.iter().map(|entry| Run::from_ledger(entry, state));
+        runs.extend(foreign.filter(|run| !run.folder.exists()));
+    }
+    for run in runs.iter().filter(|run| run.life == Life::Abandoned) {
         let owed = Vec::from_iter(
             run.record.debts().into_iter().map(|it| &*run.record.plan.object(it).name),
         );

@@ -142,6 +142,7 @@ impl Plan {
 
     /// Whether running the plan would do nothing at all.
     pub fn is_idle(&self) -> bool {
-        !self.objects.iter().any(|object| object.is_test() || object.policy().is_lasting())
+        let runs = |object: &Object| object.is_test() || object.policy().is_lasting();
+        !self.objects.iter().any(|object| object.preset.is_none() && runs(object))
     }
 }

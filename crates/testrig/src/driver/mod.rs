@@ -71,7 +71,7 @@ impl Driver {
         connection: Option<&Connection>,
     ) -> Result<Self, Failure> {
         let state = globals.state()?;
-        runs::mention_abandoned(globals, &state);
+        runs::mention_abandoned(globals, &state, connection).await;
         let interrupts = Interrupts::listen()?;
         let (folder, journal) = state.create(&record, &[])?;
         let site = Site::open(&record.header, &folder, connection).await.inspect_err(|_| {

@@ -11,6 +11,7 @@ mod agents;
 mod engine;
 mod examples;
 mod harness;
+mod manual;
 mod results;
 mod terminal;
 mod validation;

@@ -167,6 +167,8 @@ fn another_machine_pays_the_debts_of_a_vanished_runner() {
     let status = rig.testrig(["status", "--on", "kubernetes", "--json"]).finish().json();
     assert_eq!(status["runs"][0]["state"], "abandoned");
     assert_eq!(status["runs"][0]["existing"].as_array().unwrap().len(), 2, "{status:#}");
+    let next = rig.run(&script("next", "true")).args(["--state-dir", "elsewhere"]).finish();
+    next.assert_code(0).assert_stderr_has("was abandoned").assert_stderr_has("--on kubernetes");
     rig.testrig(["delete", "latest", "--on", "kubernetes"]).finish().assert_code(0);
     assert_eq!(world.log()[2..], ["destroy top", "destroy base"]);
     rig.testrig(["logs", "latest", "top"]).finish().assert_stdout_has("so far\nlast words\n");

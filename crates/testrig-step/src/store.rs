@@ -55,10 +55,10 @@ impl StepFolder {
         entries.filter(|entry| entry.file_type().is_file()).filter_map(describe).collect()
     }
 
-    /// As much of a log's end as reports take.
-    pub fn tail(&self, channel: Channel) -> Tail {
+    /// As much of a log's end as reports take, in at most `limit` bytes.
+    pub fn tail(&self, channel: Channel, limit: usize) -> Tail {
         let path = self.log(channel);
-        let mut lines = self.last_lines(channel, TAIL_BYTES);
+        let mut lines = self.last_lines(channel, limit.min(TAIL_BYTES));
         lines.drain(..lines.len().saturating_sub(TAIL_LINES));
         let total = if lines.is_empty() { 0 } else { count_lines(&path).unwrap_or(0) };
         Tail { cut: total.saturating_sub(lines.len() as u64), lines }
@@ -100,7 +100,7 @@ mod tests {
     fn tail_of(text: &str) -> Tail {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("stdout"), text).unwrap();
-        StepFolder(folder.path().into()).tail(Channel::Stdout)
+        StepFolder(folder.path().into()).tail(Channel::Stdout, usize::MAX)
     }
 
     #[test]

@@ -15,10 +15,19 @@ use crate::exit;
 use crate::runs::{Life, Run};
 use crate::state::now;
 
+/// Thousands of noisy steps share this, so that their report still fits in memory.
+const TAIL_BYTES_IN_ALL: usize = 64 << 20;
+
 pub fn report(globals: &Globals, run: &Run) -> Report {
     let (record, header) = (&run.record, &run.record.header);
-    let mut assembler =
-        Assembler { run, logs_command: run.command(globals, "logs"), steps: Vec::new() };
+    let step_count: usize = record.histories.iter().map(|history| history.steps.len()).sum();
+    let tail_bytes = TAIL_BYTES_IN_ALL / (Channel::BOTH.len() * step_count.max(1));
+    let mut assembler = Assembler {
+        run,
+        logs_command: run.command(globals, "logs"),
+        tail_bytes,
+        steps: Vec::new(),
+    };
     let mut entries = Vec::from_iter(record.plan.indices().flat_map(|it| assembler.entries(it)));
     let steps = in_order_of_start(assembler.steps, &mut entries);
     let conclusion = conclusion(record);
@@ -111,6 +120,7 @@ fn in_order_of_start(steps: Vec<Step>, entries: &mut [Entry]) -> Vec<Step> {
 struct Assembler<'a> {
     run: &'a Run,
     logs_command: String,
+    tail_bytes: usize,
     steps: Vec<Step>,
 }
 
@@ -159,7 +169,9 @@ impl Assembler<'_> {
         let folder =
             StepFolder::new(&self.run.folder.steps(), &object.name, step.action, step.attempt);
         let has_evidence = folder.path().exists();
-        let tail = |channel| if has_evidence { folder.tail(channel) } else { Default::default() };
+        let tail = |channel| {
+            if has_evidence { folder.tail(channel, self.tail_bytes) } else { Default::default() }
+        };
         let outcome = step.outcome.clone().unwrap_or_else(|| self.unfinished().into());
         let span = step.span();
         Step {

@@ -20,10 +20,7 @@ pub(crate) struct Runtime(PathBuf);
 
 impl Runtime {
     pub fn find() -> Option<Self> {
-        let on_path = |name: &str| {
-            let path = std::env::var_os("PATH")?;
-            std::env::split_paths(&path).map(|folder| folder.join(name)).find(|it| it.is_file())
-        };
+        let on_path = |name| crate::path::find(name, &std::env::var_os("PATH")?);
         let chosen = std::env::var_os(RUNTIME_VARIABLE).map(PathBuf::from);
         chosen.or_else(|| on_path("podman")).or_else(|| on_path("docker")).map(Self)
     }

@@ -1,6 +1,7 @@
 //! Runs steps as processes and containers. Internal to testrig, with no stable interface.
 
 mod container;
+mod path;
 mod process;
 mod secrets;
 mod workspaces;
@@ -107,12 +108,13 @@ impl LocalExecutor {
     fn host_command(&self, step: &Step, workspace: &Workspace) -> anyhow::Result<Command> {
         let words = step.command(workspace.root(), &self.testrig);
         let (program, arguments) = words.split_first().context("The step has nothing to run")?;
-        let mut command = Command::new(program);
+        let path = step.agent.env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
+        let path = self.workspaces.path_with_testrig(path);
+        // Left to search a changed PATH itself, the standard library would fork this process.
+        let mut command = Command::new(path::find(program, &path).unwrap_or(program.into()));
         command.args(arguments).args(&step.agent.args);
         command.env_remove(contract::FAILED).envs(&step.agent.env);
-        command.envs(step.contract(workspace.root(), workspace));
-        let path = step.agent.env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
-        command.env("PATH", self.workspaces.path_with_testrig(path));
+        command.envs(step.contract(workspace.root(), workspace)).env("PATH", path);
         match &step.folder {
             Some(folder) if folder.is_dir() => command.current_dir(folder),
             Some(folder) if step.id.action != Action::Destroy => {

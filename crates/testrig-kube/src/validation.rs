@@ -52,14 +52,26 @@ fn api(connection: &Connection, kind: &ApiResource, namespace: &str) -> Api<Dyna
 
 pub async fn ensure_namespace(connection: &Connection) -> anyhow::Result<()> {
     let (api, name) = (Api::<Namespace>::all(connection.client.clone()), connection.namespace());
-    // Someone who may not look at namespaces may still have been given one.
-    if once(api.get_metadata(name)).await.err().as_ref().and_then(code) != Some(404) {
+    if !is_missing(&api, name).await {
         return Ok(());
     }
     let metadata = ObjectMeta { name: Some(name.to_owned()), ..Default::default() };
     let (namespace, params) = (Namespace { metadata, ..Default::default() }, PostParams::default());
     or_already(patiently(|| api.create(&params, &namespace)).await, 409)
         .map_err(failed_to(format!("create the namespace {name}")))
+}
+
+/// Whether the role is known not to exist. The API would bind it all the same.
+pub async fn lacks_cluster_role(connection: &Connection, name: &str) -> bool {
+    is_missing(&Api::<ClusterRole>::all(connection.client.clone()), name).await
+}
+
+/// Someone who may not look at an object may still be able to use it.
+async fn is_missing<K>(api: &Api<K>, name: &str) -> bool
+where
+    K: kube::Resource + Clone + serde::de::DeserializeOwned + std::fmt::Debug,
+{
+    once(api.get_metadata(name)).await.err().as_ref().and_then(code) == Some(404)
 }
 
 /// Applies manifests on the server's side, in the connection's namespace unless they name one.

@@ -180,6 +180,8 @@ impl Evidence {
     }
 
     fn show(&self, channel: Channel, masked: &[u8]) {
+        // Merged output holds stderr, which is to be shown live.
+        let channel = if self.remarks.merged_streams { Channel::Stderr } else { channel };
         if !masked.is_empty() {
             self.host.notice(Notice::Printed(channel, masked));
         }

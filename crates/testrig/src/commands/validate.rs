@@ -1,4 +1,5 @@
 use std::num::NonZeroUsize;
+use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::ArgAction;
@@ -13,7 +14,7 @@ use testrig_kube::{rights, validation};
 use testrig_report::model::{Conclusion, Report};
 use testrig_validation::contract::{DEFAULT_NAMESPACE, REPORT_KEY, env};
 use testrig_validation::image::Overrides;
-use testrig_validation::{Data, Placement, Snapshot, Toleration, Validation};
+use testrig_validation::{Data, Placement, Selection, Snapshot, Toleration, Validation};
 use tokio::time::Instant;
 
 use crate::assemble;
@@ -79,8 +80,7 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
     let connection =
         if needs_cluster && !args.no_cluster { Some(cluster.connect().await?) } else { None };
     if let Some(connection) = connection {
-        rights::check(connection, &[rights::STEPS, validation::RIGHTS].concat()).await?;
-        validation::ensure_namespace(connection).await?;
+        admit(connection, args.cluster_role.as_deref()).await?;
     }
     let snapshot = match (inputs.snapshot.take(), connection) {
         (Some(given), _) => given,
@@ -92,9 +92,9 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
         }
         (None, None) if inputs.selection.constraints.is_empty() => Default::default(),
         (None, None) => {
-            let message =
-                "readiness needs a snapshot, and --no-cluster cannot take one; give one with -s";
-            return Err(Failure::bad_input(message));
+            return Err(Failure::bad_input(
+                "--no-cluster cannot take a snapshot; give one with -s",
+            ));
         }
     };
 
@@ -123,16 +123,33 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
             note_failure(write.await, &mut report);
         }
     }
+    Ok(conclude(&args, &inputs.selection, report))
+}
+
+/// Makes sure that the run can be set up, before anything is made but its namespace.
+async fn admit(connection: &Connection, cluster_role: Option<&str>) -> Result<(), Failure> {
+    rights::check(connection, &[rights::STEPS, validation::RIGHTS].concat()).await?;
+    if let Some(role) = cluster_role
+        && validation::lacks_cluster_role(connection, role).await
+    {
+        return Err(Failure::bad_input(format!(
+            "--cluster-role: there is no ClusterRole `{role}`"
+        )));
+    }
+    Ok(validation::ensure_namespace(connection).await?)
+}
+
+fn conclude(args: &Args, selection: &Selection, mut report: Report) -> ExitCode {
     let has_verdicts_only = report.problems.is_empty()
         && matches!(report.conclusion, Conclusion::Failed | Conclusion::Inconclusive);
     if has_verdicts_only && !args.fail_on_error {
         report.exit_code = Some(exit::PASSED);
     }
-    let idle = Vec::from_iter(inputs.selection.idle_phases.iter().map(|phase| phase.name()));
+    let idle = Vec::from_iter(selection.idle_phases.iter().map(|phase| phase.name()));
     if !idle.is_empty() {
         say(&format!("Nothing to run in: {}", idle.join(", ")));
     }
-    Ok(args.reports.conclude(&report))
+    args.reports.conclude(&report)
 }
 
 /// Takes `-o cm://…` out of the reports that go to files.

@@ -179,3 +179,16 @@ fn the_guides_example_passes_and_fails_as_it_says() {
         run.assert_code(code).ctrf().assert_entry("no-nouveau", status, message);
     }
 }
+
+#[test]
+#[ignore = "needs cluster"]
+fn an_entry_with_a_command_has_its_streams_kept_apart() {
+    let rig = Rig::on(Backend::Kubernetes);
+    let script = "echo proof; echo chatter >&2; echo no disk >/dev/termination-log; exit 1";
+    let validator = with(shell_validator("wrapped", "deployment", ""), "command", json!(["sh"]));
+    let cli = validate_with(&rig, &[with(validator, "args", json!(["-c", script]))]);
+    let run = cli.env("TESTRIG_IMAGE", settings::image()).finish();
+    let report = run.assert_code(1).assert_stderr_has("chatter").ctrf();
+    report.assert_entry("wrapped", "failed", "no disk");
+    assert_eq!(report.stdout("wrapped"), ["proof"]);
+}

@@ -192,3 +192,30 @@ fn a_set_up_that_fails_halfway_is_undone() {
     report.assert_entry("waits", "other", "RoleBinding");
     assert_only_reports_remain(&rig, report.run_id());
 }
+
+#[test]
+#[ignore = "needs cluster"]
+fn a_runs_timeout_cancels_what_is_left_in_a_namespace_made_for_it() {
+    let rig = Rig::on(Backend::Kubernetes);
+    let fresh = format!("{}-new", rig.namespace().name());
+    let validators = [waiter("waits"), waiter("never-starts")];
+    let cli = || validate_with(&rig, &validators).args(["-n", &fresh]);
+    let remove_namespace = || {
+        rig.namespace().kubectl(&[
+            "delete",
+            "namespace",
+            &fresh,
+            "--ignore-not-found",
+            "--wait=false",
+        ])
+    };
+
+    cli().args(["--cluster-role", "no-such"]).finish().assert_code(2).assert_stderr_has("no-such");
+    assert_eq!(remove_namespace(), "");
+
+    let run = cli().args(["--timeout", "3s"]).finish();
+    assert_ne!(remove_namespace(), "");
+    let report = run.assert_code(3).ctrf();
+    report.assert_entry("waits", "other", "3s").assert_entry("never-starts", "other", "3s");
+    assert_only_reports_remain(&rig, report.run_id());
+}

@@ -10,6 +10,7 @@
 mod agents;
 mod engine;
 mod examples;
+mod faults;
 mod harness;
 mod manual;
 mod results;

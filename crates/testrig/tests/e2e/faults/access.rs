@@ -1,0 +1,128 @@
+//! Clusters that do not answer, and users with few rights.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use testrig_testkit::settings::checkout;
+use testrig_testkit::{Backend, Rig, on_cluster_backends};
+use tokio::net::TcpSocket;
+
+use super::IDLE;
+use super::suite::{Form, Suite};
+
+fn one_test() -> String {
+    let mut suite = Suite::default();
+    suite.script("anything", "true");
+    suite.to_string()
+}
+
+fn kubeconfig(cluster: Value, user: Value) -> String {
+    json!({
+        "current-context": "test",
+        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+        "clusters": [{"name": "test", "cluster": cluster}],
+        "users": [{"name": "test", "user": user}],
+    })
+    .to_string()
+}
+
+/// A kubeconfig for the rig's cluster with the rights of a ServiceAccount.
+fn log_in_as(rig: &Rig, account: &str) -> PathBuf {
+    let view =
+        ["config", "view", "--minify", "--flatten", "--output=jsonpath={.clusters[0].cluster}"];
+    let cluster = serde_json::from_str(&rig.namespace().kubectl(&view)).unwrap();
+    let token = rig.namespace().kubectl(&["create", "token", account]);
+    rig.write("account.kubeconfig", kubeconfig(cluster, json!({"token": token.trim()})))
+}
+
+#[test]
+fn an_unreachable_cluster_is_named() {
+    let rig = Rig::local();
+    rig.write("suite.yaml", one_test());
+    let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let closed = TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let mut runs = Vec::new();
+    for (address, cause) in
+        [(silent.local_addr(), "no answer within 7s"), (closed.local_addr(), "Connection refused")]
+    {
+        let server = format!("http://{}", address.unwrap());
+        let file = rig.write(cause, kubeconfig(json!({"server": server}), json!({})));
+        for backend in ["kubernetes", "controller"] {
+            let run =
+                rig.testrig(["run", "suite.yaml", "--on", backend, "--kubeconfig"]).arg(&file);
+            runs.push((run.spawn(), server.clone(), cause));
+        }
+    }
+    for (run, server, cause) in runs {
+        run.finish().assert_code(3).assert_stderr_has(&server).assert_stderr_has(cause);
+    }
+}
+
+on_cluster_backends!(missing_rights_are_named_before_anything_is_made);
+fn missing_rights_are_named_before_anything_is_made(backend: Backend) {
+    let rig = Rig::on(backend);
+    // Enough to begin a run, but not to finish one.
+    let role =
+        ["create", "role", "half", "--verb=create,get,list,patch", "--resource=jobs,secrets"];
+    rig.namespace().kubectl(&role);
+    let account = format!("--serviceaccount={}:default", rig.namespace().name());
+    rig.namespace().kubectl(&["create", "rolebinding", "half", "--role=half", &account]);
+
+    let run = rig.run(&one_test()).arg("--kubeconfig").arg(log_in_as(&rig, "default")).finish();
+    run.assert_code(3).assert_stderr_has("you lack rights in the namespace");
+    run.assert_stderr_has(match backend {
+        Backend::Kubernetes => "watch, delete, deletecollection on jobs",
+        _ => " on tests",
+    });
+    assert_eq!(rig.namespace().leftovers(), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs cluster"]
+fn the_documented_role_is_enough_and_has_nothing_to_spare() {
+    let (rig, mut suite) = (Rig::on(Backend::Kubernetes), Suite::default());
+    let page = std::fs::read_to_string(checkout("docs/kubernetes.md")).unwrap();
+    let mut blocks = page.split("```").filter_map(|block| block.strip_prefix("yaml\n"));
+    let namespace = rig.namespace();
+    namespace.apply(blocks.find(|block| block.contains("kind: Role\n")).unwrap());
+    let checked = testrig_kube::rights::STEPS.iter().map(|right| {
+        json!({"apiGroups": [right.group], "resources": [right.resource], "verbs": right.verbs})
+    });
+    assert_eq!(namespace.get("role/testrig")["rules"], checked.collect::<Value>());
+    let account = format!("--serviceaccount={}:default", namespace.name());
+    namespace.kubectl(&["create", "rolebinding", "testrig", "--role=testrig", &account]);
+    namespace.kubectl(&["create", "secret", "generic", "login", "--from-literal=user=somebody"]);
+
+    suite
+        .resource("lasting", Form::Script, r#"test -s "$TESTRIG_SECRETS/login/user""#)
+        .with(json!({"secrets": {"login": "login"}}))
+        .set("destructionPolicy", json!("onDeletion"));
+    let slow = format!("trap 'echo stopped; exit' TERM; {IDLE}");
+    suite.test("slow", Form::Entrypoint, &slow).with(json!({"timeout": "1s"}));
+    suite.script("refused", "true").with(json!({"serviceAccountName": "absent"}));
+    // A static binary has no C library beside it to look names up.
+    let files = "/var/run/secrets/kubernetes.io/serviceaccount";
+    let by_name = kubeconfig(
+        json!({"server": "https://kubernetes.default.svc", "certificate-authority": format!("{files}/ca.crt")}),
+        json!({"tokenFile": format!("{files}/token")}),
+    );
+    let status = format!(
+        "echo '{by_name}' > /tmp/config
+        testrig status --on kubernetes --kubeconfig /tmp/config -n $(cat {files}/namespace) --state-dir /tmp/state"
+    );
+    suite.script("resolves-names", &status).with(json!({"serviceAccountName": "default"}));
+
+    let account = log_in_as(&rig, "default");
+    let run = rig.run(&suite.to_string()).arg("--kubeconfig").arg(&account).finish();
+    let report = run.assert_code(3).ctrf();
+    report.assert_entry("uses-lasting-script", "passed", "");
+    report.assert_entry("slow-entrypoint", "other", "Exceeded timeout of 1s");
+    assert_eq!(report.stdout("slow-entrypoint"), ["stopped"]);
+    report.assert_entry("refused", "other", "serviceaccount \"absent\" not found");
+    report.assert_entry("resolves-names", "passed", "");
+    assert!(report.stdout("resolves-names").concat().contains(report.run_id()));
+    let delete = rig.testrig(["delete", report.run_id(), "--on", "kubernetes", "--kubeconfig"]);
+    delete.arg(&account).env("TESTRIG_STATE_DIR", rig.path("elsewhere")).finish().assert_code(0);
+    rig.assert_nothing_left();
+}

@@ -1,0 +1,139 @@
+//! Pods that cannot start, or not yet.
+
+use serde_json::json;
+use testrig_testkit::{Backend, Image, Rig, on_cluster_backends, settings};
+
+use super::suite::{Form, Suite};
+use super::{assert_other, enforce_restricted};
+
+/// The node asks itself for this one, and has no registry.
+const ABSENT_IMAGE: &str = "localhost/absent:1";
+
+on_cluster_backends!(a_pod_that_cannot_start_says_why);
+fn a_pod_that_cannot_start_says_why(backend: Backend) {
+    let (rig, mut suite) = (Rig::on(backend), Suite::default());
+    for form in Form::BOTH_KINDS {
+        suite.test("no-image", form, "true").with(json!({"image": ABSENT_IMAGE}));
+    }
+    let mut agent = |name, fields| {
+        suite.script(name, "true").with(fields);
+    };
+    agent("bad-name", json!({"image": "localhost/Not-Lower-Case:1"}));
+    agent("no-shell", json!({"image": settings::image()}));
+    agent("no-secret", json!({"secrets": {"login": "absent"}}));
+    agent("no-account", json!({"serviceAccountName": "absent"}));
+    agent("bad-job", json!({"requests": {"cpu": "2"}, "limits": {"cpu": "1"}}));
+    agent("bystander", json!({}));
+    let from_secret = json!([{"secretRef": {"name": "absent"}}]);
+    suite.script("no-variables", "true").pod(json!({"containers": [{"envFrom": from_secret}]}));
+    suite.script("no-volume", "true").pod(json!({
+        "containers": [{"volumeMounts": [{"name": "login", "mountPath": "/login"}]}],
+        "volumes": [{"name": "login", "secret": {"secretName": "absent"}}],
+    }));
+    let broken = rig.load(Image::busybox().entrypoint(&["/absent"]));
+    suite.add("Test", "no-entrypoint", json!({"image": broken}));
+    let run = rig.run(&suite.to_string()).spawn();
+
+    let mut nowhere = Suite::default();
+    nowhere.script("nowhere", "true").with(json!({"nodeSelector": {"planet": "mars"}}));
+    let unscheduled = rig.run(&nowhere.to_string()).args(["--start-timeout", "20s"]).finish();
+    let reasons = ["Pod not scheduled within 20s", "didn't match Pod's node affinity/selector"];
+    assert_other(&unscheduled.assert_code(3).ctrf(), "nowhere", &reasons);
+
+    let report = run.finish().assert_code(3).ctrf();
+    let expected: [(&str, &[&str]); 10] = [
+        ("no-image-script", &["ImagePull", ABSENT_IMAGE]),
+        ("no-image-entrypoint", &["ImagePull", ABSENT_IMAGE]),
+        ("bad-name", &["InvalidImageName", "Not-Lower-Case"]),
+        ("no-shell", &["\"sh\"", "not found"]),
+        ("no-secret", &["Secret absent not found"]),
+        ("no-account", &["serviceaccount \"absent\" not found"]),
+        ("bad-job", &["The Job was refused", "must be less than or equal to cpu limit"]),
+        ("no-variables", &["secret \"absent\" not found"]),
+        ("no-volume", &["FailedMount", "secret \"absent\" not found"]),
+        ("no-entrypoint", &["StartError", "/absent"]),
+    ];
+    for (name, parts) in expected {
+        assert_other(&report, name, parts);
+        assert!(!report.message(name).contains("within 5m"), "{name} waited for its start");
+    }
+    report.assert_entry("bystander", "passed", "");
+    rig.assert_nothing_left();
+}
+
+/// The controller's image is fixed when it is installed.
+#[test]
+#[ignore = "needs cluster"]
+fn a_missing_testrig_image_comes_with_advice() {
+    let (rig, mut suite) = (Rig::on(Backend::Kubernetes), Suite::default());
+    for form in Form::BOTH_KINDS {
+        suite.test("helpless", form, "true");
+    }
+    let run = rig.run(&suite.to_string()).args(["--testrig-image", ABSENT_IMAGE]).finish();
+    let report = run.assert_code(3).ctrf();
+    for form in Form::BOTH_KINDS {
+        let advice = [ABSENT_IMAGE, "cargo xtask image", "--testrig-image"];
+        assert_other(&report, &form.name("helpless"), &advice);
+    }
+    rig.assert_nothing_left();
+}
+
+on_cluster_backends!(a_restricted_namespace_admits_what_testrig_adds);
+fn a_restricted_namespace_admits_what_testrig_adds(backend: Backend) {
+    let (rig, mut suite) = (Rig::on(backend), Suite::default());
+    enforce_restricted(&rig);
+    for form in Form::ALL {
+        suite.test("confined", form, r#"id -u | tee "$TESTRIG_RESULTS/user""#).pod(json!({
+            "containers": [{"securityContext": {
+                "allowPrivilegeEscalation": false,
+                "capabilities": {"drop": ["ALL"]},
+                "readOnlyRootFilesystem": true,
+                "runAsNonRoot": true,
+                "runAsUser": 1234,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            }}],
+        }));
+    }
+    suite.script("unconfined", "true");
+
+    let report = rig.run(&suite.to_string()).finish().assert_code(3).ctrf();
+    assert_other(&report, "unconfined", &["violates PodSecurity", "container \"agent\""]);
+    assert!(!report.message("unconfined").contains("\"testrig\""));
+    for name in Form::ALL.map(|form| form.name("confined")) {
+        assert_eq!(report.assert_entry(&name, "passed", "").stdout(&name), ["1234"]);
+        assert_eq!(report.entry(&name)["attachments"][0]["name"], "user");
+    }
+    rig.assert_nothing_left();
+}
+
+on_cluster_backends!(a_full_quota_is_waited_for);
+fn a_full_quota_is_waited_for(backend: Backend) {
+    let (rig, mut suite) = (Rig::on(backend), Suite::default());
+    let allow_pods = |pods: u32| {
+        let hard =
+            json!({"pods": pods, "count/jobs.batch": 1, "limits.cpu": 8, "limits.memory": "8Gi"});
+        let quota = json!({
+            "apiVersion": "v1",
+            "kind": "ResourceQuota",
+            "metadata": {"name": "tight"},
+            "spec": {"hard": hard},
+        });
+        rig.namespace().apply(&quota.to_string());
+        testrig_testkit::wait_until("the quota to count", || {
+            rig.namespace().get("quota/tight")["status"]["hard"]["pods"] == pods.to_string()
+        });
+    };
+    allow_pods(0);
+    let size = json!({"requests": {"cpu": "1m"}, "limits": {"cpu": "1", "memory": "128Mi"}});
+    for form in Form::BOTH_KINDS {
+        suite.test("patient", form, "true").with(size.clone());
+    }
+
+    let mut run = rig.run(&suite.to_string()).spawn();
+    run.wait_for_stderr("exceeded quota: tight, requested: pods=1");
+    run.wait_for_stderr("exceeded quota: tight, requested: count/jobs.batch=1");
+    allow_pods(5);
+    let report = run.finish().assert_code(0).ctrf();
+    report.assert_statuses(&[("patient-script", "passed"), ("patient-entrypoint", "passed")]);
+    rig.assert_nothing_left();
+}

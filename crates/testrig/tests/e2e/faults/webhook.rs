@@ -1,0 +1,65 @@
+//! An admission webhook for the pods of one namespace, served on the node's loopback.
+
+use serde_json::json;
+use testrig_testkit::{CommandExt, DEFAULT_IMAGE, Rig, wait_until};
+
+use super::owned_by_namespace;
+
+/// Makes a certificate in the folder `$1`, serves on the port `$2`, and prints the certificate.
+const SERVE: &str = r#"
+cd "$1"
+openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=webhook \
+    -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem
+socat "OPENSSL-LISTEN:$2,bind=127.0.0.1,fork,backlog=64,verify=0,cert=cert.pem,key=key.pem" \
+    'EXEC:bash webhook.sh' > socat.log 2>&1 &
+echo $! > pid
+base64 -w0 cert.pem
+"#;
+
+/// `webhook.sh` says what it does. Dropping it ends the server.
+pub struct Webhook<'a>(&'a Rig);
+
+impl<'a> Webhook<'a> {
+    pub fn start(rig: &'a Rig) -> Self {
+        let namespace = rig.namespace();
+        let folder = rig.write("webhook/webhook.sh", include_str!("webhook.sh")).with_file_name("");
+        let port = fastrand::u16(20_000..30_000).to_string();
+        let certificate =
+            namespace.node().exec(&["sh", "-ec", SERVE, "sh", folder.to_str().unwrap(), &port]);
+        let webhook = Self(rig);
+        let configuration = json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": "MutatingWebhookConfiguration",
+            "metadata": owned_by_namespace(rig),
+            "webhooks": [{
+                "name": "policy.testrig.test",
+                "admissionReviewVersions": ["v1"],
+                "sideEffects": "None",
+                "timeoutSeconds": 30,
+                "clientConfig": {"url": format!("https://127.0.0.1:{port}"), "caBundle": certificate},
+                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace.name()}},
+                "objectSelector": {"matchExpressions": [{"key": "testrig.dev/name", "operator": "Exists"}]},
+                "rules": [
+                    {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]},
+                    {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/status"], "operations": ["UPDATE"]},
+                ],
+            }],
+        });
+        namespace.apply(&configuration.to_string());
+        wait_until("the webhook to refuse a pod", || {
+            let mut probe = namespace.command();
+            probe.args(["run", "probe", "--dry-run=server", "--labels=testrig.dev/name=refused"]);
+            let answer = probe.args(["--image", DEFAULT_IMAGE]).read();
+            answer.is_err_and(|error| format!("{error:#}").contains("denied the request"))
+        });
+        webhook
+    }
+}
+
+impl Drop for Webhook<'_> {
+    fn drop(&mut self) {
+        let namespace = self.0.namespace();
+        namespace.kubectl(&["delete", "mutatingwebhookconfiguration", namespace.name()]);
+        namespace.node().exec(&["kill", self.0.read("webhook/pid").trim()]);
+    }
+}

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Answers one admission review, as HTTP on stdin and stdout. The name of a pod's Test says what
+# happens to it.
+set -euo pipefail
+
+length=0
+while read -r header value && [[ $header != $'\r' ]]; do
+    [[ ${header,,} != content-length: ]] || length=${value%$'\r'}
+done
+printf 'HTTP/1.0 200 OK\r\nContent-Type: application/json\r\n\r\n'
+head -c "$length" | jq -c '
+    def patch(change): {allowed: true, patchType: "JSONPatch", patch: ([change] | tojson | @base64)};
+    # Times that have been moved already stay where they are.
+    def move(seconds): walk((strings | try fromdate | select(. - now | fabs < 900) + seconds | todate) // .);
+    def skew(seconds): patch({op: "replace", path: "/status", value: (.object.status | move(seconds))});
+    .request
+    | (.object.metadata.labels["testrig.dev/name"] // "" | split("-")[0]) as $scenario
+    | {uid} + (
+        if $scenario == "refused" then {allowed: false, status: {message: "not on a Friday"}}
+        elif $scenario == "meshed" and .operation == "CREATE" then
+            patch({op: "add", path: "/spec/containers/0", value: {
+                name: "proxy", image: .object.spec.containers[0].image, command: ["sleep", "1000"]}})
+        elif $scenario == "ahead" and .subResource == "status" then skew(1800)
+        elif $scenario == "behind" and .subResource == "status" then skew(-1800)
+        else {allowed: true} end)
+    | {apiVersion: "admission.k8s.io/v1", kind: "AdmissionReview", response: .}'

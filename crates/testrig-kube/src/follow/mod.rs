@@ -1,7 +1,10 @@
 //! Follows a step's pod from its Job's creation to the step's end.
 
 mod files;
+mod lines;
 mod log;
+mod unwrapped;
+mod wrapped;
 
 use std::time::Duration;
 
@@ -11,11 +14,10 @@ use serde_json::json;
 use testrig_core::record::Settings;
 use testrig_step::evidence::Evidence;
 use testrig_step::executor::{Cancel, Ending, Exit};
-use testrig_step::frame::{Channel, Frame, Kind};
-use testrig_step::step::{Mode, Step};
+use testrig_step::frame::Frame;
+use testrig_step::step::Step;
 use tokio::sync::{OnceCell, mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::connection::Connection;
 use crate::diagnosis::{self, Stall, Startup};
@@ -88,117 +90,16 @@ impl Follower<'_> {
         tokio::join!(reading, storing).0
     }
 
-    async fn follow_wrapper(&self, frames: &Frames) -> Exit {
-        let container_ended = CancellationToken::new();
-        let notice_end = async {
-            self.until_pod(|pod| pod.has_ended(self.shape.container)).await;
-            container_ended.cancel();
-            std::future::pending().await
-        };
-        let collected = tokio::select! {
-            collected = self.stream_files(frames, &container_ended) => collected,
-            never = notice_end => never,
-        };
-        let is_foreign =
-            |exit: &Exit| exit.ending == Ending::Terminated && self.cancel.reason().is_none();
-        let fallback = match collected {
-            Ok(Some(exit)) if !is_foreign(&exit) => return exit,
-            Ok(Some(exit)) => exit,
-            Ok(None) => Exit::fault("The step's container ended before its wrapper had a result"),
-            Err(ending) => {
-                self.halt().await;
-                return match self.ending() {
-                    Some(cause @ (Ending::OutOfMemory | Ending::Fault(_))) if !self.is_halted() => {
-                        cause
-                    }
-                    _ => ending,
-                }
-                .into();
-            }
-        };
-        // The wrapper was stopped or killed by someone else, and the pod's status says by whom.
-        let mut view = self.view.clone();
-        let explained =
-            view.wait_for(|it| diagnosis::ending(it, self.job, self.shape.container).is_some());
-        let _ = timeout(STATUS_LAG, explained).await;
-        match self.ending() {
-            None | Some(Ending::Exited(_)) => fallback,
-            Some(ending) => Exit { ending, ..fallback },
-        }
-    }
-
-    /// Without a wrapper, the driver keeps the time and reads the container's log.
-    async fn follow_container(&self, frames: &Frames, splits_logs: bool) -> Exit {
-        let began = Instant::now();
-        let has_ended = |pod: &PodView| pod.has_ended(self.shape.container);
-        let seen_from_start = self.step.mode == Mode::Start && !self.pod_is(has_ended);
-        let (halted, logs_ended) = (CancellationToken::new(), CancellationToken::new());
-        let mut stopped_for = None;
-        let guard = async {
-            stopped_for = Some(tokio::select! {
-                biased;
-                () = self.until_pod(has_ended) => return std::future::pending().await,
-                () = expiry(began, self.step.agent.timeout.map(|it| it.0)) => Ending::TimedOut,
-                () = self.cancel.requested() => Ending::Terminated,
-            });
-            // The kubelet applies a deadline only to a pod that is at least that old.
-            sleep_until(began + Duration::from_secs(1)).await;
-            self.halt().await;
-            halted.cancel();
-            sleep(self.step.agent.grace_period().0 + OVERRUN).await;
-        };
-        let logs = async {
-            let channels: &[_] = if splits_logs { &Channel::BOTH.map(Some) } else { &[None] };
-            let readers = channels.iter().map(|&channel| self.read_log(channel, frames, &halted));
-            futures::future::join_all(readers).await;
-            logs_ended.cancel();
-        };
-        let files = async {
-            if self.shape.form == Form::Entrypoint
-                && let Err(Ending::Fault(cause)) = self.stream_files(frames, &logs_ended).await
-            {
-                let _ = frames.send(Kind::Lost(cause).into()).await;
-            }
-        };
-        tokio::select! {
-            _ = async { tokio::join!(logs, files) } => {}
-            () = guard => {}
-        }
-        let observed_ms = began.elapsed().as_millis() as u64;
-        let _ = timeout(STATUS_LAG, self.until_pod(has_ended)).await;
-
-        let view = self.view.borrow();
-        let ended = view
-            .pod
-            .as_ref()
-            .and_then(|pod| pod.state_of(self.shape.container)?.terminated.as_ref());
-        // Both times are the node's, so it does not matter how far off its clock is.
-        let reported_ms = ended.and_then(|ended| {
-            let length = ended.finished_at.as_ref()?.0.duration_since(ended.started_at.as_ref()?.0);
-            u64::try_from(length.as_millis()).ok()
-        });
-        let limit_ms = self.step.agent.timeout.map(|limit| limit.whole_seconds() * 1000);
-        let overran = reported_ms.zip(limit_ms).is_some_and(|(length, limit)| length > limit);
-        let lost = || Ending::Fault(format!("Lost contact with the pod of Job {}", self.job));
-        Exit {
-            ending: (stopped_for.or(overran.then_some(Ending::TimedOut)))
-                .or_else(|| diagnosis::ending(&view, self.job, self.shape.container))
-                .unwrap_or_else(lost),
-            duration_ms: if seen_from_start { Some(observed_ms) } else { reported_ms },
-            message: ended.and_then(|it| it.message.as_deref()).unwrap_or_default().trim().into(),
-            unstarted: false,
-        }
-    }
-
     /// Has the kubelet end the pod's containers. Unlike a deletion, that keeps logs and status.
-    async fn halt(&self) {
-        if self.pod_is(|pod| !pod.deleted && !pod.is_over()) {
-            let (pods, name) = (self.connection.api::<Pod>(), self.pod_name());
-            let patch = Patch::Merge(json!({"spec": {"activeDeadlineSeconds": 1}}));
-            let params = PatchParams::default();
-            // If this fails, deleting the Job ends them.
-            let _ = timeout(OVERRUN, patiently(|| pods.patch(&name, &params, &patch))).await;
+    /// Returns whether the cluster answered. If it refused, deleting the Job ends them.
+    async fn halt(&self) -> bool {
+        if !self.pod_is(|pod| !pod.deleted && !pod.is_over()) {
+            return true;
         }
+        let (pods, name) = (self.connection.api::<Pod>(), self.pod_name());
+        let patch = Patch::Merge(json!({"spec": {"activeDeadlineSeconds": 1}}));
+        let params = PatchParams::default();
+        timeout(OVERRUN, patiently(|| pods.patch(&name, &params, &patch))).await.is_ok()
     }
 
     /// Whether the step's container has ended, or never will run.
@@ -216,14 +117,6 @@ impl Follower<'_> {
             && !view.pod.as_ref().is_some_and(|it| it.deleted)
     }
 
-    fn is_halted(&self) -> bool {
-        self.pod_is(|pod| pod.status.reason.as_deref() == Some("DeadlineExceeded"))
-    }
-
-    fn ending(&self) -> Option<Ending> {
-        diagnosis::ending(&self.view.borrow(), self.job, self.shape.container)
-    }
-
     fn pod_name(&self) -> String {
         self.view.borrow().pod.as_ref().map(|pod| pod.name.clone()).unwrap_or_default()
     }
@@ -234,6 +127,10 @@ impl Follower<'_> {
 
     async fn until_pod(&self, condition: impl Fn(&PodView) -> bool) {
         let _ = self.view.clone().wait_for(|view| view.pod.as_ref().is_some_and(&condition)).await;
+    }
+
+    async fn until_container_ended(&self) {
+        self.until_pod(|pod| pod.has_ended(self.shape.container)).await;
     }
 
     /// Whether to give up on a pod that was last heard from at `heard`.

@@ -1,12 +1,14 @@
 //! Three watches, on Jobs, pods and warnings, shared by all the steps of a driver.
 
+mod view;
+
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::StreamExt;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{ContainerState, ContainerStatus, Event, Pod, PodStatus};
+use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::runtime::watcher::{self, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -16,72 +18,10 @@ use tokio::task::JoinSet;
 use crate::connection::Connection;
 use crate::labels;
 use crate::requests::RETRY_PAUSE;
+pub use view::{JobView, PodView, View, Warning};
 
 /// A warning can arrive before the object that it is about.
 const EARLY_WARNINGS: usize = 256;
-
-/// What is known of one step's Job. It keeps the last word on objects that are gone.
-#[derive(Clone, Debug, Default)]
-pub struct View {
-    pub run: String,
-    pub job: Option<JobView>,
-    pub pod: Option<PodView>,
-    /// The latest warning on the Job, and on its pod.
-    pub job_warning: Option<Warning>,
-    pub pod_warning: Option<Warning>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct JobView {
-    pub uid: String,
-    pub gone: bool,
-    /// It will make no further pod, for this reason.
-    pub finished: Option<String>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct PodView {
-    pub name: String,
-    pub uid: String,
-    /// Deletion has been asked for; true also once it is `gone`.
-    pub deleted: bool,
-    pub gone: bool,
-    pub scheduled: bool,
-    pub status: PodStatus,
-}
-
-#[derive(Clone, Debug)]
-pub struct Warning {
-    pub reason: String,
-    pub message: String,
-}
-
-impl PodView {
-    pub fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
-        let PodStatus { init_container_statuses, container_statuses, .. } = &self.status;
-        init_container_statuses.iter().chain(container_statuses).flatten()
-    }
-
-    pub fn state_of(&self, container: &str) -> Option<&ContainerState> {
-        self.containers().find(|status| status.name == container)?.state.as_ref()
-    }
-
-    /// Whether nothing in it runs or will run.
-    pub fn is_over(&self) -> bool {
-        self.gone || matches!(self.status.phase.as_deref(), Some("Failed" | "Succeeded"))
-    }
-
-    pub fn has_ended(&self, container: &str) -> bool {
-        self.is_over() || self.state_of(container).is_some_and(|it| it.terminated.is_some())
-    }
-}
-
-impl View {
-    fn exists(&self) -> bool {
-        self.job.as_ref().is_some_and(|job| !job.gone)
-            || self.pod.as_ref().is_some_and(|pod| !pod.gone)
-    }
-}
 
 #[derive(Default)]
 struct Board {
@@ -211,8 +151,11 @@ impl Board {
             return self.early.push_back((uid, warning));
         };
         view.send_modify(|view| match &view.pod {
-            Some(pod) if pod.uid == uid => view.pod_warning = Some(warning),
-            _ => view.job_warning = Some(warning),
+            Some(pod) if pod.uid != uid => view.job_warning = Some(warning),
+            None => view.job_warning = Some(warning),
+            // Stopping the pod brings warnings of its own, which must not hide the cause.
+            Some(_) if view.eviction().is_some() => {}
+            Some(_) => view.pod_warning = Some(warning),
         });
     }
 

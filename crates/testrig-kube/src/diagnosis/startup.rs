@@ -1,17 +1,20 @@
-//! Reads a view: why a step has not started, and what ended it from outside.
+//! Why a step has not started, and how long that may last.
 
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ContainerStateTerminated, ContainerStatus};
+use k8s_openapi::api::core::v1::ContainerStatus;
 use testrig_core::record::Settings;
-use testrig_step::executor::Ending;
 
+use super::ending::{describe, disruption, pod_not_found};
 use crate::job::{COLLECTOR, Shape};
 use crate::watches::{PodView, View};
 
 const PULL_PATIENCE: Duration = Duration::from_secs(30);
 /// Long enough for a ServiceAccount or Secret that is being made, or for a watch to catch up.
 const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
+const OWN_IMAGE_ADVICE: &str = "\nThis is testrig's own image. Build it with `cargo xtask image`. \
+    Then load target/testrig-image.tar into the cluster (`kind load image-archive`), or push it to \
+    a registry and pass --testrig-image.";
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Startup {
@@ -51,12 +54,25 @@ impl Stall {
     }
 }
 
+/// Whether a refusal ends once a quota has room. Requests that race to count against one conflict.
 pub(crate) fn is_quota(message: &str) -> bool {
-    message.contains("exceeded quota") || message.contains("status unknown for quota")
+    let signs = ["exceeded quota", "status unknown for quota", "be fulfilled on resourcequotas"];
+    has_any(message, &signs)
 }
 
-pub(crate) fn pod_not_found(job: &str) -> String {
-    format!("Pod not found for Job {job}: it was deleted from outside")
+/// Whether the API server has judged the pod, rather than been away or not ready for the request.
+fn is_refusal(message: &str) -> bool {
+    has_any(message, &["is forbidden", "is invalid", "denied", "webhook"])
+        && !has_any(message, &["cannot create resource", "not yet ready to handle request"])
+}
+
+/// Whether the kubelet failed only because it, the runtime or the API server was slow.
+fn is_slowness(message: &str) -> bool {
+    has_any(message, &["failed to sync", "deadline exceeded", "failed to reserve container name"])
+}
+
+fn has_any(message: &str, signs: &[&str]) -> bool {
+    signs.iter().any(|sign| message.contains(sign))
 }
 
 pub(crate) fn startup(view: &View, job: &str, shape: Shape, settings: &Settings) -> Startup {
@@ -65,7 +81,10 @@ pub(crate) fn startup(view: &View, job: &str, shape: Shape, settings: &Settings)
             (Some(it), _) if it.gone => (Stall::Hopeless, pod_not_found(job)),
             (Some(it), _) if it.finished.is_some() => (Stall::Refused, pod_not_found(job)),
             (_, Some(it)) if is_quota(&it.message) => (Stall::Quota, it.message.clone()),
-            (_, Some(it)) => (Stall::Refused, format!("The pod was refused: {}", it.message)),
+            (_, Some(it)) if is_refusal(&it.message) => {
+                (Stall::Refused, format!("The pod was refused: {}", it.message))
+            }
+            (_, Some(it)) => (Stall::Unscheduled, it.message.clone()),
             (_, None) => (Stall::Unscheduled, "the Job has made no pod yet".into()),
         };
         return Startup::Stalled(stall, reason);
@@ -106,18 +125,12 @@ fn container_stall(status: &ContainerStatus, settings: &Settings) -> Option<(Sta
             Stall::Pull
         }
         "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => {
-            return Some((Stall::Refused, format!("{reason}: {detail}")));
+            let stall = if is_slowness(detail) { Stall::Starting } else { Stall::Refused };
+            return Some((stall, format!("{reason}: {detail}")));
         }
         _ => return None,
     };
-    let advice = match *image == settings.testrig_image {
-        true => {
-            "\nThis is testrig's own image. Build it with `cargo xtask image`. Then load \
-                 target/testrig-image.tar into the cluster (`kind load image-archive`), or push it \
-                 to a registry and pass --testrig-image."
-        }
-        false => "",
-    };
+    let advice = if *image == settings.testrig_image { OWN_IMAGE_ADVICE } else { "" };
     Some((stall, format!("{reason}: cannot pull the image {image}: {detail}{advice}")))
 }
 
@@ -147,49 +160,55 @@ fn has_sandbox(pod: &PodView) -> bool {
     conditions.any(|it| it.type_ == "PodReadyToStartContainers" && it.status == "True")
 }
 
-/// What took the pod away, if something did.
-pub(crate) fn disruption(view: &View, job: &str) -> Option<String> {
-    let pod = view.pod.as_ref()?;
-    let named = |reason: &Option<String>, message: &Option<String>| {
-        let (reason, message) = (reason.as_deref()?, message.as_deref().unwrap_or_default());
-        let what = match reason {
-            "PreemptionByScheduler" | "Preempting" => "preempted",
-            _ if reason.contains("Evict") => "evicted",
-            _ => "disrupted",
-        };
-        Some(format!("Pod was {what} ({reason}): {}", message.trim()))
-    };
-    let mut conditions = pod.status.conditions.iter().flatten();
-    let targeted = conditions.find(|it| it.type_ == "DisruptionTarget" && it.status == "True");
-    let evicted = view.pod_warning.clone().filter(|warning| warning.reason == "Evicted");
-    let overdue =
-        view.job.as_ref().is_some_and(|it| it.finished.as_deref() == Some("DeadlineExceeded"));
-    named(&pod.status.reason, &pod.status.message)
-        .or_else(|| evicted.and_then(|it| named(&Some(it.reason), &Some(it.message))))
-        .or_else(|| targeted.and_then(|it| named(&it.reason, &it.message)))
-        .or_else(|| overdue.then(|| format!("Job {job} passed its deadline with no driver")))
-        .or_else(|| pod.deleted.then(|| pod_not_found(job)))
-}
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
 
-/// How the step's container ended, by the kubelet's account.
-pub(crate) fn ending(view: &View, job: &str, container: &str) -> Option<Ending> {
-    let pod = view.pod.as_ref()?;
-    let ended = pod.state_of(container).and_then(|state| state.terminated.as_ref());
-    if ended.is_some_and(|ended| ended.reason.as_deref() == Some("OOMKilled")) {
-        return Some(Ending::OutOfMemory);
-    }
-    if let Some(disruption) = disruption(view, job) {
-        return Some(Ending::Fault(disruption));
-    }
-    let ended = ended?;
-    Some(match ended.reason.as_deref() {
-        None | Some("Completed" | "Error") => Ending::of_container(ended.exit_code),
-        Some(_) => Ending::Fault(format!("The container {}", describe(ended))),
-    })
-}
+    use super::*;
+    use crate::job::Form;
+    use crate::watches::Warning;
 
-fn describe(ended: &ContainerStateTerminated) -> String {
-    let (reason, code) = (ended.reason.as_deref().unwrap_or("Error"), ended.exit_code);
-    let detail = ended.message.as_ref().map(|it| format!(": {}", it.trim())).unwrap_or_default();
-    format!("ended with {reason} (exit code {code}){detail}")
+    fn stall_of(view: &View) -> Stall {
+        let shape = Shape { container: "agent", form: Form::Wrapped };
+        match startup(view, "job", shape, &Settings::default()) {
+            Startup::Stalled(stall, _) => stall,
+            Startup::Started => panic!("{view:?} has not started"),
+        }
+    }
+
+    #[test]
+    fn only_a_judgement_on_the_pod_is_a_refusal() {
+        for (message, expected) in [
+            (r#"pods "a" is forbidden: violates PodSecurity "restricted:latest""#, Stall::Refused),
+            (r#"admission webhook "w" denied the request: no"#, Stall::Refused),
+            (r#"pods "a" is forbidden: failed quota: q: must specify limits.cpu"#, Stall::Refused),
+            (r#"pods "a" is forbidden: exceeded quota: q, requested: pods=1"#, Stall::Quota),
+            (r#"Operation cannot be fulfilled on resourcequotas "q""#, Stall::Quota),
+            (r#"Post "https://api": connect: connection refused"#, Stall::Unscheduled),
+            (r#"pods is forbidden: User "u" cannot create resource "pods""#, Stall::Unscheduled),
+        ] {
+            let warning = Warning { reason: "FailedCreate".into(), message: message.into() };
+            let view = View { job_warning: Some(warning), ..View::default() };
+            assert_eq!(stall_of(&view), expected, "{message}");
+        }
+    }
+
+    #[test]
+    fn a_slow_kubelet_gets_the_whole_start_timeout() {
+        for (message, expected) in [
+            ("failed to sync secret cache: timed out waiting for the condition", Stall::Starting),
+            (r#"secret "login" not found"#, Stall::Refused),
+        ] {
+            let waiting = json!({"reason": "CreateContainerConfigError", "message": message});
+            let status =
+                json!({"containerStatuses": [{"name": "agent", "state": {"waiting": waiting}}]});
+            let pod =
+                PodView { status: serde_json::from_value(status).unwrap(), ..PodView::default() };
+            assert_eq!(
+                stall_of(&View { pod: Some(pod), ..View::default() }),
+                expected,
+                "{message}"
+            );
+        }
+    }
 }

@@ -1,0 +1,172 @@
+//! A step's objects in the cluster, from their creation to their removal.
+
+mod launch;
+mod removal;
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::Context;
+use futures::future::BoxFuture;
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::Resource;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use testrig_core::outcome::Status;
+use testrig_core::record::Settings;
+use testrig_step::evidence::Evidence;
+use testrig_step::executor::{Cancel, Executor, Exit};
+use testrig_step::memory::{Blob, SecretData};
+use testrig_step::step::{Mode, Step};
+use tokio::sync::OnceCell;
+use tokio::time::timeout;
+
+use crate::connection::Connection;
+use crate::follow::Follower;
+use crate::job::{Form, Shape};
+use crate::requests::{failed_to, patiently};
+use crate::watches::{Watches, until_gone};
+use launch::Made;
+
+/// Runs the steps of one run.
+pub struct KubeExecutor {
+    connection: Connection,
+    watches: Watches,
+    run: String,
+    settings: Settings,
+    /// Every Job stays until the run is deleted.
+    keep_jobs: bool,
+    splits_logs: OnceCell<bool>,
+    /// The Jobs whose step has ended or can no longer start.
+    harmless: Mutex<HashSet<String>>,
+}
+
+trait Namespaced:
+    Resource<Scope = NamespaceResourceScope, DynamicType = ()>
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+{
+}
+impl Namespaced for Job {}
+impl Namespaced for Pod {}
+impl Namespaced for Secret {}
+
+impl KubeExecutor {
+    /// `watches` must cover the run's steps.
+    pub fn new(
+        connection: Connection,
+        watches: Watches,
+        run: &str,
+        settings: Settings,
+        keep_jobs: bool,
+    ) -> Self {
+        let (run, splits_logs, harmless) = (run.to_owned(), OnceCell::new(), Mutex::default());
+        Self { connection, watches, run, settings, keep_jobs, splits_logs, harmless }
+    }
+
+    fn keeps(&self, step: &Step) -> bool {
+        self.keep_jobs || step.agent.keep_running
+    }
+
+    fn harmless(&self) -> MutexGuard<'_, HashSet<String>> {
+        self.harmless.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn follower<'a>(&'a self, step: &'a Step, job: &'a str, cancel: &'a Cancel) -> Follower<'a> {
+        Follower {
+            connection: &self.connection,
+            settings: &self.settings,
+            step,
+            job,
+            shape: Shape::of(step),
+            view: self.watches.subscribe(job),
+            cancel,
+            splits_logs: &self.splits_logs,
+        }
+    }
+
+    async fn run_step(&self, step: &Step, evidence: &mut Evidence, cancel: &Cancel) -> Exit {
+        let job = step.label();
+        let follower = self.follower(step, &job, cancel);
+        let launched = match step.mode {
+            Mode::Start => self.launch(step, evidence, cancel).await,
+            Mode::Resume { .. } => Ok(Made::Earlier),
+        };
+        let is_fresh = !matches!(launched, Ok(Made::Earlier));
+        let started = async {
+            if launched? == Made::Earlier {
+                self.find(&job).await?;
+            }
+            follower.until_started(evidence).await
+        };
+        let is_wrapped = follower.shape.is_wrapped();
+        let exit = match started.await {
+            Ok(()) => follower.until_ended(evidence).await,
+            // A wrapper waits for the driver's word. A plain container does not, so it may have
+            // begun just now, unless it was stuck.
+            Err(exit) if is_fresh && (is_wrapped || follower.is_stuck()) => exit.unstarted(),
+            Err(exit) => exit,
+        };
+        // What the driver has given up on must not run on beside the next step, or start later.
+        if follower.has_ended() || is_wrapped && (exit.unstarted || exit.duration_ms.is_some()) {
+            self.harmless().insert(job.clone());
+        } else if self.delete::<Job>(&job).await.is_ok() {
+            let patience = step.agent.grace_period().0 + Duration::from_secs(30);
+            let _ = timeout(patience, until_gone(follower.view.clone())).await;
+        }
+        exit
+    }
+}
+
+impl Executor for KubeExecutor {
+    fn secret<'a>(&'a self, name: &'a str) -> BoxFuture<'a, anyhow::Result<SecretData>> {
+        Box::pin(async move {
+            let (secrets, namespace) =
+                (self.connection.api::<Secret>(), self.connection.namespace());
+            let secret = patiently(|| secrets.get_opt(name))
+                .await
+                .map_err(failed_to(format!("read the Secret {name}")))?
+                .with_context(|| {
+                    format!(
+                        "Secret {name} not found in the namespace {namespace}; see `testrig secret`"
+                    )
+                })?;
+            let data = secret.data.into_iter().flatten();
+            Ok(data.map(|(key, value)| (key, Blob(value.0))).collect())
+        })
+    }
+
+    fn run<'a>(
+        &'a self,
+        step: &'a Step,
+        evidence: &'a mut Evidence,
+        cancel: &'a Cancel,
+    ) -> BoxFuture<'a, Exit> {
+        Box::pin(self.run_step(step, evidence, cancel))
+    }
+
+    fn release<'a>(&'a self, step: &'a Step, _: Status) -> BoxFuture<'a, ()> {
+        Box::pin(async move {
+            let job = step.label();
+            let has_collector = Shape::of(step).form != Form::Bare;
+            if !self.keeps(step) {
+                let _ = self.delete::<Job>(&job).await;
+                if has_collector {
+                    let _ = self.delete::<Secret>(&job).await;
+                }
+            } else if has_collector && !step.agent.keep_running {
+                self.follower(step, &job, &Cancel::default()).release_collector().await;
+            }
+        })
+    }
+
+    fn close(&self, everything: bool) -> BoxFuture<'_, anyhow::Result<Vec<String>>> {
+        Box::pin(self.remove_steps(everything))
+    }
+}

@@ -1,0 +1,191 @@
+//! The pod of a step's Job.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+use testrig_core::manifest::Agent;
+use testrig_core::outcome::Action;
+use testrig_step::step::Program;
+
+use super::inputs::{Inputs, literal};
+use super::merge::merge;
+use super::{Blueprint, COLLECTOR, Form, Shape};
+use crate::pod;
+
+const INSTALLER: &str = "testrig-install";
+/// What the wrapper and the collector need after the step's grace period.
+const COLLECTION_SECONDS: u64 = 10;
+const NON_ROOT_USER: u64 = 65532;
+
+impl Blueprint<'_> {
+    pub(super) fn pod(&self, inputs: &mut Inputs) -> Value {
+        let (agent, shape) = (&self.step.agent, Shape::of(self.step));
+        let extra_grace = if shape.is_wrapped() { COLLECTION_SECONDS } else { 0 };
+        let mut pod = json!({
+            "metadata": {"annotations": {"kubectl.kubernetes.io/default-container": shape.container}},
+            "spec": {
+                "containers": [self.step_container(inputs)],
+                "enableServiceLinks": false,
+                "imagePullSecrets": Vec::from_iter(agent.pull_secret.iter().map(|it| json!({"name": it}))),
+                "nodeSelector": agent.node_selector,
+                "serviceAccountName": agent.service_account_name,
+                "terminationGracePeriodSeconds": agent.grace_period().whole_seconds() + extra_grace,
+                "tolerations": agent.tolerations,
+            },
+        });
+        if shape.form != Form::Bare {
+            merge(&mut pod, &self.own_parts(inputs));
+        }
+        if let Some(template) = &agent.pod_template {
+            let mut template = json!(template);
+            // A container without a name is the step's.
+            let containers = template.pointer_mut("/spec/containers").and_then(Value::as_array_mut);
+            for container in containers.into_iter().flatten().filter_map(Value::as_object_mut) {
+                container.entry("name").or_insert(shape.container.into());
+            }
+            merge(&mut pod, &template);
+        }
+        let has_account = pod["spec"]["serviceAccountName"].is_string();
+        let token = pod["spec"]["automountServiceAccountToken"].as_bool();
+        let required = json!({
+            "metadata": {"labels": self.labels()},
+            "spec": {
+                "restartPolicy": "Never",
+                "automountServiceAccountToken": token.or((!has_account).then_some(false)),
+            },
+        });
+        merge(&mut pod, &required);
+        choose_own_user(&mut pod, shape);
+        pod
+    }
+
+    fn image(&self) -> &str {
+        self.step.agent.image.as_deref().unwrap_or(&self.settings.default_image)
+    }
+
+    fn step_container(&self, inputs: &mut Inputs) -> Value {
+        let (step, agent, shape) = (self.step, &self.step.agent, Shape::of(self.step));
+        let mut variables = agent.env.clone();
+        let mut mounts = Vec::new();
+        if shape.form != Form::Bare {
+            let contract = step.contract(Path::new(pod::INPUTS), &pod::workspace());
+            variables.extend(contract.into_iter().map(|(name, value)| (name.to_owned(), value)));
+            step.inputs().into_iter().for_each(|(path, bytes)| inputs.add_file(&path, bytes));
+            inputs.add_file(pod::INITIAL_OUTPUTS, step.initial_outputs());
+            mounts.extend(shared_mounts());
+        }
+        if shape.form == Form::Entrypoint {
+            // No wrapper is there to put testrig on the PATH.
+            let (path, part) = (pod::IN_OWN_IMAGE, pod::INSTALLED_UNDER_SHARED);
+            mounts.push(
+                json!({"name": "testrig", "mountPath": path, "subPath": part, "readOnly": true}),
+            );
+        }
+        variables.iter().for_each(|(name, value)| inputs.add_variable(name, value));
+        let args = Vec::from_iter(agent.args.iter().map(|text| inputs.argument(text)));
+        json!({
+            "name": shape.container,
+            "image": self.image(),
+            "imagePullPolicy": agent.pull_policy(self.image()),
+            "command": Vec::from_iter(self.command().iter().map(|word| literal(word))),
+            "args": args,
+            "env": inputs.env,
+            "resources": {"requests": agent.requests, "limits": agent.limits},
+            "securityContext": {
+                "privileged": agent.privileged.then_some(true),
+                "capabilities": {"add": agent.capabilities},
+            },
+            "volumeMounts": mounts,
+        })
+    }
+
+    fn command(&self) -> Vec<String> {
+        if !Shape::of(self.step).is_wrapped() {
+            return Vec::new();
+        }
+        let testrig = if self.runs_own_image() { pod::IN_OWN_IMAGE } else { pod::INSTALLED };
+        let mut command = Vec::new();
+        if self.awaits_installation() {
+            command.extend(["sh", "-c", pod::AWAIT_INSTALLATION].map(String::from));
+        }
+        command.push(testrig.into());
+        command.extend(pod::wrapper_arguments(&self.step.agent, self.confidential));
+        command.extend(self.step.command(Path::new(pod::INPUTS), Path::new(testrig)));
+        command
+    }
+
+    fn runs_own_image(&self) -> bool {
+        self.image() == self.settings.testrig_image && Shape::of(self.step).is_wrapped()
+    }
+
+    /// An init container costs a second. Where there must be a shell, the shell can wait instead.
+    fn awaits_installation(&self) -> bool {
+        matches!(self.step.program(), Program::Script(_))
+    }
+
+    fn own_parts(&self, inputs: &Inputs) -> Value {
+        let container = |name: &str, arguments: &[&str]| {
+            let image = &self.settings.testrig_image;
+            json!({
+                "name": name,
+                "image": image,
+                "imagePullPolicy": Agent::default().pull_policy(image),
+                "command": [pod::IN_OWN_IMAGE, pod::SUBCOMMAND],
+                "args": arguments,
+                // A quota on any of these refuses containers that do not state it.
+                "resources": {
+                    "requests": {"cpu": "1m", "memory": "16Mi"},
+                    "limits": {"cpu": "1", "memory": "256Mi"},
+                },
+                "securityContext": {
+                    "allowPrivilegeEscalation": false,
+                    "capabilities": {"drop": ["ALL"]},
+                    "readOnlyRootFilesystem": true,
+                    "runAsNonRoot": true,
+                    "seccompProfile": {"type": "RuntimeDefault"},
+                },
+                "volumeMounts": shared_mounts(),
+            })
+        };
+        let needs_installer = !self.awaits_installation() && !self.runs_own_image();
+        let indefinitely = self.step.agent.keep_running || self.step.id.action == Action::Create;
+        let hold = [
+            Some("hold"),
+            self.awaits_installation().then_some("--install"),
+            indefinitely.then_some("--indefinitely"),
+        ];
+        json!({"spec": {
+            "initContainers": Vec::from_iter(needs_installer.then(|| container(INSTALLER, &["install"]))),
+            "containers": [container(COLLECTOR, &Vec::from_iter(hold.into_iter().flatten()))],
+            "volumes": [
+                {"name": "testrig", "emptyDir": {}},
+                {"name": "testrig-inputs", "secret": inputs.volume()},
+            ],
+        }})
+    }
+}
+
+fn shared_mounts() -> [Value; 2] {
+    [
+        json!({"name": "testrig", "mountPath": pod::SHARED}),
+        json!({"name": "testrig-inputs", "mountPath": pod::INPUTS, "readOnly": true}),
+    ]
+}
+
+/// testrig's containers run as the step's user where that is known, so that they can read all
+/// its files, but never as root.
+fn choose_own_user(pod: &mut Value, shape: Shape) {
+    let user_of = |it: &Value| it["securityContext"]["runAsUser"].as_u64();
+    let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
+    let step = containers.into_iter().find(|container| container["name"] == shape.container);
+    let Some(user) = step.and_then(user_of).or(user_of(&pod["spec"])) else { return };
+    let own =
+        json!({"securityContext": {"runAsUser": if user == 0 { NON_ROOT_USER } else { user }}});
+    for list in ["/spec/initContainers", "/spec/containers"] {
+        let containers = pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
+        for container in containers.filter(|it| it["name"] == COLLECTOR || it["name"] == INSTALLER)
+        {
+            merge(container, &own);
+        }
+    }
+}

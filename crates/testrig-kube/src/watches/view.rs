@@ -1,0 +1,77 @@
+//! What the watches show of one step.
+
+use k8s_openapi::api::core::v1::{
+    ContainerState, ContainerStateTerminated, ContainerStatus, PodStatus,
+};
+
+/// What is known of one step's Job. It keeps the last word on objects that are gone.
+#[derive(Clone, Debug, Default)]
+pub struct View {
+    pub run: String,
+    pub job: Option<JobView>,
+    pub pod: Option<PodView>,
+    /// The latest warning on the Job, and on its pod.
+    pub job_warning: Option<Warning>,
+    pub pod_warning: Option<Warning>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct JobView {
+    pub uid: String,
+    pub gone: bool,
+    /// It will make no further pod, for this reason.
+    pub finished: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PodView {
+    pub name: String,
+    pub uid: String,
+    /// Deletion has been asked for; true also once it is `gone`.
+    pub deleted: bool,
+    pub gone: bool,
+    pub scheduled: bool,
+    pub status: PodStatus,
+}
+
+#[derive(Clone, Debug)]
+pub struct Warning {
+    pub reason: String,
+    pub message: String,
+}
+
+impl PodView {
+    pub fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
+        let PodStatus { init_container_statuses, container_statuses, .. } = &self.status;
+        init_container_statuses.iter().chain(container_statuses).flatten()
+    }
+
+    pub fn state_of(&self, container: &str) -> Option<&ContainerState> {
+        self.containers().find(|status| status.name == container)?.state.as_ref()
+    }
+
+    pub fn end_of(&self, container: &str) -> Option<&ContainerStateTerminated> {
+        self.state_of(container)?.terminated.as_ref()
+    }
+
+    /// Whether nothing in it runs or will run.
+    pub fn is_over(&self) -> bool {
+        self.gone || matches!(self.status.phase.as_deref(), Some("Failed" | "Succeeded"))
+    }
+
+    pub fn has_ended(&self, container: &str) -> bool {
+        self.is_over() || self.end_of(container).is_some()
+    }
+}
+
+impl View {
+    /// The node says this before it stops the pod, whose status changes only afterwards.
+    pub fn eviction(&self) -> Option<&Warning> {
+        self.pod_warning.as_ref().filter(|warning| warning.reason == "Evicted")
+    }
+
+    pub(super) fn exists(&self) -> bool {
+        self.job.as_ref().is_some_and(|job| !job.gone)
+            || self.pod.as_ref().is_some_and(|pod| !pod.gone)
+    }
+}

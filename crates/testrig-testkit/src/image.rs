@@ -138,16 +138,17 @@ impl Sealed {
 
     pub(crate) fn save(&self, name: &str, path: &Path) -> Result<()> {
         let config_file = format!("{}.json", self.id());
-        let manifest =
-            json!([{"Config": config_file, "RepoTags": [name], "Layers": ["layer.tar"]}])
-                .to_string();
+        // containerd resumes an interrupted import by this name, even into another image.
+        let layer_file = format!("{}.tar", self.id());
+        let manifest = json!([{"Config": config_file, "RepoTags": [name], "Layers": [layer_file]}])
+            .to_string();
         let file =
             File::create(path).with_context(|| format!("cannot write {}", path.display()))?;
         let mut archive = Builder::new(file);
         for (entry, content) in [
             ("manifest.json", manifest.as_bytes()),
             (&config_file, self.config.as_bytes()),
-            ("layer.tar", &self.layer),
+            (&layer_file, &self.layer),
         ] {
             archive.append_data(
                 &mut header(EntryType::Regular, 0o644, content.len()),

@@ -99,6 +99,10 @@ pub(crate) fn startup(view: &View, job: &str, shape: Shape, settings: &Settings)
     if has_run(shape.container) && (!shape.is_wrapped() || has_run(COLLECTOR)) {
         return Startup::Started;
     }
+    // Nothing holds a plain container back, and a pod's status stands still while it is stopped.
+    if !shape.is_wrapped() && pod.scheduled && !pod.is_over() && view.is_taken_away() {
+        return Startup::Started;
+    }
     if pod.deleted || pod.is_over() {
         let failed = pod.containers().find_map(|status| {
             let ended =

@@ -88,6 +88,7 @@ impl KubeExecutor {
             view: self.watches.subscribe(job),
             cancel,
             splits_logs: &self.splits_logs,
+            attached: Default::default(),
         }
     }
 

@@ -71,6 +71,7 @@ impl Follower<'_> {
             loop {
                 let frame = timeout(SILENCE, Frame::read_from(&mut stdout)).await??;
                 progress.heard = Instant::now();
+                self.attached.cancel();
                 let end = match &frame.kind {
                     Kind::End(exit) => Some(exit.clone()),
                     Kind::Printed(channel) => {

@@ -24,6 +24,8 @@ pub(super) struct Lines {
     at: Option<Place>,
     /// Where the last read got to, until this one is past it.
     delivered: Option<Place>,
+    /// A kubelet that fails in mid-read ends the log with its error, which has no time.
+    complaint: Option<Vec<u8>>,
     pub gap: bool,
     /// How much has been taken in, with times and repetitions.
     pub bytes_read: usize,
@@ -33,19 +35,33 @@ impl Lines {
     /// stdout and stderr are stamped apart, so times may be out of order by a little.
     const DISORDER: SignedDuration = SignedDuration::from_secs(1);
     const LONGEST_TIME: usize = 40;
+    const LONGEST_COMPLAINT: usize = 1024;
 
     /// Prepares for a new read, and says from when it should start.
     pub fn resume(&mut self) -> Option<Timestamp> {
         self.prefix = Some(Vec::new());
+        self.complaint = None;
         let reached = self.at.take();
         self.delivered = self.delivered.or(reached);
         self.delivered?.time.checked_sub(Self::DISORDER).ok()
+    }
+
+    /// What the kubelet had to say, at the end of a read that it could not finish.
+    pub fn complaint(&mut self) -> Option<String> {
+        let text = self.complaint.take().or(self.prefix.take()).filter(|text| !text.is_empty())?;
+        Some(String::from_utf8_lossy(&text).trim().to_owned())
     }
 
     pub fn take(&mut self, chunk: &[u8]) -> Vec<u8> {
         self.bytes_read += chunk.len();
         let mut fresh = Vec::with_capacity(chunk.len());
         for mut piece in chunk.split_inclusive(|&byte| byte == b'\n') {
+            if let Some(complaint) = &mut self.complaint {
+                complaint.extend(
+                    piece.iter().take(Self::LONGEST_COMPLAINT.saturating_sub(complaint.len())),
+                );
+                continue;
+            }
             if let Some(mut prefix) = self.prefix.take() {
                 let space = piece.iter().take(Self::LONGEST_TIME).position(|&byte| byte == b' ');
                 let (start, rest) = piece.split_at(space.map_or(piece.len(), |space| space + 1));
@@ -56,11 +72,10 @@ impl Lines {
                 }
                 match String::from_utf8_lossy(&prefix).trim_end().parse() {
                     Ok(time) => self.begin_line(time, &mut fresh),
-                    // The kubelet's own complaints come without a time.
-                    Err(_) => fresh.extend(prefix),
-                }
-                if rest.is_empty() && piece.ends_with(b"\n") {
-                    self.prefix = Some(Vec::new());
+                    Err(_) => {
+                        self.complaint = Some([&prefix, rest].concat());
+                        continue;
+                    }
                 }
                 piece = rest;
             }
@@ -128,6 +143,18 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn a_complaint_of_the_kubelet_is_not_output() {
+        let mut lines = Lines::default();
+        lines.resume();
+        let text = lines.take(b"2026-01-01T00:00:01Z mine\nunable to retrieve container logs");
+        assert_eq!(text, b"mine\n");
+        assert_eq!(lines.complaint().as_deref(), Some("unable to retrieve container logs"));
+        lines.resume();
+        let text = lines.take(b"2026-01-01T00:00:01Z mine\n2026-01-01T00:00:02Z more\n");
+        assert_eq!((&text[..], lines.complaint()), (&b"more\n"[..], None));
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::{AsyncBufRead, AsyncReadExt};
+use kube::core::Status;
 use testrig_step::frame::{Channel, Frame, Kind};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -57,7 +58,8 @@ impl Follower<'_> {
             match self.read_once(channel, !is_last, &mut lines, frames, &mut heard).await {
                 Ok(_) if is_last => return,
                 Ok(ended) => {
-                    stopped = ended && (halted.is_cancelled() || self.is_taken_away());
+                    stopped =
+                        ended && (halted.is_cancelled() || self.view.borrow().is_taken_away());
                     if ended && !stopped {
                         let _ = timeout(END_LAG, self.until_container_ended()).await;
                     }
@@ -74,10 +76,6 @@ impl Follower<'_> {
         };
         let _ =
             frames.send(Kind::Lost(format!("The container's log was lost: {cause}")).into()).await;
-    }
-
-    fn is_taken_away(&self) -> bool {
-        self.pod_is(|pod| pod.deleted) || self.view.borrow().eviction().is_some()
     }
 
     /// Returns whether the server ended the log.
@@ -113,7 +111,8 @@ impl Follower<'_> {
                 },
             };
             if length == 0 {
-                return Ok(true);
+                let Some(complaint) = lines.complaint() else { return Ok(true) };
+                return Err(kube::Error::Api(Status::failure(&complaint, "").boxed()));
             }
             let bytes = lines.take(&buffer[..length]);
             if !is_long && lines.bytes_read > ROTATION_SIZE {

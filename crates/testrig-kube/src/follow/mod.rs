@@ -18,6 +18,7 @@ use testrig_step::frame::Frame;
 use testrig_step::step::Step;
 use tokio::sync::{OnceCell, mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout};
+use tokio_util::sync::CancellationToken;
 
 use crate::connection::Connection;
 use crate::diagnosis::{self, Stall, Startup};
@@ -42,6 +43,8 @@ pub(crate) struct Follower<'a> {
     pub cancel: &'a Cancel,
     /// Whether the cluster's log API can keep stdout and stderr apart, once that is known.
     pub splits_logs: &'a OnceCell<bool>,
+    /// Fires once the collector has answered.
+    pub attached: CancellationToken,
 }
 
 /// Where the readers of a pod send what they get. It is bounded, so a slow disk slows them down.

@@ -29,6 +29,10 @@ impl Follower<'_> {
             });
             // The kubelet applies a deadline only to a pod that is at least that old.
             sleep_until(began + Duration::from_secs(1)).await;
+            if self.shape.form == Form::Entrypoint {
+                // The collector outlasts the halt only for a driver that is listening.
+                let _ = timeout(OVERRUN, self.attached.cancelled()).await;
+            }
             let first_try = Instant::now();
             while !self.halt().await && !self.is_out_of_reach(first_try) {}
             halted.cancel();

@@ -36,6 +36,10 @@ impl Blueprint<'_> {
         if shape.form != Form::Bare {
             merge(&mut pod, &self.own_parts(inputs));
         }
+        if shape.form == Form::Entrypoint {
+            // Containers start in order, and nothing else makes this step wait for the collector.
+            pod["spec"]["containers"].as_array_mut().into_iter().for_each(|it| it.reverse());
+        }
         if let Some(template) = &agent.pod_template {
             let mut template = json!(template);
             // A container without a name is the step's.

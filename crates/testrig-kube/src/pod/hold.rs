@@ -70,8 +70,10 @@ pub(super) async fn hold(args: Args) -> io::Result<ExitCode> {
             return Ok(ExitCode::SUCCESS);
         }
     }
-    // The pod is being taken away. Let a driver that is listening get what the step says last.
-    while !Flag::Collected.is_raised() && Flag::Attended.age().is_some_and(|age| age < UNATTENDED) {
+    // The pod is being taken away. Let a driver get what the step says last, also one that is
+    // only now connecting.
+    let told = Instant::now();
+    while !Flag::Collected.is_raised() && unattended().min(told.elapsed()) < UNATTENDED {
         tokio::time::sleep(POLL_WHILE_ENDING).await;
     }
     Ok(ExitCode::SUCCESS)

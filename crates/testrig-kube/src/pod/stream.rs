@@ -52,7 +52,7 @@ pub(super) fn stream(args: Args) -> io::Result<ExitCode> {
     let mut collector = Collector::new(workspace.clone(), offsets, args.artifact_limit);
     let mut out = Sender { stdout: io::stdout().lock(), attended: Instant::now() };
     Flag::Attended.raise()?;
-    let (mut pause, mut swept, mut ended) = (SHORTEST_PAUSE, Instant::now(), false);
+    let (mut pause, mut next_sweep, mut ended) = (SHORTEST_PAUSE, Instant::now(), false);
     loop {
         let mut finish = false;
         match orders.recv_timeout(pause) {
@@ -71,8 +71,8 @@ pub(super) fn stream(args: Args) -> io::Result<ExitCode> {
         ended = finish || exit.is_some();
         let (sweep, closing) = if ended {
             (Sweep::Last, Some(Kind::End(exit)))
-        } else if swept.elapsed() > SWEEP_INTERVAL {
-            swept = Instant::now();
+        } else if next_sweep <= Instant::now() {
+            next_sweep = Instant::now() + SWEEP_INTERVAL;
             (Sweep::Early, Some(Kind::Idle))
         } else {
             (Sweep::None, None)

@@ -70,6 +70,10 @@ impl View {
         self.pod_warning.as_ref().filter(|warning| warning.reason == "Evicted")
     }
 
+    pub fn is_taken_away(&self) -> bool {
+        self.pod.as_ref().is_some_and(|pod| pod.deleted) || self.eviction().is_some()
+    }
+
     pub(super) fn exists(&self) -> bool {
         self.job.as_ref().is_some_and(|job| !job.gone)
             || self.pod.as_ref().is_some_and(|pod| !pod.gone)

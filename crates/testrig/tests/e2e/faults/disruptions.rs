@@ -9,6 +9,9 @@ use super::{
     wait_for_pods_to_print,
 };
 
+/// A pod that goes without notice keeps only what a driver has seen, so these steps wait for one.
+const AWAIT_DRIVER: &str = "until [ -e /testrig/.Attended ]; do sleep 0.2; done";
+
 /// Each scenario, and what its message says.
 const SCENARIOS: [(&str, &str); 5] = [
     ("pod-deleted", "Pod not found for Job "),
@@ -35,7 +38,8 @@ fn a_pod_that_is_taken_away_never_passes(backend: Backend) {
     let obliging = format!("trap 'echo during; exit 0' TERM {LEAVE_EVIDENCE} {IDLE}");
     for form in Form::BOTH_KINDS {
         for (scenario, _) in SCENARIOS {
-            let spec = suite.test(scenario, form, &obliging);
+            let first = if scenario == "pod-forced" { AWAIT_DRIVER } else { "" };
+            let spec = suite.test(scenario, form, &format!("{first}\n{obliging}"));
             if scenario == "preempted" {
                 let containers = json!([{"ports": claim(form)}]);
                 spec.pod(json!({"priorityClassName": namespace.name(), "containers": containers}));
@@ -77,10 +81,11 @@ fn a_pod_that_is_taken_away_never_passes(backend: Backend) {
 on_cluster_backends!(an_eviction_by_the_node_is_named);
 fn an_eviction_by_the_node_is_named(backend: Backend) {
     let (rig, mut suite) = (Rig::on(backend), Suite::default());
-    let text =
-        format!("trap 'exit 0' TERM {LEAVE_EVIDENCE} head -c 9000000 /dev/zero > /big; {IDLE}");
+    let text = format!(
+        "trap 'exit 0' TERM {LEAVE_EVIDENCE} {AWAIT_DRIVER}; fallocate -l 300M /big; {IDLE}"
+    );
     for form in Form::BOTH_KINDS {
-        suite.test("hoarder", form, &text).with(json!({"limits": {"ephemeral-storage": "4Mi"}}));
+        suite.test("hoarder", form, &text).with(json!({"limits": {"ephemeral-storage": "200Mi"}}));
     }
     let report = rig.run(&suite.to_string()).finish().assert_code(3).ctrf();
     for name in Form::BOTH_KINDS.map(|form| form.name("hoarder")) {

@@ -88,7 +88,8 @@ fn odd_bytes_leave_every_report_valid(backend: Backend) {
     for form in &forms {
         let name = form.name("odd");
         report.assert_entry(&name, "failed", "red");
-        assert!(report.stdout(&name).last().unwrap().starts_with("red "));
+        let last_line = report.stdout(&name).pop().unwrap();
+        assert!(last_line.starts_with("red "), "{name} ends with {last_line:.200}");
         let log = rig.testrig(["logs", "latest", &name]).into_command().output().unwrap().stdout;
         let is_whole = log == [&vec![b'0'; LONG_LINE][..], b"\n", ODD].concat();
         assert!(is_whole, "{name} left {} other bytes", log.len());

@@ -109,7 +109,7 @@ fn a_restricted_namespace_admits_what_testrig_adds(backend: Backend) {
 on_cluster_backends!(a_full_quota_is_waited_for);
 fn a_full_quota_is_waited_for(backend: Backend) {
     let (rig, mut suite) = (Rig::on(backend), Suite::default());
-    let allow_pods = |pods: u32| {
+    let allow_pods = |pods: &str| {
         let hard =
             json!({"pods": pods, "count/jobs.batch": 1, "limits.cpu": 8, "limits.memory": "8Gi"});
         let quota = json!({
@@ -120,10 +120,10 @@ fn a_full_quota_is_waited_for(backend: Backend) {
         });
         rig.namespace().apply(&quota.to_string());
         testrig_testkit::wait_until("the quota to count", || {
-            rig.namespace().get("quota/tight")["status"]["hard"]["pods"] == pods.to_string()
+            rig.namespace().get("quota/tight")["status"]["hard"]["pods"] == pods
         });
     };
-    allow_pods(0);
+    allow_pods("0");
     let size = json!({"requests": {"cpu": "1m"}, "limits": {"cpu": "1", "memory": "128Mi"}});
     for form in Form::BOTH_KINDS {
         suite.test("patient", form, "true").with(size.clone());
@@ -132,7 +132,7 @@ fn a_full_quota_is_waited_for(backend: Backend) {
     let mut run = rig.run(&suite.to_string()).spawn();
     run.wait_for_stderr("exceeded quota: tight, requested: pods=1");
     run.wait_for_stderr("exceeded quota: tight, requested: count/jobs.batch=1");
-    allow_pods(5);
+    allow_pods("5");
     let report = run.finish().assert_code(0).ctrf();
     report.assert_statuses(&[("patient-script", "passed"), ("patient-entrypoint", "passed")]);
     rig.assert_nothing_left();

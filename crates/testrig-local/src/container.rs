@@ -88,12 +88,14 @@ impl Container<'_> {
         output(command).await.map(drop)
     }
 
-    pub fn start(&self) -> Command {
-        self.command(&["start", "--attach"])
+    pub fn start(&self, workspace: &Workspace) -> Command {
+        let mut command = self.command(&["start", "--attach"]);
+        command.current_dir(workspace.root());
+        command
     }
 
     /// Removes the container, and corrects an exit that was only the client's.
-    pub async fn remove(&self, exit: Exit) -> Exit {
+    pub async fn remove(&self, exit: Exit, workspace: &Workspace) -> Exit {
         let state = output(self.command(&["inspect", "--format={{json .State}}"])).await;
         let state: Option<State> = state.ok().and_then(|json| serde_json::from_slice(&json).ok());
         if state.as_ref().is_some_and(|state| state.status == "running") {
@@ -105,6 +107,8 @@ impl Container<'_> {
                 Ending::Fault(format!("The container {} was not removed: {error:#}", self.name))
             }
             (_, Some(State { out_of_memory: true, .. }), _) => Ending::OutOfMemory,
+            // Podman 4 misses the kill: its monitor leaves this file where it was started.
+            _ if workspace.root().join("oom").exists() => Ending::OutOfMemory,
             (Ending::Exited(code), Some(State { status, .. }), _) => match status.as_str() {
                 "exited" | "stopped" => Ending::of_container(code),
                 status => Ending::Fault(format!(

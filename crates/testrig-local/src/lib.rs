@@ -92,13 +92,13 @@ impl LocalExecutor {
                 watch.evidence.waiting(&format!("a container of {image}"));
                 let created = container.create(image, &workspace, &self.testrig, &masker);
                 match container::within(patience, cancel, image, created).await {
-                    Ok(()) => watch.run(container.start(), cancel).await,
+                    Ok(()) => watch.run(container.start(&workspace), cancel).await,
                     Err(exit) => exit.unstarted(),
                 }
             }
         };
         let exit = match &container {
-            Some((container, _)) => container.remove(exit).await,
+            Some((container, _)) => container.remove(exit, &workspace).await,
             None => exit,
         };
         watch.finish().await;

@@ -6,6 +6,7 @@ mod shape;
 mod template;
 
 use std::collections::BTreeMap;
+use std::fmt::Write;
 
 use anyhow::{Context, ensure};
 use k8s_openapi::api::batch::v1::Job;
@@ -100,7 +101,15 @@ impl Blueprint<'_> {
 
 /// Reads a Job as files are read, so that `cpu: 1` is a quantity and a typo is an error.
 fn typed(job: &Value) -> anyhow::Result<Job> {
-    let documents = testrig_core::yaml::parse("", job.to_string().as_bytes())?;
+    let mut text = String::new();
+    for character in job.to_string().chars() {
+        match character {
+            // JSON leaves these as they are, and YAML would refuse or fold some of them.
+            '\u{7f}'..='\u{ffff}' => write!(text, "\\u{:04x}", character as u32)?,
+            _ => text.push(character),
+        }
+    }
+    let documents = testrig_core::yaml::parse("", text.as_bytes())?;
     let mut problems = Vec::new();
     let job = documents.first().and_then(|document| document.read_strictly("", &mut problems));
     let messages = Vec::from_iter(problems.into_iter().map(|problem| problem.message));

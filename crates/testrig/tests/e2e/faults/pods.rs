@@ -51,7 +51,8 @@ fn every_form_keeps_the_contract_as_any_user(backend: Backend) {
         .script("token", &format!("test -s {TOKEN}"))
         .with(json!({"serviceAccountName": "default"}));
 
-    let report = rig.run(&suite.to_string()).finish().assert_code(0).ctrf();
+    let suite = suite.to_string().replace('\u{7f}', "\\u007f").replace('\u{85}', "\\u0085");
+    let report = rig.run(&suite).finish().assert_code(0).ctrf();
     assert_eq!(report.stdout("reader"), ["value value value"]);
     rig.testrig(["results", "latest", "--output", "out"]).finish().assert_code(0);
     for name in Form::ALL.map(|form| form.name("thing")) {

@@ -9,6 +9,8 @@ use crate::problem::{Position, Problem, excerpt};
 
 /// The most bytes that an input file may have.
 pub const FILE_LIMIT: usize = 32 << 20;
+/// What `!!` stands for.
+const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 const DEPTH_LIMIT: usize = 64;
 /// Limits on a file once its aliases are expanded.
 const NODE_LIMIT: usize = 2_000_000;
@@ -27,7 +29,10 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Node>, Problem> {
     let mut builder = Builder::default();
     for event in Parser::new_from_str(text.trim_start_matches('\u{feff}')) {
         let (event, span) = event.map_err(|error| {
-            let message = format!("this is not valid YAML or JSON: {}", error.info());
+            let mut message = format!("this is not valid YAML or JSON: {}", error.info());
+            if message.contains("block scalar") {
+                message += "; a value that starts with `>` or `|` needs quotes";
+            }
             Problem::new(file, position(error.marker()), message)
         })?;
         builder
@@ -62,6 +67,11 @@ struct Builder {
 impl Builder {
     fn accept(&mut self, event: Event, position: Position, omitted: bool) -> Result<(), Refusal> {
         match event {
+            // Dropping the tag would turn `!= rhel` or `! grep x` into its opposite.
+            Event::Scalar { tag: Some(tag), .. } if tag.handle() != STANDARD_TAGS => Err((
+                position,
+                "YAML takes a leading `!` for a tag; put the value in quotes".into(),
+            )),
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 let tagged_as_text = tag.is_some_and(|tag| tag.core_suffix() == Some("str"));
                 let plain = style.kind() == ScalarKind::Plain && !tagged_as_text;

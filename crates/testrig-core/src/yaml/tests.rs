@@ -54,6 +54,13 @@ fn refusals_point_at_the_line() {
 }
 
 #[test]
+fn an_unquoted_operator_is_never_dropped() {
+    for text in ["a: != rhel", "a: !=rhel", "a: ! grep x", "a: [!Ref b]", "a: >= 1.2"] {
+        assert!(refusal(text).contains("quotes"), "{text}");
+    }
+}
+
+#[test]
 fn alias_expansion_is_bounded() {
     let mut text = String::from("a0: &a0 [x, x, x, x, x, x, x, x]\n");
     for level in 1..12 {

@@ -20,6 +20,10 @@ pub(crate) fn by_exit(
     last_lines: impl Fn() -> Vec<String>,
 ) -> Verdict {
     match &exit.ending {
+        // A validator that measures something says what it found.
+        Ending::Exited(0) if step.profile == Profile::Validator => {
+            Verdict { message: exit.message.clone(), ..Verdict::passed() }
+        }
         Ending::Exited(0) => Verdict::passed(),
         &Ending::Exited(code) => by_code(step, code, &exit.message, &last_lines()),
         &Ending::Signalled(signal) => Verdict::other(format!("Killed by {}", signal_name(signal))),

@@ -5,16 +5,17 @@ use std::fmt::Debug;
 use anyhow::Result;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
+use k8s_openapi::api::core::v1::Service;
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use testrig_core::outcome::Verdict;
 
-use super::{Context, note, verdict_from};
+use super::{Context, Finding, note, verdict_from};
 use crate::cluster::request;
 
 pub(super) async fn check(context: &Context) -> Result<Verdict> {
     let mut faults = Vec::new();
-    let mut checked = 0;
+    let (mut checked, mut unchecked) = (0, 0);
     for component in context.recipe.components() {
         for expected in &component.expected_resources {
             let namespace = [&expected.namespace, &component.namespace]
@@ -22,28 +23,43 @@ pub(super) async fn check(context: &Context) -> Result<Verdict> {
                 .find(|namespace| !namespace.is_empty())
                 .map_or("default", String::as_str);
             let name = &expected.name;
+            let subject = format!("{} {namespace}/{name}", expected.kind);
             let finding = match expected.kind.as_str() {
                 "Deployment" => inspect(context, namespace, name, of_deployment).await?,
                 "DaemonSet" => inspect(context, namespace, name, of_daemon_set).await?,
                 "StatefulSet" => inspect(context, namespace, name, of_stateful_set).await?,
-                _ => Err("only a Deployment, DaemonSet or StatefulSet can be checked".into()),
+                "Service" => {
+                    inspect(context, namespace, name, |_: Service| Ok("exists".into())).await?
+                }
+                // AICR's recipes may list these, which validators have no right to read.
+                "ConfigMap" | "Secret" => {
+                    println!("{subject}: not checked");
+                    unchecked += 1;
+                    continue;
+                }
+                _ => Err("the kind is not Deployment, DaemonSet, StatefulSet or Service".into()),
             };
-            note(&mut faults, &format!("{} {namespace}/{name}", expected.kind), finding);
+            note(&mut faults, &subject, finding);
             checked += 1;
         }
     }
+    let mut verdict =
+        verdict_from(&faults, "Install what is missing, or see `kubectl rollout status`");
     if checked == 0 {
-        return Ok(Verdict::skipped("The recipe lists no expectedResources"));
+        verdict = Verdict::skipped("The recipe's expectedResources list no workload");
+    } else if faults.is_empty() && unchecked > 0 {
+        verdict.message =
+            format!("ConfigMaps and Secrets are not checked; the recipe lists {unchecked}");
     }
-    Ok(verdict_from(&faults, "Install what is missing, or see `kubectl rollout status`"))
+    Ok(verdict)
 }
 
 async fn inspect<K>(
     context: &Context,
     namespace: &str,
     name: &str,
-    rollout: fn(K) -> Rollout,
-) -> Result<Result<String, String>>
+    judge: fn(K) -> Finding,
+) -> Result<Finding>
 where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
         + Clone
@@ -53,7 +69,7 @@ where
     let api = Api::<K>::namespaced(context.client.clone(), namespace);
     let action = format!("get {} {namespace}/{name}", K::kind(&()));
     Ok(match request(&action, api.get_opt(name)).await? {
-        Some(object) => rollout(object).finding(),
+        Some(object) => judge(object),
         None => Err("not found".into()),
     })
 }
@@ -70,7 +86,7 @@ struct Rollout {
 }
 
 impl Rollout {
-    fn finding(&self) -> Result<String, String> {
+    fn finding(&self) -> Finding {
         let counts = format!("{} of {} pods available", self.available, self.desired);
         match self {
             Self { observed: false, .. } => Err("its latest change has not been acted on".into()),
@@ -83,7 +99,7 @@ impl Rollout {
     }
 }
 
-fn of_deployment(deployment: Deployment) -> Rollout {
+fn of_deployment(deployment: Deployment) -> Finding {
     let status = deployment.status.unwrap_or_default();
     let desired = deployment.spec.and_then(|spec| spec.replicas).unwrap_or(1);
     Rollout {
@@ -92,9 +108,10 @@ fn of_deployment(deployment: Deployment) -> Rollout {
         available: status.available_replicas.unwrap_or(0),
         outdated: status.replicas.unwrap_or(0).max(desired) - status.updated_replicas.unwrap_or(0),
     }
+    .finding()
 }
 
-fn of_daemon_set(set: DaemonSet) -> Rollout {
+fn of_daemon_set(set: DaemonSet) -> Finding {
     let status = set.status.unwrap_or_default();
     let desired = status.desired_number_scheduled;
     let strategy = set.spec.and_then(|spec| spec.update_strategy?.type_);
@@ -105,9 +122,10 @@ fn of_daemon_set(set: DaemonSet) -> Rollout {
         available: status.number_available.unwrap_or(0),
         outdated: to_update - status.updated_number_scheduled.unwrap_or(0),
     }
+    .finding()
 }
 
-fn of_stateful_set(set: StatefulSet) -> Rollout {
+fn of_stateful_set(set: StatefulSet) -> Finding {
     let status = set.status.unwrap_or_default();
     let spec = set.spec.unwrap_or_default();
     let desired = spec.replicas.unwrap_or(1);
@@ -122,6 +140,7 @@ fn of_stateful_set(set: StatefulSet) -> Rollout {
         available: status.available_replicas.unwrap_or(0),
         outdated: to_update - status.updated_replicas.unwrap_or(0),
     }
+    .finding()
 }
 
 #[cfg(test)]
@@ -131,12 +150,12 @@ mod tests {
     use super::*;
 
     fn rolled_out<K: DeserializeOwned>(
-        rollout: fn(K) -> Rollout,
+        judge: fn(K) -> Finding,
         spec: Value,
         status: Value,
     ) -> bool {
         let object = json!({"metadata": {"generation": 2}, "spec": spec, "status": status});
-        rollout(serde_json::from_value(object).unwrap()).finding().is_ok()
+        judge(serde_json::from_value(object).unwrap()).is_ok()
     }
 
     #[test]

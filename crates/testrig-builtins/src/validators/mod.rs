@@ -82,8 +82,11 @@ fn verdict_from(faults: &[String], advice: &str) -> Verdict {
     Verdict::failed(format!("{message}. {advice}"))
 }
 
+/// What is so of one object: in good order, or a fault.
+type Finding = Result<String, String>;
+
 /// Prints one line of evidence, and keeps it if it is a fault.
-fn note(faults: &mut Vec<String>, subject: &str, finding: Result<String, String>) {
+fn note(faults: &mut Vec<String>, subject: &str, finding: Finding) {
     let (Ok(text) | Err(text)) = &finding;
     let line = format!("{subject}: {text}");
     println!("{line}");

@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use testrig_core::outcome::Verdict;
 
 use super::workloads::explain;
-use super::{Context, note, verdict_from};
+use super::{Context, Finding, note, verdict_from};
 use crate::cluster;
 
 pub(super) async fn check(context: &Context) -> Result<Verdict> {
@@ -19,7 +19,7 @@ pub(super) async fn check(context: &Context) -> Result<Verdict> {
     Ok(verdict_from(&faults, "See `kubectl describe node`"))
 }
 
-fn health(node: &Node) -> Result<String, String> {
+fn health(node: &Node) -> Finding {
     if !cluster::conditions(node).any(|condition| condition.type_ == "Ready") {
         return Err("has not reported whether it is Ready".into());
     }

@@ -11,7 +11,7 @@ use testrig_core::outcome::Verdict;
 
 use super::gpu_operator::{self, NAME};
 use super::workloads::find_obstacle;
-use super::{Context, note, verdict_from};
+use super::{Context, Finding, note, verdict_from};
 use crate::cluster;
 
 pub(super) async fn check(context: &Context) -> Result<Verdict> {
@@ -48,7 +48,7 @@ async fn live_pods(context: &Context, selector: &str) -> Result<BTreeMap<String,
         .collect())
 }
 
-fn readiness(pod: &Pod) -> Result<String, String> {
+fn readiness(pod: &Pod) -> Finding {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
     if conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True") {
         return Ok("ready".into());

@@ -39,6 +39,7 @@ fn with_no_arguments_a_snapshot_is_taken_and_the_catalog_runs() {
         report.stdout("pod-networking").iter().filter(|l| l.ends_with(": reached")).count(),
         3
     );
+    report.assert_entry("network-throughput", "passed", "Gbit/s");
     assert!(was_stored && !in_default_namespace());
 }
 
@@ -63,9 +64,15 @@ fn a_recipe_that_the_cluster_cannot_meet_fails_even_in_a_restricted_namespace() 
     ]);
     let recipe = json!({
         "criteria": {"accelerator": "h100"},
-        "componentRefs": [{"name": "gpu-operator", "namespace": name}, {"name": "nvidia-dra-driver-gpu"}],
+        "componentRefs": [
+            {"name": "gpu-operator", "namespace": name},
+            {"name": "nvidia-dra-driver-gpu", "expectedResources": [
+                {"kind": "Service", "name": "kubernetes"},
+                {"kind": "Secret", "name": "key"},
+            ]},
+        ],
         "validation": {
-            "deployment": {"checks": ["check-nvidia-smi"]},
+            "deployment": {"checks": ["check-nvidia-smi", "expected-resources"]},
             "conformance": {"checks": ["gpu-operator-health", "dra-support"]},
             "performance": {
                 "checks": ["pod-startup-latency", "network-throughput"],
@@ -79,6 +86,7 @@ fn a_recipe_that_the_cluster_cannot_meet_fails_even_in_a_restricted_namespace() 
     });
     let report = validate(&rig, recipe).finish().assert_code(1).ctrf();
     report
+        .assert_entry("expected-resources", "passed", "Secrets are not checked")
         .assert_entry("check-nvidia-smi", "failed", "h100")
         .assert_entry("gpu-operator-health", "failed", "there is none in namespace")
         .assert_entry("dra-support", "failed", "no driver is installed")

@@ -108,10 +108,11 @@ fn validators_take_turns_and_a_bad_phase_stops_the_later_ones() {
         shell_validator("z-first", "deployment", "exit 1"),
         shell_validator("a-second", "deployment", "true"),
     ];
-    let report = validate_with(&rig, &validators).finish().assert_code(1).ctrf();
+    let run = validate_with(&rig, &validators).finish();
+    let report = run.assert_code(1).ctrf();
     report.assert_statuses(&[("z-first", "failed"), ("a-second", "passed"), ("later", "skipped")]);
-    let time = |name, field: &str| report.entry(name)[field].as_u64().unwrap();
-    assert!(time("z-first", "stop") <= time("a-second", "stop"));
+    let shown_at = |line| run.stderr.find(line).unwrap_or_else(|| panic!("no `{line}` in {run}"));
+    assert!(shown_at("failed z-first") < shown_at("started a-second"), "{run}");
     stored_report(&rig, report.run_id(), "conformance").assert_entry("later", "skipped", "z-first");
 
     rig.write("recipe.yaml", "constraints: [{name: OS.release.ID, value: rhel}]");

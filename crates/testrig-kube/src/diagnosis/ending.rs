@@ -10,7 +10,7 @@ pub(crate) fn pod_not_found(job: &str) -> String {
 }
 
 /// What took the pod away, if something did.
-pub(super) fn disruption(view: &View, job: &str) -> Option<String> {
+pub(crate) fn disruption(view: &View, job: &str) -> Option<String> {
     let pod = view.pod.as_ref()?;
     let named = |reason: &Option<String>, message: &Option<String>| {
         let (reason, message) = (reason.as_deref()?, message.as_deref().unwrap_or_default());

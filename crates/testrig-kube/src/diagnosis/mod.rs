@@ -3,5 +3,5 @@
 mod ending;
 mod startup;
 
-pub(crate) use ending::{ending, own_ending, pod_not_found};
+pub(crate) use ending::{disruption, ending, own_ending, pod_not_found};
 pub(crate) use startup::{Stall, Startup, is_quota, startup};

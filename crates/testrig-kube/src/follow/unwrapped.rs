@@ -11,7 +11,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Follower, Frames, OVERRUN, STATUS_LAG, expiry};
 use crate::diagnosis;
-use crate::job::Form;
+use crate::job::{COLLECTOR, Form};
+
+/// Of the times in a pod's status.
+const PRECISION: Duration = Duration::from_secs(1);
 
 impl Follower<'_> {
     pub(super) async fn follow_container(&self, frames: &Frames, splits_logs: bool) -> Exit {
@@ -45,6 +48,10 @@ impl Follower<'_> {
         let observed = seen_from_start.then(|| began.elapsed());
         let _ = timeout(STATUS_LAG, self.until_container_ended()).await;
 
+        if stopped_for.is_none() && self.was_stopped_unexplained().await {
+            stopped_for = Some(Ending::Terminated);
+        }
+
         let view = self.view.borrow();
         let ended = view.pod.as_ref().and_then(|pod| pod.end_of(self.shape.container));
         let reported = ended.and_then(running_time);
@@ -57,6 +64,16 @@ impl Follower<'_> {
             message: ended.and_then(|it| it.message.as_deref()).unwrap_or_default().trim().into(),
             unstarted: false,
         }
+    }
+
+    /// The collector outlives a step that ends by itself. If it has ended too, someone stopped the
+    /// pod, and the status that says who may come after the step's exit code.
+    async fn was_stopped_unexplained(&self) -> bool {
+        let mut view = self.view.clone();
+        let explained = view.wait_for(|view| diagnosis::disruption(view, self.job).is_some());
+        self.pod_is(|pod| pod.end_of(COLLECTOR).is_some_and(|ended| ended.exit_code == 0))
+            && self.attached.is_cancelled()
+            && timeout(STATUS_LAG, explained).await.is_err()
     }
 
     async fn read_everything(
@@ -91,7 +108,7 @@ fn running_time(ended: &ContainerStateTerminated) -> Option<Duration> {
 
 /// The driver's own measure is finer, but also counts the time that the news took to arrive.
 fn duration(observed: Option<Duration>, reported: Option<Duration>) -> Option<Duration> {
-    let most = reported.map_or(Duration::MAX, |reported| reported + Duration::from_secs(1));
+    let most = reported.map_or(Duration::MAX, |reported| reported + PRECISION);
     observed.map(|observed| observed.min(most)).or(reported)
 }
 
@@ -103,10 +120,10 @@ fn by_the_clock(
     limit: Option<Duration>,
 ) -> Option<Ending> {
     match (stopped_for, ended.and_then(running_time).zip(limit)) {
-        (Some(Ending::TimedOut), Some((length, limit))) if length < limit => {
+        (Some(Ending::TimedOut), Some((length, limit))) if length + PRECISION <= limit => {
             ended.map(diagnosis::own_ending)
         }
-        (None, Some((length, limit))) if length > limit => Some(Ending::TimedOut),
+        (None, Some((length, limit))) if length >= limit + PRECISION => Some(Ending::TimedOut),
         (stopped_for, _) => stopped_for,
     }
 }
@@ -131,6 +148,9 @@ mod tests {
         assert_eq!(judge(Some(Ending::TimedOut), 5), Some(Ending::TimedOut));
         assert_eq!(judge(Some(Ending::Terminated), 6), Some(Ending::Terminated));
         assert_eq!(judge(None, 5), None);
+        let too_close =
+            by_the_clock(Some(Ending::TimedOut), Some(&ended), Some(Duration::from_millis(5500)));
+        assert_eq!(too_close, Some(Ending::TimedOut));
         assert_eq!(judge(None, 4), Some(Ending::TimedOut));
     }
 

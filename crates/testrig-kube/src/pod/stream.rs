@@ -51,7 +51,7 @@ pub(super) fn stream(args: Args) -> io::Result<ExitCode> {
     let offsets = [args.stdout_offset, args.stderr_offset];
     let mut collector = Collector::new(workspace.clone(), offsets, args.artifact_limit);
     let mut out = Sender { stdout: io::stdout().lock(), attended: Instant::now() };
-    Flag::Attended.raise()?;
+    out.attend();
     let (mut pause, mut next_sweep, mut ended) = (SHORTEST_PAUSE, Instant::now(), false);
     loop {
         let mut finish = false;
@@ -99,11 +99,15 @@ struct Sender {
 }
 
 impl Sender {
+    fn attend(&mut self) {
+        self.attended = Instant::now();
+        // On a full volume the stream is all the more needed.
+        let _ = Flag::Attended.raise();
+    }
+
     fn send(&mut self, frame: &Frame) -> io::Result<()> {
         if self.attended.elapsed() > SWEEP_INTERVAL / 2 {
-            self.attended = Instant::now();
-            // On a full volume the stream is all the more needed.
-            let _ = Flag::Attended.raise();
+            self.attend();
         }
         frame.write_to(&mut self.stdout)
     }

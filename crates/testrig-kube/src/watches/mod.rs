@@ -215,3 +215,35 @@ impl Watched for Event {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn board_with_pod() -> Board {
+        let pod = json!({"metadata": {"name": "pod", "uid": "1", "labels": {labels::STEP: "job"}}});
+        let mut board = Board::default();
+        serde_json::from_value::<Pod>(pod).unwrap().show(&mut board, false);
+        board
+    }
+
+    #[test]
+    fn a_pod_that_a_fresh_list_lacks_is_gone() {
+        let mut view = board_with_pod().views["job"].borrow().clone();
+        Pod::mark_absent(&mut view, &["1".into()].into());
+        assert!(view.exists() && !view.is_taken_away());
+        Pod::mark_absent(&mut view, &["2".into()].into());
+        assert!(!view.exists() && view.is_taken_away());
+    }
+
+    #[test]
+    fn later_warnings_do_not_hide_an_eviction() {
+        let mut board = board_with_pod();
+        for reason in ["FailedMount", "Evicted", "ExceededGracePeriod"] {
+            board.warn("1".into(), Warning { reason: reason.into(), message: String::new() });
+        }
+        assert!(board.views["job"].borrow().eviction().is_some());
+    }
+}

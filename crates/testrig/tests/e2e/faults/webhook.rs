@@ -59,7 +59,12 @@ impl<'a> Webhook<'a> {
 impl Drop for Webhook<'_> {
     fn drop(&mut self) {
         let namespace = self.0.namespace();
-        namespace.kubectl(&["delete", "mutatingwebhookconfiguration", namespace.name()]);
+        namespace.kubectl(&[
+            "delete",
+            "--ignore-not-found",
+            "mutatingwebhookconfiguration",
+            namespace.name(),
+        ]);
         namespace.node().exec(&["kill", self.0.read("webhook/pid").trim()]);
     }
 }

@@ -19,7 +19,8 @@ head -c "$length" | jq -c '
         if $scenario == "refused" then {allowed: false, status: {message: "not on a Friday"}}
         elif $scenario == "meshed" and .operation == "CREATE" then
             patch({op: "add", path: "/spec/containers/0", value: {
-                name: "proxy", image: .object.spec.containers[0].image, command: ["sleep", "1000"]}})
+                name: "proxy", command: ["sleep", "1000"],
+                image: (.object.spec.containers[] | select(.name == "agent").image)}})
         elif $scenario == "ahead" and .subResource == "status" then skew(1800)
         elif $scenario == "behind" and .subResource == "status" then skew(-1800)
         else {allowed: true} end)

@@ -410,6 +410,13 @@ impl Record {
         self.plan.indices().filter_map(|index| Some((index, reason(index)?))).collect()
     }
 
+    /// The resources that the run was to leave behind and could not even begin, with the reason.
+    pub fn uncreated(&self) -> BTreeMap<Index, String> {
+        let mut engine = self.engine();
+        engine.decide();
+        self.plan.indices().filter_map(|it| Some((it, engine.why_not_created(it)?))).collect()
+    }
+
     /// The resources that deleting the run would destroy.
     pub fn debts(&self) -> Vec<Index> {
         let mut deleted = self.clone();

@@ -11,7 +11,7 @@ use crate::manifest::{API_VERSION, DestructionPolicy, ResourceSpec, TESTSYS_API_
 use crate::object::{Object, Spec};
 use crate::plan::{Flaw, Index, OBJECT_LIMIT, Plan};
 use crate::problem::{Problem, choose_from, excerpt};
-use crate::template::{self, PARAMS};
+use crate::template::{self, PARAMS, SELF};
 use crate::yaml::{self, Content, Node};
 
 /// Locating a flaw takes a search of its document, so a huge one with many would take too long.
@@ -132,6 +132,11 @@ impl Loader {
             self.problems.push(Problem::new(file, document.locate(&flaw.path), message));
         }
         if self.problems.is_empty() {
+            for (object, (file, document)) in plan.objects().iter().zip(&self.origins) {
+                self.warnings.extend(misplaced_templates(&plan, object).map(|(field, message)| {
+                    Problem::new(file, document.locate(&["spec", "agent", field]), message)
+                }));
+            }
             return Ok(Suite { plan, warnings: self.warnings });
         }
         self.problems.sort();
@@ -222,6 +227,28 @@ impl Loader {
             }
         }
     }
+}
+
+/// The fields that take no templates, yet hold one with a name from this suite.
+fn misplaced_templates(
+    plan: &Plan,
+    object: &Object,
+) -> impl Iterator<Item = (&'static str, String)> {
+    let agent = object.agent();
+    let fields = [
+        ("script", agent.script.as_slice()),
+        ("create", agent.create.as_slice()),
+        ("destroy", agent.destroy.as_slice()),
+        ("command", agent.command.as_slice()),
+        ("image", agent.image.as_slice()),
+    ];
+    fields.into_iter().filter_map(move |(field, texts)| {
+        let mut references = texts.iter().flat_map(|text| template::references(text));
+        let found = references
+            .find(|it| [PARAMS, SELF].contains(&it.name) || plan.find(it.name).is_some())?;
+        let advice = "only `env`, `args` and `configuration` take templates";
+        Some((field, format!("{found} stays as it is in `{field}`; {advice}")))
+    })
 }
 
 /// JSON has no `---`, so several objects come as an array or as Kubernetes's `List`.

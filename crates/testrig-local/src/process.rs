@@ -97,7 +97,7 @@ impl<'a> Watch<'a> {
         let mut command = tokio::process::Command::from(command);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
         let mut child = command.spawn().map_err(|error| {
-            Exit::fault(format!("Cannot run {}: {error}", self.testrig.display()))
+            Exit::fault(format!("Cannot run {}: {error}", self.testrig.display())).unstarted()
         })?;
         let lost = || Exit::fault("The step's wrapper was killed");
         let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or_else(lost)?;
@@ -163,7 +163,7 @@ impl<'a> Watch<'a> {
                 let ids = Vec::from_iter(marked.iter().map(|pid| pid.as_raw_pid()));
                 return self.evidence.note(format!("The processes {ids:?} could not be ended"));
             }
-            processes::signal_each(&marked, Signal::KILL);
+            processes::kill_with_groups(&marked);
             sleep(Duration::from_millis(2)).await;
         }
     }

@@ -84,7 +84,8 @@ impl Workspaces {
     }
 
     pub fn close(&self, everything: bool) {
-        self.refuges.iter().for_each(|refuge| remove(refuge));
+        // Others can write beside a refuge, and this call cannot be led astray by their links.
+        self.refuges.iter().for_each(|refuge| drop(fs::remove_dir_all(refuge)));
         if everything {
             // A dead driver may have left any step's files; those of creates are still needed.
             let entries = fs::read_dir(&self.home).into_iter().flatten().flatten();
@@ -140,7 +141,11 @@ fn prepare_in(parent: &Path, step: &Step, shared: bool) -> io::Result<Workspace>
     Ok(workspace)
 }
 
-/// Whatever stays goes with the run's private folder.
-fn remove(folder: &Path) {
-    let _ = fs::remove_dir_all(folder);
+/// Goes on past what is read-only or a container's, since the step's secrets lie beside it.
+fn remove(path: &Path) {
+    if fs::remove_file(path).is_err() && path.symlink_metadata().is_ok_and(|it| it.is_dir()) {
+        let _ = fs::set_permissions(path, Permissions::from_mode(0o700));
+        fs::read_dir(path).into_iter().flatten().flatten().for_each(|entry| remove(&entry.path()));
+        let _ = fs::remove_dir(path);
+    }
 }

@@ -5,14 +5,17 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
+use std::time::Duration;
 
 use testrig_core::duration::Period;
+use testrig_step::processes;
 use testrig_step::supervise::{Supervised, Terms};
 use testrig_step::workspace::Workspace;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// The hidden subcommand that calls [`main`].
 pub const SUBCOMMAND: &str = "wrap";
+const SERVER_POLL: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -72,9 +75,17 @@ pub async fn main(args: Args) -> ExitCode {
         Err(exit) => exit.clone(),
     };
     let _ = workspace.write_exit(&exit);
+    let process = process.ok().filter(|_| terms.may_leave_processes);
+    // Among what a create has left, this process's `TESTRIG_ID` marks the group for its end.
+    let joined = process.as_ref().map(Supervised::leader).filter(|&group| {
+        cfg!(target_os = "linux") && rustix::process::setpgid(None, Some(group)).is_ok()
+    });
     let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(exit));
-    if let Some(process) = process.ok().filter(|_| terms.may_leave_processes) {
+    if let Some(process) = process {
         process.discard_further_output().await;
+    }
+    while joined.is_some_and(processes::group_is_alive) {
+        tokio::time::sleep(SERVER_POLL).await;
     }
     ExitCode::SUCCESS
 }

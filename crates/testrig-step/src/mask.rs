@@ -9,6 +9,8 @@ use aho_corasick::AhoCorasick;
 pub const MASK: &str = "***";
 /// Shorter lines of a secret with several, such as `}`, would mask what gives nothing away.
 const SHORTEST_LINE: usize = 4;
+/// Of a message or a progress line, only the last 4 KiB are read, and then trimmed.
+const SURELY_WHOLE: usize = 4000;
 
 /// Every secret that a run has met. Each step's output is masked for all of them.
 #[derive(Clone, Default)]
@@ -84,6 +86,14 @@ impl Masker {
 
     pub fn mask_text(&self, text: &str) -> String {
         String::from_utf8_lossy(&Stream::default().finish(self, text.as_bytes())).into_owned()
+    }
+
+    /// Masks the end of a file. If it was cut, it may start in the middle of a secret.
+    pub fn mask_end(&self, text: &str) -> String {
+        let first_line = text.find('\n').unwrap_or(text.len());
+        let hidden = if text.len() > SURELY_WHOLE { first_line.min(self.longest) } else { 0 };
+        let rest = Stream { hidden, ..Stream::default() }.finish(self, text.as_bytes());
+        format!("{}{}", if hidden > 0 { MASK } else { "" }, String::from_utf8_lossy(&rest))
     }
 
     /// What to hide, in order, with overlapping secrets joined.
@@ -166,6 +176,14 @@ mod tests {
             masked.extend(stream.finish(&masker, b""));
             assert_eq!(String::from_utf8_lossy(&masked), "<***> hunter ***\n****** ***", "{size}");
         }
+    }
+
+    #[test]
+    fn a_secret_that_was_cut_stays_hidden() {
+        let (masker, filler) = (masker(&["hunter2"]), ".".repeat(SURELY_WHOLE));
+        assert_eq!(masker.mask_end(&format!("er2 hunter2{filler}")), format!("***{filler}"));
+        assert_eq!(masker.mask_end(&format!("er2\n{filler}")), format!("***\n{filler}"));
+        assert_eq!(masker.mask_end("whole hunter2"), "whole ***");
     }
 
     #[test]

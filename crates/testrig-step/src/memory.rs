@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use testrig_core::template::Outputs;
+use testrig_core::template::{self, Outputs, Reference, SELF};
 
 use crate::mask::{MASK, Secrets};
 
@@ -56,7 +56,12 @@ impl Memory {
     pub(crate) fn sensitive_outputs(&self, declared: &[String]) -> Vec<Vec<u8>> {
         let named_by_step = testrig_agent::outputs::sensitive_keys(&self.outputs);
         let keys = declared.iter().chain(&named_by_step);
-        keys.filter_map(|key| self.outputs.get(key)).flat_map(leaves).collect()
+        keys.filter_map(|key| self.output(key).ok()).flat_map(leaves).collect()
+    }
+
+    /// The output at `path`, as `${self.PATH}` would find it.
+    pub(crate) fn output(&self, path: &str) -> Result<&Value, String> {
+        template::field(&self.outputs, Reference { name: SELF, path })
     }
 
     /// The outputs as they may be shown: one that holds a secret is replaced whole.

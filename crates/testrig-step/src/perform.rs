@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use testrig_core::engine::destroy_backoff;
 use testrig_core::object::Object;
-use testrig_core::outcome::{Action, Case, Status};
+use testrig_core::outcome::{Action, Case, Status, Verdict};
 use testrig_core::record::{CaseCounts, History, Outcome};
 use testrig_core::state::State;
 use testrig_core::template::{self, Reference, SELF};
@@ -113,14 +113,23 @@ pub async fn perform(
     let held = action == Action::Create && !sensitive.is_empty();
     let mut evidence =
         Evidence::new(host.clone(), secrets.clone(), &folder, memory, sensitive, held);
-    let exit = match refusal {
+    let mut exit = match refusal {
         Some(exit) => exit.unstarted(),
         None => executor.run(&step, &mut evidence, cancel).await,
     };
     let (mut memory, remarks) = evidence.finish();
+    exit.message = secrets.masker().mask_end(&exit.message);
     let mut outcome = conclude(&assignment, &step, &exit, remarks, &folder, secrets, cancel);
 
-    memory.created |= action == Action::Create && outcome.verdict.status == Status::Passed;
+    if action == Action::Create && outcome.verdict.status == Status::Passed {
+        memory.created = true;
+        let mut declared =
+            assignment.object.resource().into_iter().flat_map(|it| &it.sensitive_outputs);
+        if let Some(missing) = declared.find_map(|key| memory.output(key).err()) {
+            let note = format!("A key of `sensitiveOutputs` hides nothing: {missing}");
+            outcome.notes.push(secrets.masker().mask_text(&note));
+        }
+    }
     if let Err(error) = host.remember(&memory).await {
         outcome.notes.push(format!("Its outputs could not be saved: {error:#}"));
     }
@@ -162,7 +171,7 @@ fn resolve(
             if !destroying {
                 return Ok(blank());
             }
-            template::field(&memory.outputs, reference).cloned()
+            memory.output(reference.path).cloned()
         } else if let Some(value) = memory.bindings.get(&reference.to_string()) {
             Ok(value.clone())
         } else {
@@ -236,6 +245,10 @@ fn conclude(
     // A destroy that worked has paid its debt, even if the disk is too full to keep its log.
     let decisive_loss = lost.as_deref().filter(|_| step.id.action != Action::Destroy);
     let mut verdict = judge::by_evidence(by_exit, &cases, reports.problem, decisive_loss);
+    if verdict.status == Status::Skipped && assignment.state.status == Some(Status::Failed) {
+        verdict =
+            Verdict::failed(format!("Failed, and then skipped its retry: {}", verdict.message));
+    }
     notes.extend(lost.filter(|lost| *lost != verdict.message).map(|lost| masker.mask_text(&lost)));
     verdict.message = masker.mask_text(&verdict.message);
     Outcome {

@@ -44,14 +44,17 @@ pub fn from_handle(handle: &str) -> Option<Pid> {
     stat(pid).filter(|stat| !stat.zombie && stat.started.to_string() == started).map(|_| pid)
 }
 
-/// Zombies do not count: in a container, nobody may be there to reap them.
+/// This process does not count. Nor do zombies: in a container, nobody may be there to reap them.
 pub fn group_is_alive(leader: Pid) -> bool {
     if process::test_kill_process_group(leader).is_err() {
         return false;
     }
-    let members = all().into_iter().filter_map(stat).filter(|it| it.group == leader.as_raw_pid());
-    let zombies = Vec::from_iter(members.map(|member| member.zombie));
-    zombies.is_empty() || zombies.contains(&false)
+    let counts = |pid| {
+        let member = stat(pid).filter(|it| it.group == leader.as_raw_pid())?;
+        Some(!member.zombie && pid != process::getpid())
+    };
+    let members = Vec::from_iter(all().into_iter().filter_map(counts));
+    members.is_empty() || members.contains(&true)
 }
 
 /// A group that is already gone needs no signal.
@@ -83,4 +86,15 @@ pub fn signal_each(pids: &[Pid], signal: Signal) {
     for &pid in pids {
         let _ = process::kill_process(pid, signal);
     }
+}
+
+/// Servers overwrite their environment to retitle themselves, so a marked process also gives away
+/// those in its group.
+pub fn kill_with_groups(pids: &[Pid]) {
+    // To `kill`, the group 1 means every process.
+    let groups = pids.iter().filter_map(|&pid| Pid::from_raw(stat(pid)?.group));
+    for group in groups.filter(|&group| !group.is_init() && group != process::getpgrp()) {
+        signal_group(group, Signal::KILL);
+    }
+    signal_each(pids, Signal::KILL);
 }

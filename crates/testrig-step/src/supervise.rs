@@ -134,11 +134,16 @@ pub async fn end_group(leader: Pid, grace_period: Duration) {
 fn reap(leader: Pid, orphans_too: bool) -> Ending {
     loop {
         let reaped = match orphans_too {
-            true => rustix::process::wait(WaitOptions::empty()),
-            false => rustix::process::waitpid(Some(leader), WaitOptions::empty()),
+            true => rustix::process::wait(WaitOptions::UNTRACED),
+            false => rustix::process::waitpid(Some(leader), WaitOptions::UNTRACED),
         };
         match reaped {
-            Ok(Some((pid, status))) if pid == leader => {
+            // A step is in the background, where a prompt stops its whole group for good.
+            Ok(Some((_, status))) if status.stopping_signal().is_some_and(is_from_terminal) => {
+                let advice = "a step cannot prompt, so give its tools their answers another way";
+                return Ending::Fault(format!("It tried to use the terminal; {advice}"));
+            }
+            Ok(Some((pid, status))) if pid == leader && !status.stopped() => {
                 let exited = || Ending::Exited(status.exit_status().unwrap_or(1));
                 return status.terminating_signal().map_or_else(exited, Ending::Signalled);
             }
@@ -146,6 +151,10 @@ fn reap(leader: Pid, orphans_too: bool) -> Ending {
             Err(error) => return Ending::Fault(format!("Cannot wait for the process: {error}")),
         }
     }
+}
+
+fn is_from_terminal(signal: i32) -> bool {
+    [Signal::TTIN, Signal::TTOU].map(Signal::as_raw).contains(&signal)
 }
 
 async fn pump_all([stdout, stderr]: &mut [Pump; 2]) {

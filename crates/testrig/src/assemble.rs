@@ -1,5 +1,7 @@
 //! Puts a run's record and evidence together into what every report shows.
 
+use std::collections::BTreeMap;
+
 use testrig_core::object::Object;
 use testrig_core::outcome::{Action, Status, Verdict};
 use testrig_core::plan::Index;
@@ -26,12 +28,13 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
         run,
         logs_command: run.command(globals, "logs"),
         tail_bytes,
+        uncreated: record.uncreated(),
         steps: Vec::new(),
     };
     let mut entries = Vec::from_iter(record.plan.indices().flat_map(|it| assembler.entries(it)));
     let steps = in_order_of_start(assembler.steps, &mut entries);
     let conclusion = conclusion(record);
-    let can_rerun = !header.validation && conclusion != Conclusion::Passed;
+    let can_rerun = !header.validation && record.rerun_plan().is_some();
     let last_heard = steps.iter().map(|step| step.stop).max().unwrap_or(header.started);
     let stop = record.ended.unwrap_or(if run.life == Life::Running { now() } else { last_heard });
     Report {
@@ -55,7 +58,9 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
 pub fn conclusion(record: &Record) -> Conclusion {
     let verdicts = || record.histories.iter().filter_map(History::verdict);
     let has_failed_step = |history| !failed_resource_steps(record, history).is_empty();
-    let is_untidy = record.histories.iter().any(has_failed_step) || !problems(record).is_empty();
+    let is_untidy = record.histories.iter().any(has_failed_step)
+        || !record.uncreated().is_empty()
+        || !problems(record).is_empty();
     match record.stop {
         Some(Stop::Interrupted | Stop::Deleted) => Conclusion::Interrupted,
         _ if record.ended.is_none() => Conclusion::Unfinished,
@@ -121,6 +126,7 @@ struct Assembler<'a> {
     run: &'a Run,
     logs_command: String,
     tail_bytes: usize,
+    uncreated: BTreeMap<Index, String>,
     steps: Vec<Step>,
 }
 
@@ -148,7 +154,9 @@ impl Assembler<'_> {
             let describe = |(action, verdict): (Action, &Verdict)| {
                 entry(format!("{action} {}", object.name), Verdict::other(&verdict.message), action)
             };
-            return failed.map(describe).collect();
+            let uncreated = self.uncreated.get(&index).map(Verdict::other);
+            let uncreated = uncreated.iter().map(|verdict| (Action::Create, verdict));
+            return failed.chain(uncreated).map(describe).collect();
         }
         let verdict = history.verdict().cloned().unwrap_or_else(|| self.unfinished());
         let cases =

@@ -99,6 +99,15 @@ impl Engine {
         })
     }
 
+    /// Why a resource that is wanted for its own sake is not going to be created, if that is a
+    /// fault. Waiting in vain for a test is none: that test's verdict speaks for it.
+    pub fn why_not_created(&self, index: Index) -> Option<String> {
+        let node = &self.nodes[index];
+        let is_due = self.plan.object(index).policy().is_lasting() && node.state.attempts == 0;
+        let verdict = node.cause.map(|cause| self.verdict_for(cause)).or(self.stopped.clone())?;
+        (is_due && verdict.status.is_bad()).then_some(verdict.message)
+    }
+
     /// The running tests and existing resources that stand on a resource.
     pub fn used_by(&self, index: Index) -> Option<String> {
         self.names(&self.plan.links(index).dependents, Present, true)

@@ -7,6 +7,7 @@ mod outputs;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use testrig_core::template::Outputs;
 
 use crate::frame::{Channel, Frame, Kind};
 use crate::mask::{Masker, Secrets};
@@ -49,6 +50,8 @@ pub struct Evidence {
     logs: [Log; 2],
     artifacts: Artifacts,
     memory: Memory,
+    /// A destroy that overwrites its outputs file must not cost its retry what create wrote.
+    first_outputs: Outputs,
     /// The outputs file as it was last seen, if it could not be read whole, and why.
     bad_outputs: Option<(String, String)>,
     remarks: Remarks,
@@ -80,6 +83,7 @@ impl Evidence {
             held,
             logs: Channel::BOTH.map(|channel| Log::new(folder.log(channel), held)),
             artifacts: Artifacts::new(folder.results()),
+            first_outputs: memory.outputs.clone(),
             memory,
             bad_outputs: None,
             remarks: Remarks::default(),
@@ -128,7 +132,7 @@ impl Evidence {
             Kind::Printed(channel) => self.printed(channel, &bytes),
             Kind::Outputs => self.take_outputs(&bytes).await,
             Kind::Progress if !self.held => {
-                let line = self.masker().mask_text(&String::from_utf8_lossy(&bytes));
+                let line = self.masker().mask_end(&String::from_utf8_lossy(&bytes));
                 self.host.notice(Notice::Progress(&line));
             }
             Kind::Artifact { name, offset } => {
@@ -146,7 +150,11 @@ impl Evidence {
     async fn take_outputs(&mut self, bytes: &[u8]) {
         let text = String::from_utf8_lossy(bytes);
         match outputs::parse(&text) {
-            Ok(outputs) => (self.memory.outputs, self.bad_outputs) = (outputs, None),
+            Ok(outputs) => {
+                self.memory.outputs =
+                    self.first_outputs.clone().into_iter().chain(outputs).collect();
+                self.bad_outputs = None;
+            }
             Err(cause) => {
                 self.memory.outputs.extend(outputs::salvage(&text));
                 self.bad_outputs = Some((text.into_owned(), cause));

@@ -1,7 +1,7 @@
 //! What an agent is given, and what is made of what it hands back.
 
 use serde_json::json;
-use testrig_testkit::{Backend, Rig, on_every_backend};
+use testrig_testkit::{Backend, Rig, on_every_backend, wait_until};
 
 use super::{resource, script, test};
 
@@ -162,4 +162,53 @@ fn a_tests_leftover_processes_are_ended_and_a_creates_server_lasts_until_destroy
     ];
     rig.run(&suite.concat()).finish().assert_code(0);
     rig.assert_nothing_left();
+}
+
+#[test]
+fn a_creates_server_is_ended_even_if_it_has_lost_its_environment() {
+    let rig = Rig::local();
+    let create = "env -i sleep 600 > /dev/null 2>&1 & echo $! > pid";
+    let suite = [
+        resource("server", json!({"agent": {"create": create, "destroy": "kill -0 $(cat pid)"}})),
+        test("t", json!({"resources": ["server"], "agent": {"script": "true"}})),
+    ];
+    rig.run(&suite.concat()).finish().assert_code(0);
+    let command_line = format!("/proc/{}/cmdline", rig.read("pid").trim());
+    wait_until("the server to end", || std::fs::read(&command_line).unwrap_or_default().is_empty());
+}
+
+#[test]
+fn a_retry_cannot_skip_its_way_out_of_a_failure() {
+    let rig = Rig::local();
+    let skips_after = |name, first: &str| {
+        let script = format!(
+            r#"[ $TESTRIG_ATTEMPT = 2 ] || {first}; echo gone > "$TESTRIG_MESSAGE"; exit 2"#
+        );
+        test(name, json!({"retries": 1, "agent": {"script": script}}))
+    };
+    let suite = skips_after("failed", "exit 1") + &skips_after("killed", "kill -9 $$");
+    let report = rig.run(&suite).finish().assert_code(1).ctrf();
+    report.assert_entry("failed", "failed", "gone").assert_entry("killed", "skipped", "gone");
+}
+
+#[test]
+fn a_step_that_prompts_is_ended_but_a_paused_one_is_not() {
+    let rig = Rig::local();
+    let resumes =
+        "(until grep -q 'State:.T' /proc/$$/status; do sleep 0.02; done; kill -CONT $$) &";
+    // The kernel sends TTIN to a background group that reads its terminal.
+    let suite =
+        script("prompts", "kill -TTIN 0") + &script("pauses", &format!("{resumes} kill -STOP $$"));
+    let report = rig.run(&suite).finish().assert_code(3).ctrf();
+    report.assert_entry("prompts", "other", "terminal").assert_entry("pauses", "passed", "");
+    rig.assert_nothing_left();
+}
+
+#[test]
+fn a_template_where_none_is_expanded_gets_a_warning() {
+    let rig = Rig::local();
+    let command = json!({"agent": {"command": ["echo", "${params.tag}"]}});
+    let run = rig.run(&(test("t", command) + &script("js", "echo '${window.name}'"))).finish();
+    run.assert_code(0).assert_stderr_has("${params.tag} stays as it is in `command`");
+    assert!(!run.stderr.contains("`script`"), "{run}");
 }

@@ -109,3 +109,18 @@ fn fail_fast_stops_the_rest(backend: Backend) {
     );
     rig.assert_nothing_left();
 }
+
+#[test]
+fn a_lasting_resource_that_is_shut_out_is_not_green() {
+    let rig = Rig::local();
+    let world = World::of(&rig);
+    let suite = [
+        world.resource("a", json!({"destructionPolicy": "onDeletion", "conflictsWith": ["b"]})),
+        world.resource("b", json!({"destructionPolicy": "onDeletion"})),
+    ];
+    let run = rig.run(&suite.concat()).finish();
+    run.assert_code(3).ctrf().assert_entry("create b", "other", "conflicts with a");
+    assert!(!run.stderr.contains("testrig rerun"), "{run}");
+    rig.testrig(["delete", "latest"]).finish().assert_code(0);
+    assert_eq!(rig.testrig(["status", "latest", "--json"]).finish().json()["exitCode"], 3);
+}

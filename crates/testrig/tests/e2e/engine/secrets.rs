@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use serde_json::json;
@@ -119,4 +120,40 @@ fn a_create_whose_outputs_are_cut_short_still_keeps_its_secret() {
     let run = rig.run(&resource("db", spec)).finish();
     assert_eq!(run.assert_code(3).ctrf().stdout("create db"), ["made ***"]);
     assert_eq!(leaks_under(&rig.state_dir()), [""; 0]);
+}
+
+#[test]
+fn a_nested_secret_and_one_too_long_for_a_message_are_masked() {
+    let rig = Rig::local();
+    let create = r#"token=$(yes canary-made-$(echo 91c4) | head -n 400 | tr -d '\n')
+        printf '{"login": {"token": "%s"}}' "$token" > "$TESTRIG_OUTPUTS""#;
+    let blabs = r#"echo "$1"; echo "wrong: $1" > "$TESTRIG_MESSAGE"; exit 1"#;
+    let agent = json!({"create": create, "destroy": "true"});
+    let suite = [
+        resource("db", json!({"sensitiveOutputs": ["login.token", "typo"], "agent": agent})),
+        test("t", json!({"agent": {"script": blabs, "args": ["${db.login.token}"]}})),
+    ];
+    let report = rig.run(&suite.concat()).finish().assert_code(1).ctrf();
+    assert_eq!(report.assert_entry("t", "failed", "***").stdout("t"), ["***"]);
+    assert_eq!(leaks_under(&rig.state_dir()), [""; 0]);
+    rig.testrig(["logs", "latest", "db"]).finish().assert_stderr_has("${self.typo} does not exist");
+}
+
+#[test]
+fn a_read_only_artifact_does_not_keep_private_files_alive() {
+    const NOBODY: u32 = 65534;
+    let rig = Rig::local();
+    let locks = r#"cd "$TESTRIG_RESULTS"; mkdir cache; touch cache/file; chmod 555 cache"#;
+    rig.write("suite.yaml", super::script("t", locks));
+    // Root may remove anything, and another user may be unable to reach the build folder.
+    assert!(rig.command("cp").arg(rig.binary()).arg("bin").status().unwrap().success());
+    fs::set_permissions(rig.path(""), fs::Permissions::from_mode(0o777)).unwrap();
+    let mut command = rig.command(rig.path("bin/testrig"));
+    if rustix::process::geteuid().is_root() {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    let output = command.args(["run", "suite.yaml", "--state-dir", "state"]).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let run = fs::read_dir(rig.path("state/runs")).unwrap().next().unwrap().unwrap();
+    assert!(!run.path().join("private").exists());
 }

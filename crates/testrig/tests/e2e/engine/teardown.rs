@@ -182,3 +182,21 @@ fn deleting_a_live_run_asks_first_and_then_stops_it(backend: Backend) {
     running.finish().assert_code(130).ctrf().assert_entry("running", "other", "deleted");
     rig.assert_nothing_left();
 }
+
+#[test]
+fn a_destroy_that_overwrites_its_outputs_can_still_be_retried() {
+    let rig = Rig::local();
+    let world = World::of(&rig);
+    let destroy = r#"echo state=going > "$TESTRIG_OUTPUTS"; test $TESTRIG_ATTEMPT = 2"#;
+    let spec = json!({"agent": {"destroy": destroy, "env": {"THING": "${self.thing}"}}});
+    rig.run(&(world.resource("r", spec) + &needing("t", "r"))).finish().assert_code(0);
+    assert_eq!(world.things(), [""; 0]);
+}
+
+#[test]
+fn a_create_that_the_system_refuses_to_start_owes_nothing() {
+    let rig = Rig::local();
+    let too_long = json!({"agent": {"env": {"X": "x".repeat(4 << 20)}}});
+    let run = rig.run(&(World::of(&rig).resource("r", too_long) + &needing("t", "r"))).finish();
+    run.assert_code(3).ctrf().assert_statuses(&[("create r", "other"), ("t", "other")]);
+}

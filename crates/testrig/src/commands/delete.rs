@@ -60,11 +60,15 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
 
     // A validation's reports stay in the cluster until it is deleted.
     runs.retain(|run| run.needs_deleting() || run.record.header.validation && !run.record.deleted);
-    if runs.is_empty() {
+    let mut code = ExitCode::SUCCESS;
+    let is_unreadable = |folder| Run::load(folder).is_err();
+    if args.all && globals.state()?.unsorted_runs()?.into_iter().any(is_unreadable) {
+        say("error: a run that cannot be read may still owe a destroy");
+        code = exit::INCONCLUSIVE.into();
+    } else if runs.is_empty() {
         say("Nothing is left to delete.");
     }
     let deleter = Deleter { globals, abandon: args.abandon, interrupts: Interrupts::listen()? };
-    let mut code = ExitCode::SUCCESS;
     for run in runs {
         let id = run.id().to_owned();
         let deleted =

@@ -206,3 +206,13 @@ fn a_run_is_never_deleted_in_another_cluster() {
     rig.testrig(["delete", "latest", "-n", "default"]).finish().assert_code(0);
     rig.assert_nothing_left();
 }
+
+#[test]
+fn deleting_all_is_not_green_while_a_journal_is_damaged() {
+    let rig = Rig::local();
+    rig.run(&script("t", "true")).finish().assert_code(0);
+    let path = journal_of_only_run(&rig).unwrap();
+    fs::write(&path, fs::read_to_string(&path).unwrap() + "junk\n").unwrap();
+    let deletion = rig.testrig(["delete", "--all", "--yes"]).finish();
+    deletion.assert_code(3).assert_stderr_has("is damaged");
+}

@@ -33,3 +33,16 @@ pub fn calls(rig: &Rig, start: &str) -> Vec<String> {
         .map(String::from)
         .collect()
 }
+
+#[test]
+fn a_stand_in_refuses_a_flag_that_the_tool_lacks() {
+    let mut rig = rig_with(&["eksctl", "govc", "kind", "sonobuoy"]);
+    rig.set_env("GOVC_URL", "vcenter.invalid");
+    rig.set_env("GOVC_USERNAME", "admin");
+    rig.set_env("GOVC_PASSWORD", "vsphere-password");
+    for call in ["eksctl delete cluster", "govc find", "kind get clusters", "sonobuoy status"] {
+        let output = rig.command("sh").args(["-c", &format!("{call} --nmae=a")]).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr), "Error: unknown flag: --nmae\n");
+        assert!(!output.status.success(), "{call}");
+    }
+}

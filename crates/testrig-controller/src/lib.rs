@@ -1,1 +1,87 @@
 //! The in-cluster controller. Internal to testrig, with no stable interface.
+//!
+//! [`custom`] resources, defined in [`crd`], hold plans, and their [`status`] holds what happened.
+//! The replica that has the [`lease`] drives the engine from them. The CLI shares these formats,
+//! and reads the evidence on the controller's volume through [`export`].
+
+pub mod crd;
+pub mod custom;
+pub mod excerpt;
+pub mod export;
+mod guard;
+pub mod installation;
+pub mod lease;
+mod monitoring;
+pub mod query;
+mod reconciler;
+pub mod status;
+mod vault;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use testrig_core::outcome::Millis;
+use testrig_core::record::Settings;
+use testrig_kube::connection::Connection;
+use testrig_kube::rights;
+
+use lease::Election;
+use monitoring::Monitor;
+
+/// Of the Deployment and all that goes with it.
+pub const NAME: &str = "testrig-controller";
+
+pub struct Config {
+    /// For objects that belong to no run, and for runs that name no images.
+    pub settings: Settings,
+    /// The ServiceAccounts that steps may use.
+    pub service_accounts: Vec<String>,
+    /// The folder for logs and artifacts.
+    pub evidence: PathBuf,
+    /// Where probes and metrics are served.
+    pub listen: Option<SocketAddr>,
+    /// Tells this replica from the others.
+    pub identity: String,
+}
+
+/// Serves the connection's namespace until `shutdown`. Steps go on, for the next leader to adopt.
+pub async fn serve(
+    connection: Connection,
+    config: Config,
+    shutdown: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    rights::check(&connection, testrig_kube::rights::STEPS).await?;
+    rights::check(&connection, installation::CONTROLLER_RIGHTS).await?;
+    std::fs::create_dir_all(&config.evidence)
+        .with_context(|| format!("cannot create {}", config.evidence.display()))?;
+    let (config, monitor) = (Arc::new(config), Arc::new(Monitor::new()));
+    if let Some(address) = config.listen {
+        monitoring::listen(address, monitor.clone()).await?;
+    }
+    let mut election = Election::new(&connection, &config.identity);
+    let terms = async {
+        loop {
+            election.win(|| monitor.set_ready()).await;
+            tracing::info!("leading in the namespace {}", connection.namespace());
+            monitor.leader.set(1);
+            tokio::select! {
+                biased;
+                () = election.hold() => tracing::warn!("lost the lease; standing by"),
+                () = reconciler::lead(&connection, &config, &monitor) => {}
+            }
+            monitor.leader.set(0);
+        }
+    };
+    tokio::select! {
+        () = terms => {}
+        () = shutdown => {}
+    }
+    election.resign().await;
+    Ok(())
+}
+
+fn now() -> Millis {
+    jiff::Timestamp::now().as_millisecond().try_into().unwrap_or(0)
+}

@@ -110,6 +110,20 @@ impl Object {
         self.resource().map(|resource| resource.destruction_policy).unwrap_or_default()
     }
 
+    /// Changes the names by which it refers to other objects.
+    pub fn rename_references(&mut self, new_name: impl Fn(&str) -> Option<String>) {
+        let (first, second) = match &mut self.spec {
+            Spec::Test(test) => (&mut test.depends_on, &mut test.resources),
+            Spec::Resource(resource) => (&mut resource.depends_on, &mut resource.conflicts_with),
+        };
+        for name in first.iter_mut().chain(second) {
+            if let Some(new) = new_name(name) {
+                *name = new;
+            }
+        }
+        crate::template::rename(self.agent_mut(), new_name);
+    }
+
     /// The name that people see.
     pub fn display_name(&self) -> &str {
         self.report.name.as_deref().unwrap_or(&self.name)

@@ -223,6 +223,11 @@ pub enum Event {
         name: String,
         state: State,
     },
+    /// An object's whole past, as the controller has it.
+    Copied {
+        name: String,
+        history: Box<History>,
+    },
     /// The run is cut short. [`Stop::Deleted`] may also come after its end.
     Stopped {
         at: Millis,
@@ -282,6 +287,7 @@ impl History {
                 self.enter(self.state.started(action), at);
             }
             (&Event::Restored { at, state, .. }, _) => self.enter(state, at),
+            (Event::Copied { history, .. }, _) => self.clone_from(history),
             (Event::Launched { handle, .. }, Some(step)) => step.handle = Some(handle.clone()),
             (Event::Finished { at, outcome, .. }, Some(step)) => {
                 self.state = self.state.finished(outcome.verdict.status, retries);
@@ -377,6 +383,7 @@ impl Record {
             | Event::Finished { name, .. }
             | Event::Settled { name, .. }
             | Event::Restored { name, .. }
+            | Event::Copied { name, .. }
             | Event::Abandoned { name, .. } => {
                 let index = self.plan.find(name)?;
                 self.histories[index].apply(event, self.plan.object(index).retries());

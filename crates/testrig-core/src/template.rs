@@ -191,6 +191,21 @@ pub fn fill_params(agent: &mut Agent, params: &BTreeMap<String, String>) -> Resu
     })
 }
 
+/// Points templates at other names, and leaves all else as it is spelled.
+pub fn rename(agent: &mut Agent, new_name: impl Fn(&str) -> Option<String>) {
+    let _ = rewrite(agent, |text| {
+        let mut pieces = text.split("${");
+        let mut renamed = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let reference = leading_reference(piece).filter(|_| !renamed.ends_with('$'));
+            let change = reference.and_then(|(it, _)| Some((it.name.len(), new_name(it.name)?)));
+            let (replaced, name) = change.unwrap_or_default();
+            renamed += &format!("${{{name}{}", &piece[replaced..]);
+        }
+        Ok(renamed.into())
+    });
+}
+
 /// The field of `outputs` that `reference` names, or a message that lists the fields there are.
 pub fn field<'a>(outputs: &'a Outputs, reference: Reference) -> Result<&'a Value, String> {
     let missing = |fields: String| format!("{reference} does not exist; {fields}");

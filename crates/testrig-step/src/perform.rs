@@ -94,7 +94,8 @@ pub async fn perform(
     let mut refusal = None;
     if step.mode == Mode::Start {
         if assignment.state.failed_destroys > 0 {
-            tokio::time::sleep(destroy_backoff(assignment.state.failed_destroys)).await;
+            let pause = destroy_backoff(assignment.state.failed_destroys);
+            let _ = tokio::time::timeout(pause, cancel.requested()).await;
         }
         let prepared = async {
             resolve(&assignment, &mut step, &mut memory, secrets)?;

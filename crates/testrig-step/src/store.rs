@@ -32,14 +32,18 @@ impl StepFolder {
         self.0.join("results")
     }
 
+    pub fn cases_file(&self) -> PathBuf {
+        self.0.join("cases.json")
+    }
+
     /// The cases of this attempt, merged with those before it.
     pub fn cases(&self) -> io::Result<Vec<Case>> {
-        Ok(serde_json::from_slice(&fs::read(self.0.join("cases.json"))?)?)
+        Ok(serde_json::from_slice(&fs::read(self.cases_file())?)?)
     }
 
     pub fn save_cases(&self, cases: &[Case]) -> io::Result<()> {
         fs::create_dir_all(&self.0)?;
-        fs::write(self.0.join("cases.json"), serde_json::to_vec(cases)?)
+        fs::write(self.cases_file(), serde_json::to_vec(cases)?)
     }
 
     pub fn artifacts(&self) -> Vec<Artifact> {

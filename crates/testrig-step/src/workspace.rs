@@ -104,7 +104,7 @@ pub(crate) fn open_plain(path: &Path) -> io::Result<File> {
 }
 
 /// The last `limit` bytes of a file.
-pub(crate) fn read_end(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+pub fn read_end(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut file = open_plain(path)?;
     let skipped = file.metadata()?.len().saturating_sub(limit);
     io::Seek::seek(&mut file, io::SeekFrom::Start(skipped))?;

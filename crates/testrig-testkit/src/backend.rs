@@ -3,7 +3,8 @@
 pub enum Backend {
     Local,
     Kubernetes,
-    /// The rig runs `testrig install` in its namespace first.
+    /// The rig runs `testrig install` in its namespace first. Steps may use the ServiceAccounts
+    /// `default` and `absent`, which does not exist.
     Controller,
 }
 
@@ -60,9 +61,8 @@ macro_rules! cluster_tests {
             super::$scenario($crate::Backend::Kubernetes);
         }
 
-        // The switch: this becomes `#[ignore = $needs]` once `testrig install` exists.
         #[test]
-        #[ignore = "`testrig install` does not exist yet"]
+        #[ignore = $needs]
         fn controller() {
             super::$scenario($crate::Backend::Controller);
         }

@@ -127,5 +127,13 @@ impl Drop for Namespace {
         if let Err(error) = deletion {
             eprintln!("{error:#}");
         }
+        // The controller goes with its namespace, and would leave it terminating for ever.
+        let held = r#"jsonpath={range .items[?(@.metadata.finalizers)]}{.kind}.testrig.dev/{.metadata.name} {end}"#;
+        let kinds = "tests.testrig.dev,resources.testrig.dev";
+        let held = self.command().args(["get", kinds, "--output", held]).read().unwrap_or_default();
+        if !held.is_empty() {
+            let release = ["patch", "--type=merge", r#"--patch={"metadata":{"finalizers":null}}"#];
+            let _ = self.command().args(release).args(held.split_whitespace()).read();
+        }
     }
 }

@@ -70,7 +70,8 @@ impl Rig {
         environment.extend(image.map(|image| ("TESTRIG_IMAGE".into(), image.into())));
         let rig = Self { backend, binary, environment, files_made: Cell::new(0), namespace, root };
         if backend == Backend::Controller {
-            rig.testrig(["install"]).finish().assert_code(0);
+            let allowed = "--allow-service-account=default,absent";
+            rig.testrig(["install", allowed]).finish().assert_code(0);
         }
         rig
     }

@@ -75,7 +75,11 @@ impl Globals {
     }
 
     pub fn state(&self) -> Result<StateDir, Failure> {
-        StateDir::locate(self.state_dir.as_deref()).map_err(Failure::bad_input)
+        self.state_folder().map_err(Failure::bad_input)
+    }
+
+    pub fn state_folder(&self) -> anyhow::Result<StateDir> {
+        StateDir::locate(self.state_dir.as_deref())
     }
 
     pub fn testrig_image(&self) -> &str {

@@ -7,6 +7,7 @@ mod driver;
 mod exit;
 mod input;
 mod interrupts;
+mod remote;
 mod reports;
 mod runs;
 mod site;

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use serde::Serialize;
 use testrig_core::plan::{Index, Plan};
 use testrig_core::problem::nearest;
-use testrig_core::record::{Event, Record};
+use testrig_core::record::{Backend, Event, Record};
 use testrig_kube::connection::Connection;
 use testrig_kube::ledger::{Driver, Entry, Ledger};
 
 use crate::cli::{Globals, On, Scope};
 use crate::exit::Failure;
+use crate::remote::{self, Remote};
 use crate::state::{RunFolder, StateDir, journal};
 use crate::terminal::say;
 
@@ -29,6 +30,8 @@ pub struct Run {
     /// Where its evidence is. It does not exist for a run that another machine drove.
     pub folder: RunFolder,
     pub life: Life,
+    /// For a run of the controller, once the cluster has been asked.
+    pub remote: Option<Remote>,
 }
 
 impl Run {
@@ -38,10 +41,11 @@ impl Run {
         let record = journal::read(&folder.journal())?;
         let life = match (record.at_rest, had_driver || folder.has_driver()) {
             (true, _) => Life::Ended,
+            (false, _) if record.header.backend == Backend::Controller => Life::Running,
             (false, true) => Life::Running,
             (false, false) => Life::Abandoned,
         };
-        Ok(Self { record, folder, life })
+        Ok(Self { record, folder, life, remote: None })
     }
 
     /// A run as its namespace knows it: only its debts.
@@ -56,7 +60,7 @@ impl Run {
             Driver::Ended => Life::Ended,
             Driver::Vanished => Life::Abandoned,
         };
-        Self { folder: state.run(&record.header.id), record, life }
+        Self { folder: state.run(&record.header.id), record, life, remote: None }
     }
 
     pub fn id(&self) -> &str {
@@ -132,12 +136,19 @@ pub async fn list(globals: &Globals, scope: Scope) -> Result<Vec<Run>, Failure> 
                 .as_ref()
                 .is_some_and(|it| (&it.server, &*it.namespace) == here)
         });
-        for entry in ledger_entries(&connection).await? {
-            if !runs.iter().any(|run| run.id() == entry.header.id) {
-                runs.push(Run::from_ledger(&entry, &state));
+        if scope.on == On::Controller {
+            remote::add_runs(&connection, &state, &mut runs).await?;
+        } else {
+            for entry in ledger_entries(&connection).await? {
+                if !runs.iter().any(|run| run.id() == entry.header.id) {
+                    runs.push(Run::from_ledger(&entry, &state));
+                }
             }
         }
         runs.sort_by_key(|run| run.record.header.started);
+    }
+    for run in runs.iter_mut().filter(|run| run.remote.is_none()) {
+        remote::refresh(globals, run).await;
     }
     Ok(runs)
 }
@@ -149,7 +160,9 @@ pub async fn find(globals: &Globals, scope: Scope, name: &str) -> Result<Run, Fa
     }
     let state = globals.state()?;
     let folder = pick(state.runs()?, name, &state.path().to_string_lossy(), RunFolder::id)?;
-    Ok(Run::load(folder)?)
+    let mut run = Run::load(folder)?;
+    remote::refresh(globals, &mut run).await;
+    Ok(run)
 }
 
 /// The same, for commands that need a run's evidence or its whole plan.
@@ -159,7 +172,7 @@ pub async fn find_with_evidence(
     name: &str,
 ) -> Result<Run, Failure> {
     let run = find(globals, scope, name).await?;
-    if !run.folder.exists() {
+    if !run.folder.exists() && run.remote.is_none() {
         return Err(Failure::bad_input(format!(
             "the run {} was driven from another machine, whose state folder has its evidence",
             run.id()

@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-pub(super) struct Artifacts {
+pub struct Artifacts {
     folder: PathBuf,
     /// Stored earlier, and not yet seen in the last sweep.
     unconfirmed: HashSet<PathBuf>,

@@ -13,7 +13,7 @@ use crate::frame::{Channel, Frame, Kind};
 use crate::mask::{Masker, Secrets};
 use crate::memory::{Blob, Memory};
 use crate::store::StepFolder;
-use artifacts::Artifacts;
+pub use artifacts::Artifacts;
 use log::Log;
 
 const NOTE_LIMIT: usize = 10;

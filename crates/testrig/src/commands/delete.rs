@@ -3,7 +3,8 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use testrig_core::record::{Event, Record};
+use testrig_controller::custom::APPLIED;
+use testrig_core::record::{Backend, Event, Record};
 use testrig_kube::connection::Connection;
 use testrig_kube::ledger::{self, Ledger};
 
@@ -13,6 +14,7 @@ use crate::cli::{Globals, Scope};
 use crate::driver::Driver;
 use crate::exit::{self, Exit, Failure};
 use crate::interrupts::Interrupts;
+use crate::remote;
 use crate::runs::{self, Life, Run};
 use crate::site::Site;
 use crate::state::journal::Journal;
@@ -48,6 +50,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         Some(name) => vec![runs::find(globals, args.scope, name).await?],
         None => runs::list(globals, args.scope).await?,
     };
+    runs.retain(|run| !args.all || run.id() != APPLIED);
     let live = runs.iter().filter(|run| run.life == Life::Running).map(Run::id);
     let live = Vec::from_iter(live).join(", ");
     let doubts = [
@@ -58,8 +61,13 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     let doubts = Vec::from_iter(doubts.into_iter().flatten());
     confirm(&doubts.join(", and "), args.yes || doubts.is_empty())?;
 
-    // A validation's reports stay in the cluster until it is deleted.
-    runs.retain(|run| run.needs_deleting() || run.record.header.validation && !run.record.deleted);
+    // A validation's reports and the controller's objects stay in the cluster until now.
+    runs.retain(|run| {
+        let header = &run.record.header;
+        let has_record = header.validation || header.backend == Backend::Controller;
+        let has_objects = run.remote.as_ref().is_some_and(|remote| !remote.customs.is_empty());
+        run.needs_deleting() || has_objects || has_record && !run.record.deleted
+    });
     let mut code = ExitCode::SUCCESS;
     let is_unreadable = |folder| Run::load(folder).is_err();
     if args.all && globals.state()?.unsorted_runs()?.into_iter().any(is_unreadable) {
@@ -106,7 +114,14 @@ struct Deleter<'a> {
 }
 
 impl Deleter<'_> {
-    async fn delete(&self, run: Run) -> anyhow::Result<Run> {
+    async fn delete(&self, mut run: Run) -> anyhow::Result<Run> {
+        if run.record.header.backend == Backend::Controller {
+            tokio::select! {
+                deleted = remote::delete::run(self.globals, &mut run, self.abandon) => deleted?,
+                () = self.interrupts.first() => {}
+            }
+            return Ok(run);
+        }
         let connection = match &run.record.header.cluster {
             Some(cluster) => Connection::reopen(cluster, &self.globals.target()).await.map(Some),
             None => Ok(None),
@@ -176,7 +191,7 @@ impl Deleter<'_> {
             }
             tokio::time::sleep(LEDGER_POLL).await;
         };
-        let state = crate::state::StateDir::locate(self.globals.state_dir.as_deref())?;
+        let state = self.globals.state_folder()?;
         let mut record = Run::from_ledger(&entry, &state).record;
         record.header.cluster = Some(connection.cluster.clone());
         // The memories come first: a journal without them would have debts that cannot be paid.
@@ -216,5 +231,5 @@ fn abandon_everything(
         record.apply(event);
     }
     Vault::of(&folder).clear();
-    Ok(Run { record, folder, life: Life::Ended })
+    Ok(Run { record, folder, life: Life::Ended, remote: None })
 }

@@ -12,6 +12,8 @@ use testrig_step::store::StepFolder;
 
 use crate::cli::{Globals, Scope};
 use crate::exit::{Exit, Failure};
+use crate::remote;
+use crate::remote::mirror::{self, Wanted};
 use crate::runs::{self, Life};
 use crate::terminal::say;
 
@@ -58,9 +60,10 @@ enum Stream {
 pub async fn main(mut args: Args, globals: &Globals) -> Exit {
     let mut offsets = [0; 2];
     loop {
-        let run = runs::find_with_evidence(globals, args.scope, &args.run).await?;
+        let mut run = runs::find_with_evidence(globals, args.scope, &args.run).await?;
         args.run = run.id().to_owned();
         let index = run.find_object(&args.name)?;
+        mirror::fetch(globals, &mut run, Wanted { only: Some(index), artifacts: false }).await;
         let (object, history) = (run.record.plan.object(index), &run.record.histories[index]);
         let action = match args.action {
             Some(StepAction::Test) => Action::Test,
@@ -94,7 +97,7 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
             None if goes_on && history.state.phase != Phase::Finished => {}
             None => return Err(no_such_step(&args.name, history)),
         }
-        tokio::time::sleep(FOLLOW_INTERVAL).await;
+        tokio::time::sleep(run.remote.as_ref().map_or(FOLLOW_INTERVAL, |_| remote::POLL)).await;
     }
 }
 

@@ -3,7 +3,9 @@
 mod agent;
 mod completions;
 mod config;
+mod controller;
 mod delete;
+mod install;
 mod logs;
 mod output;
 mod plan;
@@ -13,8 +15,10 @@ mod rerun;
 mod results;
 mod run;
 mod schema;
+mod secret;
 mod snapshot;
 mod status;
+mod uninstall;
 mod validate;
 mod validator;
 
@@ -40,12 +44,19 @@ pub enum Command {
     Prune(prune::Args),
     Validate(Box<validate::Args>),
     Snapshot(snapshot::Args),
+    Install(install::Args),
+    Uninstall(uninstall::Args),
+    Controller(controller::Args),
+    #[command(subcommand)]
+    Secret(secret::Command),
     Config(config::Args),
     Output(output::Args),
     Schema(schema::Args),
     Completions(completions::Args),
     #[command(hide = true)]
     Agent(agent::Args),
+    #[command(hide = true, name = testrig_controller::export::SUBCOMMAND)]
+    Export(controller::ExportArgs),
     #[command(hide = true)]
     Validator(validator::Args),
     #[command(hide = true, subcommand)]
@@ -69,6 +80,11 @@ pub fn dispatch(command: Command, globals: &Globals) -> Exit {
         Command::Prune(args) => prune::main(&args, globals),
         Command::Validate(args) => on_workers(validate::main(*args, globals)),
         Command::Snapshot(args) => on_workers(snapshot::main(args, globals)),
+        Command::Install(args) => on_this_thread(install::main(args, globals)),
+        Command::Uninstall(args) => on_this_thread(uninstall::main(args, globals)),
+        Command::Controller(args) => on_workers(controller::main(args, globals)),
+        Command::Secret(command) => on_this_thread(secret::main(command, globals)),
+        Command::Export(args) => controller::export(&args),
         Command::Config(args) => in_a_step(config::main(args)),
         Command::Output(args) => in_a_step(output::main(args)),
         Command::Schema(_) => schema::main(),

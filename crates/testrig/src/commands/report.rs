@@ -2,6 +2,7 @@ use std::process::ExitCode;
 
 use crate::cli::{Globals, Scope};
 use crate::exit::{self, Exit};
+use crate::remote::mirror::{self, Wanted};
 use crate::reports::ReportArgs;
 use crate::{assemble, runs, terminal};
 
@@ -19,7 +20,8 @@ pub struct Args {
 
 pub async fn main(args: Args, globals: &Globals) -> Exit {
     args.reports.check()?;
-    let run = runs::find_with_evidence(globals, args.scope, &args.run).await?;
+    let mut run = runs::find_with_evidence(globals, args.scope, &args.run).await?;
+    mirror::fetch(globals, &mut run, Wanted::everything()).await;
     let report = assemble::report(globals, &run);
     let written = args.reports.write(&report);
     terminal::summarize(&report);

@@ -9,6 +9,7 @@ use testrig_step::perform::Earlier;
 use super::run::{check_backend, execute};
 use crate::cli::{Globals, Scope};
 use crate::exit::{Exit, Failure};
+use crate::remote::mirror::{self, Wanted};
 use crate::reports::ReportArgs;
 use crate::runs::{self, Life};
 
@@ -31,7 +32,8 @@ pub struct Args {
 }
 
 pub async fn main(args: Args, globals: &Globals) -> Exit {
-    let run = runs::find_with_evidence(globals, args.scope, &args.run).await?;
+    let mut run = runs::find_with_evidence(globals, args.scope, &args.run).await?;
+    mirror::fetch(globals, &mut run, Wanted { only: None, artifacts: false }).await;
     let (id, record) = (run.id(), &run.record);
     let refuse = |why: &str| Err(Failure::bad_input(format!("the run {id} {why}")));
     if run.life == Life::Running {
@@ -59,5 +61,5 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         Some((index, earlier)).filter(|(_, earlier)| earlier.narrows())
     };
     let inherited = HashMap::from_iter(plan.indices().filter_map(inherit));
-    execute(globals, header, plan, connection, inherited, &args.reports).await
+    execute(globals, header, plan, connection, inherited, Some(&args.reports)).await
 }

@@ -9,7 +9,8 @@ use testrig_report::text::count;
 use testrig_step::store::StepFolder;
 
 use crate::cli::{Globals, Scope};
-use crate::exit::Exit;
+use crate::exit::{Exit, INCONCLUSIVE};
+use crate::remote::mirror::{self, Wanted};
 use crate::runs;
 use crate::terminal::say;
 
@@ -32,8 +33,9 @@ pub struct Args {
 }
 
 pub async fn main(args: Args, globals: &Globals) -> Exit {
-    let run = runs::find_with_evidence(globals, args.scope, &args.run).await?;
+    let mut run = runs::find_with_evidence(globals, args.scope, &args.run).await?;
     let only = args.name.as_deref().map(|name| run.find_object(name)).transpose()?;
+    let is_whole = mirror::fetch(globals, &mut run, Wanted { only, artifacts: true }).await;
     fs::create_dir_all(&args.output)
         .with_context(|| format!("cannot create {}", args.output.display()))?;
     let mut copied = 0;
@@ -49,7 +51,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         }
     }
     say(&format!("Copied {} to {}", count(copied, "artifact"), args.output.display()));
-    Ok(ExitCode::SUCCESS)
+    Ok(if is_whole { ExitCode::SUCCESS } else { INCONCLUSIVE.into() })
 }
 
 fn place(home: &Path, history: &History, step: &StepRecord) -> PathBuf {

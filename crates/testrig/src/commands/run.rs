@@ -18,6 +18,7 @@ use crate::cli::{Globals, On, StepOptions, jobs_or_default};
 use crate::driver::Driver;
 use crate::exit::{Exit, Failure};
 use crate::input::SuiteArgs;
+use crate::remote;
 use crate::reports::ReportArgs;
 use crate::state::{new_run_id, now};
 
@@ -45,7 +46,7 @@ pub struct Args {
     #[arg(long)]
     no_cleanup: bool,
     /// Submit to the controller, print the run's id and return
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["ctrf", "junit", "html"])]
     detach: bool,
     /// The image of steps that name none, on a cluster [default: a pinned busybox]
     #[arg(long, env = "TESTRIG_DEFAULT_IMAGE", value_name = "IMAGE")]
@@ -71,6 +72,10 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     }
     let plan = args.suite.load()?;
     args.reports.check()?;
+    let mut defaults = args.steps.settings(globals);
+    if backend == Backend::Controller {
+        defaults = remote::controllers_images(defaults);
+    }
     let header = Header {
         title: args.suite.title(),
         backend,
@@ -82,10 +87,11 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         },
         timeout: args.timeout,
         settings: Settings {
-            default_image: args.default_image.unwrap_or(Settings::DEFAULT_IMAGE.into()),
+            default_image: args.default_image.unwrap_or(defaults.default_image),
+            testrig_image: globals.testrig_image.clone().unwrap_or(defaults.testrig_image),
             secrets_dir: args.secrets_dir.map(std::path::absolute).transpose()?,
             no_containers: args.no_containers,
-            ..args.steps.settings(globals)
+            ..defaults
         },
         ..Header::default()
     };
@@ -94,7 +100,15 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         Backend::Local => None,
         _ => Some(Connection::open(&globals.target()).await?),
     };
-    execute(globals, header, plan, connection, HashMap::new(), &args.reports).await
+    execute(
+        globals,
+        header,
+        plan,
+        connection,
+        HashMap::new(),
+        (!args.detach).then_some(&args.reports),
+    )
+    .await
 }
 
 /// Refuses what the backend is sure not to be able to run.
@@ -111,26 +125,28 @@ pub(super) fn check_backend(header: &Header, plan: &Plan) -> Result<(), Failure>
 }
 
 /// Runs `plan` as a new run, which gets its id, its start and its cluster here.
+/// Without `reports`, the controller's run is not followed.
 pub(super) async fn execute(
     globals: &Globals,
     header: Header,
     plan: Plan,
     connection: Option<Connection>,
     inherited: HashMap<Index, Earlier>,
-    reports: &ReportArgs,
+    reports: Option<&ReportArgs>,
 ) -> Exit {
     let cluster = connection.as_ref().map(|connection| connection.cluster.clone());
     let header = Header { id: new_run_id(), started: now(), cluster, ..header };
-    if header.backend == Backend::Controller {
-        return Err(Failure::bad_input("this build has no controller; use --on kubernetes"));
-    }
-    if let Some(connection) = &connection {
-        rights::check(connection, rights::STEPS).await?;
-    }
     let record = Record::new(header, Arc::new(plan));
+    match &connection {
+        Some(connection) if record.header.backend == Backend::Controller => {
+            return remote::submit::run(globals, record, connection, inherited, reports).await;
+        }
+        Some(connection) => rights::check(connection, rights::STEPS).await?,
+        None => {}
+    }
     let mut driver = Driver::begin(globals, record, connection.as_ref()).await?;
     driver.inherit(inherited);
     driver.run().await;
     let run = driver.close().await;
-    Ok(reports.conclude(&assemble::report(globals, &run)))
+    Ok(reports.unwrap_or(&ReportArgs::default()).conclude(&assemble::report(globals, &run)))
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
+use testrig_controller::custom::APPLIED;
 use testrig_core::engine::Engine;
 use testrig_core::outcome::{Action, Status};
 use testrig_core::plan::Index;
@@ -18,6 +19,7 @@ use testrig_step::step::object_id;
 use crate::assemble;
 use crate::cli::{Globals, Scope};
 use crate::exit::{self, Exit};
+use crate::remote;
 use crate::runs::{self, Life, Run};
 use crate::state::vault::Vault;
 
@@ -101,7 +103,8 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
         if !args.watch || runs.iter().all(|run| run.life != Life::Running) {
             return Ok(ExitCode::SUCCESS);
         }
-        tokio::time::sleep(WATCH_INTERVAL).await;
+        let is_remote = runs.iter().any(|run| run.remote.is_some());
+        tokio::time::sleep(if is_remote { remote::POLL } else { WATCH_INTERVAL }).await;
     }
 }
 
@@ -115,7 +118,7 @@ fn describe(globals: &Globals, run: &Run, with_objects: bool) -> RunStatus {
         engine.decide();
         record.plan.indices().map(|index| describe_object(run, &engine, index)).collect()
     });
-    let is_deletable = run.life != Life::Running && run.needs_deleting();
+    let is_deletable = run.life != Life::Running && run.needs_deleting() && run.id() != APPLIED;
     RunStatus {
         id: header.id.clone(),
         title: header.title.clone(),
@@ -138,8 +141,10 @@ fn describe_object(run: &Run, engine: &Engine, index: Index) -> ObjectStatus {
     let last = history.steps.last().and_then(|step| step.outcome.as_ref());
     let trouble = last.into_iter().chain(history.last_outcome(Action::Create));
     let trouble = trouble.map(|outcome| &outcome.verdict).find(|verdict| verdict.status.is_bad());
+    let told = run.remote.as_ref().and_then(|it| it.customs.get(&object.name)?.status.as_ref());
     let waiting = engine.waiting_for(index).filter(|_| run.life == Life::Running);
     let message = (history.verdict().or(trouble).map(|verdict| verdict.message.clone()))
+        .or(told.map(|status| status.message.clone()).filter(|it| !it.is_empty()))
         .or(waiting.map(|what| format!("Waiting for {what}")));
     let memory = state.exists().then(|| Vault::of(&run.folder).load(&object.name).ok()).flatten();
     let outputs = memory.map(|memory| {
@@ -156,9 +161,11 @@ fn describe_object(run: &Run, engine: &Engine, index: Index) -> ObjectStatus {
         message: message.unwrap_or_default(),
         attempts: state.attempts,
         duration_ms: last.and_then(|outcome| outcome.duration_ms).filter(|_| object.is_test()),
-        id: (!object.is_test() && state.attempts > 0)
-            .then(|| object_id(run.id(), &object.name, state.attempts)),
-        outputs: outputs.unwrap_or_default(),
+        id: told.and_then(|status| status.id.clone()).or_else(|| {
+            (!object.is_test() && state.attempts > 0)
+                .then(|| object_id(run.id(), &object.name, state.attempts))
+        }),
+        outputs: outputs.map(|own| told.map_or(own, |it| it.outputs.clone())).unwrap_or_default(),
     }
 }
 

@@ -231,7 +231,7 @@ impl Driver {
         self.heartbeat.abort_all();
         self.terminal.close();
         let life = if self.record.at_rest { Life::Ended } else { Life::Abandoned };
-        Run { record: self.record, folder: self.folder, life }
+        Run { record: self.record, folder: self.folder, life, remote: None }
     }
 
     async fn unless_leaving<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {

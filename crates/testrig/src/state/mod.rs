@@ -59,6 +59,11 @@ impl StateDir {
         RunFolder(self.0.join(id))
     }
 
+    /// Where a controller that runs on this machine keeps the evidence of a namespace.
+    pub fn controller(&self, namespace: &str) -> PathBuf {
+        self.path().join("controller").join(namespace)
+    }
+
     /// Oldest first.
     pub fn runs(&self) -> anyhow::Result<Vec<RunFolder>> {
         let mut runs = self.unsorted_runs()?;

@@ -1,0 +1,254 @@
+//! Tests and Resources as the API server holds them, and their way to and from a plan.
+
+use std::collections::HashMap;
+
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use testrig_core::names::{self, LABEL_LIMIT, is_dns_label};
+use testrig_core::object::{Object, Profile, ReportAs, Spec};
+use testrig_core::outcome::{Millis, Verdict};
+use testrig_core::plan::{Flaw, Index, Plan};
+use testrig_core::record::{FORMAT_VERSION, Header, Record};
+use testrig_kube::connection::Connection;
+use testrig_kube::labels;
+
+use crate::status::ObjectStatus;
+
+pub const GROUP: &str = "testrig.dev";
+pub const VERSION: &str = "v1";
+pub const FINALIZER: &str = "testrig.dev/teardown";
+/// An annotation that holds a [`Membership`].
+const MEMBERSHIP: &str = "testrig.dev/membership";
+/// An annotation on any object of a run, which interrupts the run.
+pub const STOP: &str = "testrig.dev/stop";
+/// An annotation on a run's first object. Each new value asks for all its debts to be paid.
+pub const DELETE: &str = "testrig.dev/delete";
+/// An annotation on a Resource: with `true`, it is given up rather than destroyed.
+pub const ABANDON: &str = "testrig.dev/abandon";
+/// Stands for a run's id, for the objects that belong to none.
+pub const APPLIED: &str = "applied";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Kind {
+    Test,
+    Resource,
+}
+
+impl Kind {
+    pub const BOTH: [Self; 2] = [Self::Test, Self::Resource];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Test => "Test",
+            Self::Resource => "Resource",
+        }
+    }
+
+    pub fn plural(self) -> &'static str {
+        match self {
+            Self::Test => "tests",
+            Self::Resource => "resources",
+        }
+    }
+
+    pub fn resource(self) -> ApiResource {
+        let kind = GroupVersionKind::gvk(GROUP, VERSION, self.name());
+        ApiResource::from_gvk_with_plural(&kind, self.plural())
+    }
+
+    pub fn api(self, connection: &Connection) -> Api<DynamicObject> {
+        Api::default_namespaced_with(connection.client.clone(), &self.resource())
+    }
+}
+
+/// What makes an object part of a run, and what a plan knows of it beyond its spec.
+/// A stored format: a new field needs a default.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Membership {
+    pub version: u32,
+    pub header: Header,
+    /// The run starts once it has this many objects.
+    pub size: usize,
+    pub position: usize,
+    /// Its name in the suite.
+    name: String,
+    stage: u32,
+    preset: Option<Verdict>,
+    report: ReportAs,
+    profile: Profile,
+    /// A `configuration` that is not a map, which the CRD does not take.
+    configuration: Option<Value>,
+    /// The packed cases that a rerun's test inherits.
+    pub inherited: Option<String>,
+}
+
+/// One custom resource, read as far as it can be.
+#[derive(Clone, Debug)]
+pub struct Custom {
+    pub kind: Kind,
+    /// Without its annotations and managed fields.
+    pub meta: ObjectMeta,
+    /// It has its suite's name, but refers to others by their names in the cluster.
+    pub object: Object,
+    /// Why it must not be acted on.
+    pub unreadable: Option<String>,
+    pub membership: Option<Membership>,
+    pub status: Option<ObjectStatus>,
+    pub asks_to_stop: bool,
+    pub asks_to_delete: Option<String>,
+    pub is_abandoned: bool,
+}
+
+impl Custom {
+    pub fn read(
+        kind: Kind,
+        DynamicObject { metadata: mut meta, mut data, .. }: DynamicObject,
+    ) -> Self {
+        let mut annotations = meta.annotations.take().unwrap_or_default();
+        (meta.managed_fields, meta.labels) = (None, None);
+        let mut unreadable = None;
+        let mut complain = |part: &str, error: serde_json::Error| {
+            unreadable = Some(format!("Its {part} cannot be read: {error}"));
+        };
+        let mut part = |name: &str| data.get_mut(name).map(Value::take).unwrap_or_default();
+        let spec = match kind {
+            Kind::Test => serde_json::from_value(part("spec")).map(Spec::Test),
+            Kind::Resource => serde_json::from_value(part("spec")).map(Spec::Resource),
+        };
+        let spec = spec.map_err(|error| complain("spec", error)).unwrap_or(match kind {
+            Kind::Test => Spec::Test(Default::default()),
+            Kind::Resource => Spec::Resource(Default::default()),
+        });
+        let status: Option<ObjectStatus> = serde_json::from_value(part("status"))
+            .map_err(|error| complain("status", error))
+            .unwrap_or_default();
+        let membership = annotations.get(MEMBERSHIP).and_then(|text| {
+            serde_json::from_str::<Membership>(text).map_err(|it| complain(MEMBERSHIP, it)).ok()
+        });
+        // Both become names of folders.
+        let membership =
+            membership.filter(|it| is_dns_label(&it.header.id) && is_dns_label(&it.name));
+        let versions =
+            [status.as_ref().map(|it| it.version), membership.as_ref().map(|it| it.version)];
+        if versions.into_iter().flatten().any(|version| version > FORMAT_VERSION) {
+            unreadable = Some("It was written by a newer testrig; upgrade".into());
+        }
+
+        let mut object = Object::new(meta.name.clone().unwrap_or_default(), spec);
+        if let Some(membership) = membership.clone() {
+            let Membership { name, stage, preset, report, profile, configuration, .. } = membership;
+            object = Object { name, stage, preset, report, profile, ..object };
+            let agent = object.agent_mut();
+            agent.configuration = configuration.or(agent.configuration.take());
+        }
+        Self {
+            asks_to_stop: annotations.contains_key(STOP),
+            asks_to_delete: annotations.remove(DELETE),
+            is_abandoned: annotations.get(ABANDON).is_some_and(|value| value == "true"),
+            kind,
+            meta,
+            object,
+            unreadable,
+            membership,
+            status,
+        }
+    }
+
+    /// Its name in the cluster.
+    pub fn name(&self) -> &str {
+        self.meta.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> &str {
+        self.meta.uid.as_deref().unwrap_or_default()
+    }
+
+    pub fn created(&self) -> Millis {
+        let created = self.meta.creation_timestamp.as_ref();
+        created.and_then(|time| time.0.as_millisecond().try_into().ok()).unwrap_or(0)
+    }
+
+    /// The id of its run, or [`APPLIED`].
+    pub fn run(&self) -> &str {
+        self.membership.as_ref().map_or(APPLIED, |membership| &membership.header.id)
+    }
+
+    /// The run's id as its steps have it. An object outside any run gets one to itself, so that it
+    /// shares nothing with an earlier object of its name.
+    pub fn run_of_steps(&self) -> String {
+        match self.membership {
+            Some(_) => self.run().to_owned(),
+            None => names::derive(APPLIED, self.uid(), LABEL_LIMIT),
+        }
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.meta.deletion_timestamp.is_some()
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.meta.finalizers.iter().flatten().any(|finalizer| finalizer == FINALIZER)
+    }
+
+    /// Sorts objects into the order of their plan.
+    pub fn place(&self) -> (Option<usize>, Millis, String, Kind) {
+        let position = self.membership.as_ref().map(|membership| membership.position);
+        (position, self.created(), self.name().to_owned(), self.kind)
+    }
+}
+
+/// The plan of objects that belong together, under their suite's own names.
+pub fn plan_of(customs: &[&Custom]) -> (Plan, Vec<Flaw>) {
+    let names: HashMap<_, _> = customs.iter().map(|it| (it.name(), &it.object.name)).collect();
+    let in_suite = |custom: &&Custom| {
+        let mut object = custom.object.clone();
+        object.rename_references(|name| names.get(name).map(|&name| name.clone()));
+        object
+    };
+    Plan::new(customs.iter().map(in_suite).collect())
+}
+
+/// The custom resource for one object of a new run.
+pub fn submission(
+    record: &Record,
+    index: Index,
+    inherited: Option<String>,
+) -> serde_json::Result<(Kind, DynamicObject)> {
+    let (plan, run) = (&record.plan, &record.header.id);
+    let mut object = plan.object(index).clone();
+    object.rename_references(|name| plan.find(name).map(|_| name_in_cluster(run, name)));
+    let configuration = object.agent_mut().configuration.take_if(|it| !it.is_object());
+    let Object { name, spec, stage, preset, report, profile, folder: _ } = object;
+    let (kind, spec) = match spec {
+        Spec::Test(spec) => (Kind::Test, json!(spec)),
+        Spec::Resource(spec) => (Kind::Resource, json!(spec)),
+    };
+    let mut custom = DynamicObject::new(&name_in_cluster(run, &name), &kind.resource());
+    let labels = [(labels::RUN, run.clone()), (labels::NAME, name.clone())];
+    custom.metadata.labels = Some(labels.map(|(key, value)| (key.into(), value)).into());
+    let membership = Membership {
+        version: FORMAT_VERSION,
+        header: Header { cluster: None, ..record.header.clone() },
+        size: plan.objects().len(),
+        position: index,
+        name,
+        stage,
+        preset,
+        report,
+        profile,
+        configuration,
+        inherited,
+    };
+    custom.metadata.annotations =
+        Some([(MEMBERSHIP.into(), serde_json::to_string(&membership)?)].into());
+    Ok((kind, custom.data(json!({"spec": spec}))))
+}
+
+/// A DNS label, so that templates can name it.
+fn name_in_cluster(run: &str, name: &str) -> String {
+    let plain = format!("{run}-{name}");
+    if plain.len() <= LABEL_LIMIT { plain } else { names::derive(&plain, &plain, LABEL_LIMIT) }
+}

@@ -1,0 +1,118 @@
+//! The part of a step's evidence that is kept in its object's status, and so outlives the volume.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::Compression;
+use flate2::read::{GzDecoder, GzEncoder};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use testrig_core::outcome::{Action, Case};
+use testrig_step::frame::Channel;
+use testrig_step::store::StepFolder;
+use testrig_step::workspace::read_end;
+
+use crate::status::{SHORT_TEXT, clip};
+
+/// How many steps of each action have an excerpt.
+pub const STEPS_KEPT: u32 = 3;
+const TAIL_BYTES: u64 = 16 << 10;
+const PACKED_LIMIT: usize = 128 << 10;
+const UNPACKED_LIMIT: u64 = 64 << 20;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Excerpt {
+    pub stdout: LogTail,
+    pub stderr: LogTail,
+    /// The cases, as JSON in gzip and base64. If not all fit, those that did not pass come first.
+    pub cases: Option<String>,
+    /// There is no more to the step's logs and cases than this.
+    pub whole: bool,
+    /// How many artifacts the step left.
+    pub artifacts: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct LogTail {
+    /// The bytes before `text`.
+    pub cut: u64,
+    pub text: String,
+}
+
+pub fn key(action: Action, attempt: u32) -> String {
+    format!("{action}-{attempt}")
+}
+
+impl Excerpt {
+    pub fn of(folder: &StepFolder) -> Self {
+        let mut whole = true;
+        let [stdout, stderr] = Channel::BOTH.map(|channel| {
+            let path = folder.log(channel);
+            let bytes = read_end(&path, TAIL_BYTES).unwrap_or_default();
+            let cut = path.metadata().map_or(0, |it| it.len().saturating_sub(bytes.len() as u64));
+            let text = String::from_utf8_lossy(&bytes).into_owned();
+            whole &= cut == 0 && text.as_bytes() == bytes;
+            LogTail { cut, text }
+        });
+        let cases = folder.cases().ok().map(|cases| {
+            pack(&cases).unwrap_or_else(|| {
+                whole = false;
+                pack_the_worst(cases)
+            })
+        });
+        Self { stdout, stderr, cases, whole, artifacts: folder.artifacts().len() }
+    }
+
+    /// Completes a folder that has at most the start of each log. A gap is marked.
+    pub fn restore(&self, folder: &StepFolder) -> io::Result<()> {
+        fs::create_dir_all(folder.path())?;
+        for (channel, tail) in Channel::BOTH.into_iter().zip([&self.stdout, &self.stderr]) {
+            if self.whole {
+                fs::write(folder.log(channel), &tail.text)?;
+                continue;
+            }
+            let mut log = File::options().append(true).create(true).open(folder.log(channel))?;
+            let held = log.metadata()?.len();
+            if held < tail.cut {
+                let (start, gone) = (if held > 0 { "\n" } else { "" }, tail.cut - held);
+                writeln!(log, "{start}[testrig: {gone} bytes are gone here]")?;
+            }
+            let repeated = held.saturating_sub(tail.cut) as usize;
+            log.write_all(tail.text.as_bytes().get(repeated..).unwrap_or_default())?;
+        }
+        self.restore_cases(folder)
+    }
+
+    pub fn restore_cases(&self, folder: &StepFolder) -> io::Result<()> {
+        self.cases.as_ref().map_or(Ok(()), |packed| folder.save_cases(&unpack(packed)?))
+    }
+}
+
+/// Nothing if they do not fit.
+pub fn pack(cases: &[Case]) -> Option<String> {
+    let (json, mut packed) = (serde_json::to_vec(cases).ok()?, Vec::new());
+    GzEncoder::new(&*json, Compression::default()).read_to_end(&mut packed).ok()?;
+    Some(BASE64_STANDARD.encode(packed)).filter(|text| text.len() <= PACKED_LIMIT)
+}
+
+fn pack_the_worst(mut cases: Vec<Case>) -> String {
+    cases.sort_by_key(|case| !case.status.is_bad());
+    for case in &mut cases {
+        (case.message, case.trace) = (clip(&case.message, SHORT_TEXT), String::new());
+    }
+    loop {
+        match pack(&cases) {
+            Some(packed) => return packed,
+            None => cases.truncate(cases.len() / 2),
+        }
+    }
+}
+
+pub fn unpack(packed: &str) -> io::Result<Vec<Case>> {
+    let packed = BASE64_STANDARD.decode(packed).map_err(io::Error::other)?;
+    let json = io::BufReader::new(GzDecoder::new(&*packed).take(UNPACKED_LIMIT));
+    Ok(serde_json::from_reader(json)?)
+}

@@ -1,0 +1,172 @@
+//! The objects that put a controller into a namespace.
+
+use kube::api::{ApiResource, GroupVersionKind};
+use serde_json::{Value, json};
+use testrig_core::manifest::Agent;
+use testrig_core::quantity::Quantity;
+use testrig_kube::labels;
+use testrig_kube::pod::IN_OWN_IMAGE;
+use testrig_kube::rights::{Right, STEPS};
+
+use crate::NAME;
+use crate::custom::GROUP;
+
+/// Where the controller's pod has its volume.
+pub const EVIDENCE: &str = "/var/lib/testrig";
+pub const POD_LABEL: &str = "app.kubernetes.io/name";
+const PORT: u16 = 8080;
+const USER: u32 = 65532;
+
+/// What the controller does beyond running steps, but for keeping its lease.
+pub const CONTROLLER_RIGHTS: &[Right] = &[
+    Right { group: GROUP, resource: "tests", verbs: &["get", "list", "watch", "patch"] },
+    Right { group: GROUP, resource: "resources", verbs: &["get", "list", "watch", "patch"] },
+    Right { group: GROUP, resource: "tests/status", verbs: &["patch"] },
+    Right { group: GROUP, resource: "resources/status", verbs: &["patch"] },
+    Right { group: "events.k8s.io", resource: "events", verbs: &["create", "patch"] },
+    Right { group: "coordination.k8s.io", resource: "leases", verbs: &["create"] },
+];
+
+/// What `uninstall` removes, in order: group, version and kind.
+pub const REMOVED: [(&str, &str, &str); 5] = [
+    ("apps", "v1", "Deployment"),
+    ("rbac.authorization.k8s.io", "v1", "RoleBinding"),
+    ("rbac.authorization.k8s.io", "v1", "Role"),
+    ("", "v1", "ServiceAccount"),
+    ("coordination.k8s.io", "v1", "Lease"),
+];
+
+pub struct Installation {
+    /// Without one, the objects go wherever they are applied.
+    pub namespace: Option<String>,
+    pub testrig_image: String,
+    pub default_image: String,
+    pub service_accounts: Vec<String>,
+    pub replicas: u16,
+    pub storage: Option<Quantity>,
+    pub storage_class: Option<String>,
+}
+
+pub fn resource_of(object: &Value) -> ApiResource {
+    let text = |field: &str| object[field].as_str().unwrap_or_default();
+    let (group, version) = text("apiVersion").split_once('/').unwrap_or(("", text("apiVersion")));
+    ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, text("kind")))
+}
+
+impl Installation {
+    /// In the order in which to apply them.
+    pub fn objects(&self) -> Vec<Value> {
+        const RBAC: &str = "rbac.authorization.k8s.io";
+        let rule = |right: &Right| json!({"apiGroups": [right.group], "resources": [right.resource], "verbs": right.verbs});
+        let mut rules = Vec::from_iter(STEPS.iter().chain(CONTROLLER_RIGHTS).map(rule));
+        rules.push(json!({
+            "apiGroups": ["coordination.k8s.io"],
+            "resources": ["leases"],
+            "resourceNames": [NAME],
+            "verbs": ["get", "update"],
+        }));
+        let binding = json!({
+            "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": NAME},
+            "subjects": [{"kind": "ServiceAccount", "name": NAME}],
+        });
+        let mut objects = vec![
+            self.object("v1", "ServiceAccount", json!({})),
+            self.object(&format!("{RBAC}/v1"), "Role", json!({"rules": rules})),
+            self.object(&format!("{RBAC}/v1"), "RoleBinding", binding),
+        ];
+        if let Some(size) = &self.storage {
+            let mut spec = json!({
+                "accessModes": ["ReadWriteOnce"],
+                "resources": {"requests": {"storage": size}},
+            });
+            if let Some(class) = &self.storage_class {
+                spec["storageClassName"] = json!(class);
+            }
+            objects.push(self.object("v1", "PersistentVolumeClaim", json!({"spec": spec})));
+        }
+        let deployment = json!({"spec": {
+            "replicas": self.replicas,
+            "selector": {"matchLabels": {POD_LABEL: NAME}},
+            "strategy": {"type": "Recreate"},
+            "template": {"metadata": {"labels": {POD_LABEL: NAME}}, "spec": self.pod()},
+        }});
+        objects.push(self.object("apps/v1", "Deployment", deployment));
+        objects
+    }
+
+    fn object(&self, version: &str, kind: &str, mut object: Value) -> Value {
+        (object["apiVersion"], object["kind"]) = (version.into(), kind.into());
+        let labels = json!({labels::MANAGED_BY: labels::TESTRIG, POD_LABEL: NAME});
+        object["metadata"] = json!({"name": NAME, "labels": labels});
+        if let Some(namespace) = &self.namespace {
+            object["metadata"]["namespace"] = json!(namespace);
+        }
+        object
+    }
+
+    fn pod(&self) -> Value {
+        let mut pod = json!({
+            "serviceAccountName": NAME,
+            "enableServiceLinks": false,
+            "securityContext": {
+                "runAsNonRoot": true,
+                "runAsUser": USER,
+                "runAsGroup": USER,
+                "fsGroup": USER,
+                "fsGroupChangePolicy": "OnRootMismatch",
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [self.container()],
+            "volumes": [{"name": "evidence", "emptyDir": {}}],
+        });
+        if self.storage.is_some() {
+            pod["volumes"] =
+                json!([{"name": "evidence", "persistentVolumeClaim": {"claimName": NAME}}]);
+            // The volume can be attached to one node only.
+            let together = json!({
+                "labelSelector": {"matchLabels": {POD_LABEL: NAME}},
+                "topologyKey": "kubernetes.io/hostname",
+            });
+            pod["affinity"] = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [together]}});
+        }
+        pod
+    }
+
+    fn container(&self) -> Value {
+        let mut args = vec![
+            "controller".to_owned(),
+            "--identity=$(POD_NAME)".into(),
+            format!("--listen=0.0.0.0:{PORT}"),
+            format!("--evidence-dir={EVIDENCE}"),
+            format!("--testrig-image={}", self.testrig_image),
+            format!("--default-image={}", self.default_image),
+        ];
+        args.extend(self.service_accounts.iter().map(|it| format!("--allow-service-account={it}")));
+        let probe = |path: &str, period: u32| {
+            let request = json!({"path": path, "port": "metrics"});
+            json!({"httpGet": request, "periodSeconds": period, "timeoutSeconds": 10, "failureThreshold": 6})
+        };
+        json!({
+            "name": "controller",
+            "image": self.testrig_image,
+            "imagePullPolicy": Agent::default().pull_policy(&self.testrig_image),
+            "command": [IN_OWN_IMAGE],
+            "args": args,
+            "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
+            "ports": [{"name": "metrics", "containerPort": PORT}],
+            "readinessProbe": probe("/readyz", 1),
+            "livenessProbe": probe("/healthz", 10),
+            "resources": {
+                "requests": {"cpu": "10m", "memory": "64Mi"},
+                "limits": {"cpu": "2", "memory": "1Gi"},
+            },
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "capabilities": {"drop": ["ALL"]},
+                "readOnlyRootFilesystem": true,
+            },
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "volumeMounts": [{"name": "evidence", "mountPath": EVIDENCE}],
+        })
+    }
+}

@@ -1,0 +1,301 @@
+//! The objects that share an engine: those of one run, or all that belong to none.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use testrig_builtins::agents;
+use testrig_core::engine::{Decision, Engine, Options};
+use testrig_core::outcome::Action;
+use testrig_core::plan::{Flaw, Plan};
+use testrig_core::record::{Event, Header, Record, Settings, Stop};
+use testrig_step::executor::Cancel;
+use testrig_step::mask::Secrets;
+use tokio::time::Instant;
+
+use super::member::{Member, Uid};
+use super::{World, show};
+use crate::custom::{self, Custom};
+use crate::guard::Guarded;
+use crate::now;
+use crate::status::{self, RunStatus};
+
+pub struct Group {
+    pub header: Header,
+    /// Absent for the objects that belong to no run.
+    pub run: Option<Run>,
+    pub members: HashMap<Uid, Member>,
+    /// The members, in the order of the plan.
+    pub order: Vec<Uid>,
+    pub plan: Arc<Plan>,
+    pub engine: Engine,
+    /// The plan and the engine must be built again.
+    pub is_stale: bool,
+    pub secrets: Secrets,
+    /// Members with something to write before anything is done for them.
+    pub unrecorded: BTreeSet<Uid>,
+    /// Members for which there may be something to do.
+    pub active: BTreeSet<Uid>,
+    /// Any member's message may be out of date.
+    pub has_stale_messages: bool,
+    /// How many members are at their chores.
+    pub chores: usize,
+}
+
+pub struct Run {
+    size: usize,
+    /// It has been whole. Until then, what its engine would decide is wrong.
+    has_begun: bool,
+    pub status: RunStatus,
+    pub executor: Arc<Guarded>,
+    /// Its Jobs are being swept up, so none may start.
+    pub is_closing: bool,
+}
+
+impl Group {
+    pub fn new(first: &Custom, world: &World) -> Self {
+        let defaults = &world.config.settings;
+        let mut header = first.membership.as_ref().map_or_else(
+            || Header {
+                id: first.run().into(),
+                options: Options { destroy_tries: u32::MAX, ..Options::default() },
+                settings: defaults.clone(),
+                ..Header::default()
+            },
+            |membership| membership.header.clone(),
+        );
+        let Settings { default_image, testrig_image, .. } = &mut header.settings;
+        for (image, default) in
+            [(default_image, &defaults.default_image), (testrig_image, &defaults.testrig_image)]
+        {
+            if image.is_empty() {
+                image.clone_from(default);
+            }
+        }
+        let run = first.membership.as_ref().map(|membership| Run {
+            size: membership.size,
+            has_begun: false,
+            status: RunStatus::default(),
+            executor: world.executor(
+                &header.id,
+                header.settings.clone(),
+                header.options.no_cleanup,
+            ),
+            is_closing: false,
+        });
+        Self {
+            header,
+            run,
+            members: HashMap::new(),
+            order: Vec::new(),
+            plan: Arc::default(),
+            engine: Engine::new(Arc::default(), Options::default(), []),
+            is_stale: true,
+            secrets: Secrets::default(),
+            unrecorded: BTreeSet::new(),
+            active: BTreeSet::new(),
+            has_stale_messages: false,
+            chores: 0,
+        }
+    }
+
+    pub fn admit(&mut self, member: Member) {
+        member.memory.recall_into(&self.secrets);
+        if let (Some(run), Some(written)) = (&mut self.run, &member.written) {
+            run.has_begun = true;
+            run.status = written.run.clone().unwrap_or(std::mem::take(&mut run.status));
+        }
+        self.members.insert(member.custom.uid().into(), member);
+        self.is_stale = true;
+    }
+
+    /// When `--timeout` runs out.
+    pub fn deadline(&self) -> Option<Instant> {
+        let RunStatus { began, stop, ended, .. } = &self.run.as_ref()?.status;
+        let applies = *began > 0 && stop.is_none() && ended.is_none();
+        let spent = Duration::from_millis(now().saturating_sub(*began));
+        let left = self.header.timeout.filter(|_| applies)?.0.saturating_sub(spent);
+        // One that has passed must lie before any moment at which it is asked for.
+        match left.is_zero() {
+            true => Instant::now().checked_sub(Duration::from_secs(1)),
+            false => Instant::now().checked_add(left),
+        }
+    }
+
+    pub fn has_unwritten(&self) -> bool {
+        self.has_stale_messages || !self.unrecorded.is_empty()
+    }
+
+    pub async fn turn(&mut self, world: &mut World, at_leisure: bool) {
+        if let Some(run) = &mut self.run {
+            run.has_begun |= self.members.len() >= run.size;
+            if !run.has_begun {
+                return;
+            }
+        }
+        if let Some(limit) = self.header.timeout
+            && self.deadline().is_some_and(|deadline| deadline <= Instant::now())
+        {
+            self.stop(Stop::TimedOut(limit));
+        }
+        if self.is_stale {
+            self.rebuild();
+        }
+        self.write(world).await;
+        if self.run.as_ref().is_none_or(|run| !run.is_closing && !run.status.released) {
+            self.decide();
+        }
+        if at_leisure {
+            self.find_stale_messages();
+        }
+        self.write(world).await;
+        self.act(world);
+    }
+
+    /// The first reason stands, and a run that has ended stays as it ended.
+    pub fn stop(&mut self, reason: Stop) {
+        let Some(Run { status, .. }) = &mut self.run else { return };
+        if status.stop.is_none() && status.ended.is_none() {
+            status.stop = Some(reason);
+            self.is_stale = true;
+        }
+    }
+
+    fn rebuild(&mut self) {
+        let mut customs = Vec::from_iter(self.members.values().map(|member| &member.custom));
+        customs.sort_by_cached_key(|custom| custom.place());
+        let (plan, mut flaws) = custom::plan_of(&customs);
+        for (index, object) in plan.objects().iter().enumerate() {
+            flaws.extend(agents::flaws(index, object));
+            let objection = agents::objection_to_pods(object);
+            flaws.extend(objection.map(|it| Flaw::new(index, "spec.agent.uses", it)));
+            flaws.extend(customs[index].unreadable.as_ref().map(|it| Flaw::new(index, "spec", it)));
+        }
+        self.order = customs.iter().map(|custom| custom.uid().to_owned()).collect();
+        self.plan = Arc::new(plan);
+        // Of an object's flaws, the last is shown: the one that waiting cannot mend.
+        flaws.sort_by_key(|flaw| flaw.missing.is_none());
+        let mut flaws: HashMap<_, _> = flaws.into_iter().map(|flaw| (flaw.object, flaw)).collect();
+        for (index, uid) in self.order.iter().enumerate() {
+            if let Some(member) = self.members.get_mut(uid) {
+                (member.index, member.flaw) = (index, flaws.remove(&index));
+            }
+        }
+        self.heed_requests();
+
+        let members = || self.order.iter().map(|uid| &self.members[uid]);
+        let mut record = Record::new(self.header.clone(), self.plan.clone());
+        for (history, member) in record.histories.iter_mut().zip(members()) {
+            history.state = member.history.state;
+        }
+        self.run.iter().for_each(|run| run.status.copy_into(&mut record));
+        // `kubectl delete` cannot be told of a failure, so the destroy goes on being tried.
+        if members().any(|member| member.custom.is_deleted()) {
+            record.header.options.destroy_tries = u32::MAX;
+        }
+        self.engine = record.engine();
+        for member in members() {
+            if member.custom.is_deleted() {
+                self.engine.delete(member.index);
+            }
+            // What exists no longer needs the tests that it was made from.
+            if member.flaw.is_some() && !member.history.state.exists() {
+                self.engine.hold(member.index);
+            }
+        }
+        self.active.extend(self.order.iter().cloned());
+        self.unrecorded
+            .extend(members().filter(|it| it.has_finalizer).map(|it| it.custom.uid().into()));
+        (self.is_stale, self.has_stale_messages) = (false, true);
+    }
+
+    /// Takes up what users ask of a run, by annotation or by deleting its objects.
+    fn heed_requests(&mut self) {
+        let Some(run) = &self.run else { return };
+        let members = || self.order.iter().map(|uid| &self.members[uid]);
+        let deletion = members().find_map(|member| member.custom.asks_to_delete.clone());
+        let deletion =
+            deletion.filter(|it| !run.is_closing && Some(it) != run.status.deletion.as_ref());
+        let is_cut = self.order.len() < run.size || members().any(|it| it.custom.is_deleted());
+        let flawed = members().find_map(|it| Some((&it.custom.object.name, it.flaw.as_ref()?)));
+        let reasons = [
+            members().any(|member| member.custom.asks_to_stop).then_some(Stop::Interrupted),
+            deletion.is_some().then_some(Stop::Deleted),
+            is_cut.then(|| Stop::Broken("one of the run's objects was deleted".into())),
+            flawed.map(|(name, flaw)| Stop::Broken(format!("{name}: {}", flaw.message))),
+        ];
+        reasons.into_iter().flatten().for_each(|reason| self.stop(reason));
+
+        let Some(Run { status, .. }) = &mut self.run else { return };
+        if status.began == 0 {
+            status.began = now();
+        }
+        if deletion.is_some() {
+            (status.deletion, status.at_rest) = (deletion, false);
+            // Each deletion gets its own tries.
+            for (uid, member) in &mut self.members {
+                if std::mem::take(&mut member.history.state.failed_destroys) > 0 {
+                    self.unrecorded.insert(uid.clone());
+                }
+            }
+        }
+        self.unrecorded.extend(self.order.first().cloned());
+    }
+
+    fn decide(&mut self) {
+        for uid in Vec::from_iter(self.active.iter().cloned()) {
+            let Some(member) = self.members.get(&uid).filter(|it| it.custom.is_abandoned) else {
+                continue;
+            };
+            let state = member.history.state;
+            match state.running() {
+                Some((Action::Destroy, _)) => member.cancel.request("It was abandoned".into()),
+                None if state.exists() && state.failed_destroys > 0 => self.abandon(&uid),
+                _ => {}
+            }
+        }
+        while let Some(decision) = self.engine.decide() {
+            let (Decision::Start(index, _)
+            | Decision::Settle(index, _)
+            | Decision::Cancel(index, _)) = decision;
+            let (uid, at, name) = (self.order[index].clone(), now(), String::new());
+            let Some(member) = self.members.get_mut(&uid) else { return };
+            match decision {
+                Decision::Start(_, Action::Destroy) if member.custom.is_abandoned => {
+                    self.abandon(&uid)
+                }
+                Decision::Start(_, action) => {
+                    member.cancel = Cancel::default();
+                    self.record(&uid, &Event::Started { at, name, action });
+                }
+                Decision::Settle(_, verdict) => {
+                    self.record(&uid, &Event::Settled { at, name, verdict })
+                }
+                Decision::Cancel(_, reason) => member.cancel.request(reason),
+            }
+        }
+    }
+
+    fn abandon(&mut self, uid: &str) {
+        self.record(uid, &Event::Abandoned { at: now(), name: String::new() });
+    }
+
+    /// Adds an event to a member's history, which is written before anything follows from it.
+    pub fn record(&mut self, uid: &str, event: &Event) {
+        let Some(member) = self.members.get_mut(uid) else { return };
+        member.history.apply(event, member.custom.object.retries());
+        status::bound(&mut member.history);
+        member.announcements.extend(show::announcement(event, &member.history));
+        if !self.is_stale {
+            self.engine.update(member.index, member.history.state);
+            // A deleted resource may have been waiting for this one to get off it.
+            let below =
+                self.plan.links(member.index).dependencies.iter().map(|&it| &self.order[it]);
+            let is_deleted = |uid: &&Uid| self.members[*uid].custom.is_deleted();
+            self.unrecorded.extend(below.filter(is_deleted).cloned());
+        }
+        self.unrecorded.insert(uid.into());
+        self.active.insert(uid.into());
+        self.has_stale_messages = true;
+    }
+}

@@ -1,0 +1,136 @@
+//! An object's state in words: its status, and the Events about it.
+
+use kube::runtime::events::{Event as Announcement, EventType};
+use testrig_core::outcome::{Action, Status};
+use testrig_core::record::{CaseCounts, Event, FORMAT_VERSION, History};
+use testrig_core::state::Phase;
+use testrig_step::step::object_id;
+
+use super::group::Group;
+use super::member::Member;
+use crate::custom::ABANDON;
+use crate::status::{Condition, ObjectStatus, SHORT_TEXT, clip};
+
+impl Group {
+    pub fn status_of(&self, member: &Member) -> ObjectStatus {
+        let (custom, history, state) = (&member.custom, &member.history, member.history.state);
+        let verdict = history.verdict().map(|verdict| verdict.status);
+        let message = clip(&self.message_of(member), SHORT_TEXT);
+        let is_invalid = member.flaw.as_ref().is_some_and(|flaw| flaw.missing.is_none());
+        let reason = match (state.phase, verdict) {
+            (_, Some(verdict)) => format!("{verdict:?}"),
+            (Phase::Waiting, _) if is_invalid => "Invalid".into(),
+            _ if state.failed_destroys > 0 && state.exists() => "DestroyFailed".into(),
+            _ if state.is_ready() => "Created".into(),
+            _ if !custom.object.is_test()
+                && state.status.is_some_and(|it| it != Status::Passed) =>
+            {
+                "CreateFailed".into()
+            }
+            (phase, _) => format!("{phase:?}"),
+        };
+        let condition = |name: &str, holds: Option<bool>| {
+            let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
+            let mut earlier = member.written.iter().flat_map(|written| &written.conditions);
+            let unchanged = earlier.find(|it| it.r#type == name && it.status == status);
+            Condition {
+                r#type: name.into(),
+                status: status.into(),
+                reason: reason.clone(),
+                message: message.clone(),
+                last_transition_time: unchanged.map_or_else(
+                    || format!("{:.0}", jiff::Timestamp::now()),
+                    |condition| condition.last_transition_time.clone(),
+                ),
+                observed_generation: custom.meta.generation,
+            }
+        };
+        let conditions = match custom.object.is_test() {
+            true => vec![
+                condition("Finished", Some(verdict.is_some())),
+                condition("Passed", verdict.map(|verdict| verdict == Status::Passed)),
+            ],
+            false => vec![condition("Ready", Some(state.is_ready()))],
+        };
+        let cases = history.last_outcome(Action::Test).map(|outcome| outcome.cases);
+        ObjectStatus {
+            version: FORMAT_VERSION,
+            observed_generation: custom.meta.generation,
+            phase: state.phase,
+            verdict,
+            message,
+            progress: member.progress.clone(),
+            attempts: state.attempts,
+            cases: cases.filter(|cases| *cases != CaseCounts::default()),
+            outputs: member.outputs.clone(),
+            id: (!custom.object.is_test() && state.attempts > 0)
+                .then(|| object_id(&custom.run_of_steps(), &custom.object.name, state.attempts)),
+            conditions,
+            history: history.clone(),
+            excerpts: Default::default(),
+            run: self.run.as_ref().filter(|_| member.index == 0).map(|run| run.status.clone()),
+        }
+    }
+
+    fn message_of(&self, member: &Member) -> String {
+        let (history, state, index) = (&member.history, member.history.state, member.index);
+        let failure = |action| {
+            let verdict = &history.last_outcome(action)?.verdict;
+            (verdict.status != Status::Passed).then_some(&verdict.message)
+        };
+        if let Some(verdict) = history.verdict() {
+            return verdict.message.clone();
+        } else if state.phase == Phase::Abandoned {
+            return "Abandoned: it may still exist".into();
+        } else if let Some(cause) = failure(Action::Destroy).filter(|_| state.failed_destroys > 0) {
+            let failures = state.failed_destroys;
+            return format!(
+                "Destroy failed ({failures} in a row; {ABANDON}=true gives up): {cause}"
+            );
+        } else if member.is_running() {
+            return member.stall.clone();
+        } else if let Some(cause) = failure(Action::Create) {
+            return format!("Create failed: {cause}");
+        }
+        let message = match (&member.flaw, state.exists()) {
+            (_, true) => (self.engine.why_kept(index).map(|why| format!("Kept because {why}")))
+                .or_else(|| Some(format!("In use by {}", self.engine.used_by(index)?))),
+            (Some(flaw), _) => Some(match &flaw.missing {
+                Some(name) => format!("Waiting for {name}, which does not exist"),
+                None => format!("Invalid: {}", flaw.message),
+            }),
+            (None, _) => (self.engine.waiting_for(index))
+                .or((state.phase == Phase::Waiting).then(|| "a test to need it".into()))
+                .map(|what| format!("Waiting for {what}")),
+        };
+        message.unwrap_or_default()
+    }
+}
+
+/// The Kubernetes Event for an event that is already part of `history`.
+pub fn announcement(event: &Event, history: &History) -> Option<Announcement> {
+    let action = history.steps.last().map_or(Action::Test, |step| step.action);
+    let (is_bad, reason, note) = match event {
+        Event::Started { action: Action::Create, .. } => (false, "Creating".into(), ""),
+        Event::Started { action: Action::Destroy, .. } => (false, "Destroying".into(), ""),
+        Event::Finished { outcome: testrig_core::record::Outcome { verdict, .. }, .. }
+        | Event::Settled { verdict, .. } => {
+            let reason = match (action, verdict.status) {
+                (Action::Test, status) => format!("{status:?}"),
+                (Action::Create, Status::Passed) => "Created".into(),
+                (Action::Destroy, Status::Passed) => "Destroyed".into(),
+                (action, _) => format!("{action:?}Failed"),
+            };
+            (verdict.status.is_bad(), reason, verdict.message.as_str())
+        }
+        Event::Abandoned { .. } => (true, "Abandoned".into(), "It may still exist"),
+        _ => return None,
+    };
+    Some(Announcement {
+        type_: if is_bad { EventType::Warning } else { EventType::Normal },
+        note: Some(if note.is_empty() { reason.clone() } else { clip(note, SHORT_TEXT) }),
+        reason,
+        action: format!("{action:?}"),
+        secondary: None,
+    })
+}

@@ -1,0 +1,234 @@
+//! The leader's part in one step: handing it over, and hearing of it.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use testrig_builtins::agents;
+use testrig_core::outcome::Verdict;
+use testrig_core::plan::Index;
+use testrig_core::record::{Event, Stop};
+use testrig_core::state::Phase;
+use testrig_step::evidence::{Host, Notice};
+use testrig_step::memory::Memory;
+use testrig_step::perform::{Assignment, Earlier, Performed, perform};
+use testrig_step::step::Mode;
+use testrig_step::store::StepFolder;
+use tokio::sync::{Mutex, mpsc};
+
+use super::World;
+use super::group::Group;
+use super::member::{Member, Uid};
+use crate::excerpt::{self, Excerpt};
+use crate::guard::Guarded;
+use crate::status::{SHORT_TEXT, bounded_outputs, clip};
+use crate::vault::Vault;
+use crate::{export, now};
+
+/// A file that marks a run's folder of evidence as the controller's to remove.
+pub const OURS: &str = ".testrig";
+
+/// What the background tells a group.
+pub enum News {
+    Launched(Uid, String),
+    Stalled(Uid, String),
+    Progress(Uid, String),
+    Remembered(Uid, Arc<Memory>),
+    StoreFailed(String),
+    Ended(Uid, Box<Ended>),
+    ChoresDone(Uid),
+    Closed(anyhow::Result<Vec<String>>),
+}
+
+pub struct Ended {
+    executor: Arc<Guarded>,
+    /// Absent after a fault of testrig's own.
+    performed: Option<Performed>,
+    excerpt: Excerpt,
+}
+
+impl Group {
+    /// Starts the step that a member's status shows as running, or adopts it from another leader.
+    pub fn attend(&mut self, uid: &str, world: &mut World) {
+        let member = &self.members[uid];
+        let Some((action, attempt)) = member.history.state.running() else { return };
+        let assignment = self.assignment(member, world);
+        let executor = match &self.run {
+            Some(run) => run.executor.clone(),
+            None => world.executor(&assignment.run, self.header.settings.clone(), false),
+        };
+        let host = Arc::new(StepHost {
+            run: self.header.id.clone(),
+            uid: uid.into(),
+            is_test: assignment.object.is_test(),
+            vault: Vault::of(&world.connection, &member.custom),
+            remembered: Mutex::new(member.has_vault.then(|| member.memory.clone())),
+            news: world.news.clone(),
+        });
+        let (secrets, cancel) = (self.secrets.clone(), member.cancel.clone());
+        let steps = assignment.steps_folder.clone();
+        let folder = StepFolder::new(&steps, &assignment.object.name, action, attempt);
+        world.spawn(&self.header.id, async move {
+            let uid = host.uid.clone();
+            // Where this fails, the step reports that its evidence cannot be stored.
+            let _ = std::fs::create_dir_all(&steps).and(std::fs::write(steps.join(OURS), ""));
+            let step = AssertUnwindSafe(perform(assignment, &*executor, host, &secrets, &cancel));
+            let performed = step.catch_unwind().await.ok();
+            let excerpt = tokio::task::spawn_blocking(move || {
+                let _ = export::seal(&folder);
+                Excerpt::of(&folder)
+            });
+            let excerpt = excerpt.await.unwrap_or_default();
+            News::Ended(uid, Box::new(Ended { executor, performed, excerpt }))
+        });
+        let keeps_jobs = self.keeps_jobs_of(member);
+        if let Some(member) = self.members.get_mut(uid) {
+            member.is_attended = true;
+            member.has_jobs |= keeps_jobs;
+        }
+    }
+
+    fn assignment(&self, member: &Member, world: &World) -> Assignment {
+        let (object, history) = (self.plan.object(member.index).clone(), &member.history);
+        let remembered = |&index: &Index| {
+            (self.plan.object(index).name.clone(), self.members[&self.order[index]].memory.clone())
+        };
+        let inherited = || {
+            let packed = member.custom.membership.as_ref()?.inherited.as_ref()?;
+            Some(Earlier { cases: excerpt::unpack(packed).ok()?, complete_report: true })
+        };
+        let steps_folder = world.steps_folder(&member.custom);
+        Assignment {
+            run: member.custom.run_of_steps(),
+            state: history.state,
+            mode: match history.steps.last().and_then(|step| step.handle.clone()) {
+                None => Mode::Start,
+                handle => Mode::Resume { handle },
+            },
+            memory: member.memory.clone(),
+            dependencies: self
+                .plan
+                .links(member.index)
+                .dependencies
+                .iter()
+                .map(remembered)
+                .collect(),
+            sensitive_outputs: agents::sensitive_outputs(&object),
+            earlier: Earlier::of(history, &steps_folder, &object.name)
+                .or_else(inherited)
+                .unwrap_or_default(),
+            steps_folder,
+            object,
+        }
+    }
+
+    pub fn hear(&mut self, news: News, world: &World) {
+        match news {
+            News::Launched(uid, handle) => {
+                self.record(&uid, &Event::Launched { at: now(), name: String::new(), handle });
+            }
+            News::Stalled(uid, reason) => self.reword(&uid, |member| member.stall = reason),
+            News::Progress(uid, line) => self.reword(&uid, |member| member.progress = line),
+            News::Remembered(uid, memory) => {
+                self.reword(&uid, |member| (member.memory, member.has_vault) = (memory, true));
+            }
+            News::StoreFailed(cause) => {
+                tracing::error!("{cause}");
+                self.stop(Stop::Broken(cause));
+            }
+            News::Ended(uid, ended) => self.conclude(&uid, *ended, world),
+            News::ChoresDone(uid) => self.finish_chores(uid),
+            News::Closed(closed) => self.finish_closing(closed),
+        }
+    }
+
+    fn reword(&mut self, uid: &str, change: impl FnOnce(&mut Member)) {
+        self.members.get_mut(uid).map(change);
+        self.has_stale_messages = true;
+    }
+
+    fn conclude(
+        &mut self,
+        uid: &str,
+        Ended { executor, performed, excerpt }: Ended,
+        world: &World,
+    ) {
+        let Some(member) = self.members.get_mut(uid) else { return };
+        let Some((action, attempt)) = member.history.state.running() else { return };
+        let outcome = match performed {
+            Some(Performed { step, outcome, memory }) => {
+                let sensitive = agents::sensitive_outputs(&member.custom.object);
+                member.outputs = bounded_outputs(memory.public_outputs(&self.secrets, &sensitive));
+                member.memory = Arc::new(memory);
+                member.ended = Some((executor, step, outcome.verdict.status));
+                outcome
+            }
+            None => {
+                member.has_jobs = true;
+                Verdict::other("testrig itself failed; see the controller's log").into()
+            }
+        };
+        (member.is_attended, member.stall, member.progress) = Default::default();
+        member.unwritten_excerpt = Some((action, attempt, excerpt));
+        world.monitor.count_step(action, outcome.verdict.status);
+        self.record(uid, &Event::Finished { at: now(), name: String::new(), outcome });
+    }
+
+    /// Whether a later leader would have any use for a member's memory.
+    pub fn needs_memory_of(&self, member: &Member) -> bool {
+        let state = member.history.state;
+        match &self.run {
+            Some(run) if run.status.released => false,
+            _ if !member.custom.object.is_test() => state.exists(),
+            _ if state.phase != Phase::Finished => true,
+            Some(_) if self.engine.running() == 0 => false,
+            _ => member.memory.outputs != member.outputs,
+        }
+    }
+}
+
+struct StepHost {
+    run: String,
+    uid: Uid,
+    is_test: bool,
+    vault: Vault,
+    remembered: Mutex<Option<Arc<Memory>>>,
+    news: mpsc::UnboundedSender<(String, News)>,
+}
+
+impl StepHost {
+    fn tell(&self, news: News) {
+        let _ = self.news.send((self.run.clone(), news));
+    }
+}
+
+impl Host for StepHost {
+    fn remember<'a>(&'a self, memory: &'a Memory) -> BoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async move {
+            let mut remembered = self.remembered.lock().await;
+            let is_needless = self.is_test
+                && remembered.is_none()
+                && memory.sensitive.is_empty()
+                && memory.outputs.is_empty();
+            if !is_needless && remembered.as_deref() != Some(memory) {
+                self.vault.save(memory).await?;
+                let memory = remembered.insert(Arc::new(memory.clone()));
+                self.tell(News::Remembered(self.uid.clone(), memory.clone()));
+            }
+            Ok(())
+        })
+    }
+
+    fn notice(&self, notice: Notice) {
+        let uid = self.uid.clone();
+        self.tell(match notice {
+            Notice::Launched(handle) => News::Launched(uid, handle.into()),
+            Notice::Waiting(reason) => News::Stalled(uid, clip(reason, SHORT_TEXT)),
+            Notice::Running => News::Stalled(uid, String::new()),
+            Notice::Progress(line) => News::Progress(uid, clip(line, SHORT_TEXT)),
+            Notice::StoreFailed(cause) => News::StoreFailed(cause.into()),
+            Notice::Printed(..) => return,
+        });
+    }
+}

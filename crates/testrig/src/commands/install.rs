@@ -1,0 +1,166 @@
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::core::v1::{Namespace, Pod};
+use kube::Api;
+use kube::api::{DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::runtime::wait::await_condition;
+use serde_json::Value;
+use testrig_controller::custom::Kind;
+use testrig_controller::installation::{Installation, POD_LABEL, resource_of};
+use testrig_controller::{NAME, crd};
+use testrig_core::duration::Period;
+use testrig_core::quantity::Quantity;
+use testrig_core::yaml;
+use testrig_kube::connection::Connection;
+use testrig_kube::labels;
+use testrig_kube::requests::{RETRY_PAUSE, code, failed_to, once, or_already, patiently};
+
+use super::controller::Policy;
+use crate::cli::Globals;
+use crate::exit::Exit;
+use crate::terminal::say;
+
+const CRD_POLL: Duration = Duration::from_millis(100);
+
+/// Install or update the controller in one namespace, and wait until it is ready
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  testrig install -n tests --storage 20Gi")]
+pub struct Args {
+    #[command(flatten)]
+    policy: Policy,
+    /// Keep logs and artifacts on a PersistentVolumeClaim of this size
+    #[arg(long, value_name = "SIZE")]
+    storage: Option<Quantity>,
+    /// The claim's StorageClass [default: the cluster's]
+    #[arg(long, value_name = "NAME", requires = "storage")]
+    storage_class: Option<String>,
+    /// How many pods; one leads, and the others stand by
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    replicas: u16,
+    /// How long to wait for it to be ready
+    #[arg(long, value_name = "DURATION", default_value = "5m")]
+    timeout: Period,
+    /// Print the YAML, and contact no cluster
+    #[arg(long)]
+    dry_run: bool,
+}
+
+pub async fn main(args: Args, globals: &Globals) -> Exit {
+    let installation = Installation {
+        namespace: globals.namespace.clone(),
+        testrig_image: globals.testrig_image().into(),
+        default_image: args.policy.default_image,
+        service_accounts: args.policy.service_accounts,
+        replicas: args.replicas,
+        storage: args.storage,
+        storage_class: args.storage_class,
+    };
+    if args.dry_run {
+        for object in Kind::BOTH.map(crd::definition).into_iter().chain(installation.objects()) {
+            let text = yaml::to_string(&object).context("cannot write YAML")?;
+            write!(std::io::stdout(), "---\n{text}")?;
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+    let connection = Connection::open(&globals.target()).await?;
+    let install = async {
+        let [tests, resources] = Kind::BOTH.map(|kind| define(&connection, kind));
+        tokio::try_join!(tests, resources, create_namespace(&connection))?;
+        for object in installation.objects() {
+            let api =
+                Api::default_namespaced_with(connection.client.clone(), &resource_of(&object));
+            let kind = resource_of(&object).kind;
+            patiently(|| apply(&api, NAME, &object))
+                .await
+                .map_err(failed_to(format!("apply the {kind} {NAME}")))?;
+        }
+        while await_condition(connection.api(), NAME, is_rolled_out).await.is_err() {
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        anyhow::Ok(())
+    };
+    match tokio::time::timeout(args.timeout.0, install).await {
+        Ok(installed) => installed?,
+        Err(_) => {
+            let (limit, namespace) = (args.timeout, connection.namespace());
+            let cause = hindrance(&connection).await.unwrap_or("no reason is given".into());
+            let advice =
+                format!("see `kubectl -n {namespace} describe pods -l {POD_LABEL}={NAME}`");
+            return Err(
+                anyhow!("the controller is not ready after {limit}: {cause}; {advice}").into()
+            );
+        }
+    }
+    say(&format!("The controller is ready in the namespace {}.", connection.namespace()));
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn apply(api: &Api<DynamicObject>, name: &str, object: &Value) -> kube::Result<()> {
+    let params = PatchParams::apply(labels::TESTRIG).force();
+    api.patch_metadata(name, &params, &Patch::Apply(object)).await.map(drop)
+}
+
+/// Applies a CRD, and waits until its objects are served.
+async fn define(connection: &Connection, kind: Kind) -> anyhow::Result<()> {
+    let (definition, name) = (crd::definition(kind), crd::name(kind));
+    let definitions = Api::all_with(connection.client.clone(), &resource_of(&definition));
+    let (objects, one) = (kind.api(connection), ListParams::default().limit(1));
+    let is_served = || async {
+        once(objects.list_metadata(&one)).await.err().is_none_or(|it| code(&it) != Some(404))
+    };
+    match once(apply(&definitions, &name, &definition)).await {
+        // The owner of a namespace can install into it once someone else has added the CRDs.
+        Err(error) if code(&error) == Some(403) && is_served().await => {
+            say(&format!("note: you may not update the CRD {name}, so it stays as it is"));
+        }
+        applied => applied.map_err(failed_to(format!("apply the CRD {name}")))?,
+    }
+    while !is_served().await {
+        tokio::time::sleep(CRD_POLL).await;
+    }
+    Ok(())
+}
+
+async fn create_namespace(connection: &Connection) -> anyhow::Result<()> {
+    let (namespaces, name) =
+        (Api::<Namespace>::all(connection.client.clone()), connection.namespace());
+    // Whoever may not read namespaces was given one.
+    if !matches!(once(namespaces.get_opt(name)).await, Ok(None)) {
+        return Ok(());
+    }
+    let metadata = ObjectMeta { name: Some(name.into()), ..Default::default() };
+    let namespace = Namespace { metadata, ..Default::default() };
+    or_already(once(namespaces.create(&PostParams::default(), &namespace)).await, 409)
+        .map_err(failed_to(format!("create the namespace {name}")))
+}
+
+fn is_rolled_out(deployment: Option<&Deployment>) -> bool {
+    let Some(Deployment { metadata, spec: Some(spec), status: Some(status) }) = deployment else {
+        return false;
+    };
+    let counts = [status.replicas, status.updated_replicas, status.available_replicas];
+    status.observed_generation >= metadata.generation && counts == [spec.replicas; 3]
+}
+
+/// What Kubernetes says is keeping the controller's pod from being ready.
+async fn hindrance(connection: &Connection) -> Option<String> {
+    let ours = ListParams::default().labels(&format!("{POD_LABEL}={NAME}"));
+    let pods = once(connection.api::<Pod>().list(&ours)).await.ok()?;
+    let of_pod = |pod: Pod| {
+        let status = pod.status?;
+        let of_container = status.container_statuses.into_iter().flatten().find_map(|container| {
+            let last_words = container.last_state.and_then(|state| state.terminated?.message);
+            last_words.or(container.state?.waiting?.message)
+        });
+        of_container.or_else(|| status.conditions?.into_iter().find_map(|it| it.message))
+    };
+    if let Some(cause) = pods.into_iter().find_map(of_pod) {
+        return Some(cause);
+    }
+    let deployment = once(connection.api::<Deployment>().get(NAME)).await.ok()?;
+    deployment.status?.conditions?.into_iter().find(|it| it.type_ == "ReplicaFailure")?.message
+}

@@ -1,0 +1,196 @@
+//! Runs that the controller drives. The cluster has their record; the state folder has a copy.
+
+pub mod delete;
+mod follow;
+pub mod mirror;
+mod source;
+pub mod submit;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use testrig_controller::custom::{self, APPLIED, Custom};
+use testrig_controller::query;
+use testrig_core::manifest::DestructionPolicy;
+use testrig_core::record::{Backend, Event, Header, Record, Settings, Stop};
+use testrig_core::state::Phase;
+use testrig_kube::connection::Connection;
+use testrig_kube::requests::{code, failed_to};
+
+use crate::cli::Globals;
+use crate::runs::{Life, Run};
+use crate::state::vault::Vault;
+use crate::state::{StateDir, now};
+use crate::terminal::say;
+
+/// How often a command that keeps showing a run asks the cluster.
+pub const POLL: Duration = Duration::from_secs(1);
+/// A run that lacks objects this long after its newest one was made is not going to get them.
+const SUBMISSION_MS: u64 = 60_000;
+const LOCK_TRIES: u32 = 40;
+const LOCK_POLL: Duration = Duration::from_millis(50);
+
+/// A run's objects as the cluster had them a moment ago.
+pub struct Remote {
+    pub connection: Connection,
+    /// By their names in the suite.
+    pub customs: HashMap<String, Custom>,
+}
+
+/// Without the CRDs there are none.
+pub async fn customs(connection: &Connection, selector: &str) -> anyhow::Result<Vec<Custom>> {
+    match query::list(connection, selector).await {
+        Err(error) if code(&error) == Some(404) => Ok(Vec::new()),
+        listed => listed.map_err(failed_to("list Tests and Resources")),
+    }
+}
+
+/// Brings the controller's runs among `known` up to date, and adds the namespace's others.
+pub async fn add_runs(
+    connection: &Connection,
+    state: &StateDir,
+    known: &mut Vec<Run>,
+) -> anyhow::Result<()> {
+    let mut by_run = BTreeMap::<String, Vec<Custom>>::new();
+    for custom in customs(connection, "").await? {
+        by_run.entry(custom.run().into()).or_default().push(custom);
+    }
+    for run in known.iter_mut().filter(|run| run.record.header.backend == Backend::Controller) {
+        let customs = by_run.remove(run.id()).unwrap_or_default();
+        update(run, connection, customs);
+    }
+    known.extend(by_run.into_values().map(|customs| from_cluster(connection, state, customs)));
+    Ok(())
+}
+
+fn from_cluster(connection: &Connection, state: &StateDir, customs: Vec<Custom>) -> Run {
+    let membership = customs.first().and_then(|custom| custom.membership.clone());
+    let size = membership.as_ref().map_or(0, |membership| membership.size);
+    let applied = || Header {
+        id: APPLIED.into(),
+        title: "objects applied with kubectl".into(),
+        started: customs.first().map_or(0, Custom::created),
+        backend: Backend::Controller,
+        settings: controllers_images(Settings::default()),
+        ..Header::default()
+    };
+    let header = membership.map_or_else(applied, |membership| membership.header);
+    let header = Header { cluster: Some(connection.cluster.clone()), ..header };
+    let plan = custom::plan_of(&Vec::from_iter(&customs)).0;
+    let (folder, record) = (state.run(&header.id), Record::new(header, Arc::new(plan)));
+    let is_cut = customs.len() < size;
+    let mut run = Run { record, folder, life: Life::Running, remote: None };
+    update(&mut run, connection, customs);
+    if is_cut && run.life != Life::Running {
+        run.record.stop.get_or_insert(Stop::Broken("some of its objects are gone".into()));
+    }
+    run
+}
+
+/// An empty image stands for the one that the controller was given.
+pub fn controllers_images(settings: Settings) -> Settings {
+    Settings { default_image: String::new(), testrig_image: String::new(), ..settings }
+}
+
+/// Replaces a run's copy with what the cluster has, if that can differ.
+pub async fn refresh(globals: &Globals, run: &mut Run) {
+    let is_final = run.record.at_rest && !run.needs_deleting() && run.record.existing().is_empty();
+    if run.record.header.backend == Backend::Controller
+        && !is_final
+        && let Err(error) = reload(globals, run).await
+    {
+        say(&format!("warning: the run {} is shown as last seen: {error:#}", run.id()));
+    }
+}
+
+async fn reload(globals: &Globals, run: &mut Run) -> anyhow::Result<Connection> {
+    let connection = match (&run.remote, &run.record.header.cluster) {
+        (Some(remote), _) => remote.connection.clone(),
+        (None, Some(cluster)) => Connection::reopen(cluster, &globals.target()).await?,
+        (None, None) => anyhow::bail!("its record names no cluster"),
+    };
+    let customs = customs(&connection, &query::selector(run.id())).await?;
+    update(run, &connection, customs);
+    if run.folder.exists() {
+        save(&globals.state_folder()?, run).await?;
+    }
+    Ok(connection)
+}
+
+/// `customs` is all that the cluster has of the run.
+fn update(run: &mut Run, connection: &Connection, customs: Vec<Custom>) {
+    let record = &mut run.record;
+    customs.iter().for_each(|custom| copy_status(record, custom));
+    let has_begun = customs.iter().any(|custom| custom.status.is_some());
+    let size = customs.iter().find_map(|custom| Some(custom.membership.as_ref()?.size));
+    let newest = customs.iter().map(Custom::created).max().unwrap_or(0);
+    let is_being_submitted = match run.folder.exists() {
+        true => run.folder.has_driver(),
+        false => now() < newest + SUBMISSION_MS,
+    };
+    let is_partial = !has_begun && size.is_some_and(|size| customs.len() < size);
+    let customs = HashMap::from_iter(customs.into_iter().map(|it| (it.object.name.clone(), it)));
+    // An object can go only once its finalizer has been satisfied.
+    for (object, history) in record.plan.objects().iter().zip(&mut record.histories) {
+        let is_paid = history.state.exists() && object.policy() != DestructionPolicy::Never;
+        if is_paid && !customs.contains_key(&object.name) {
+            history.state.phase = Phase::Destroyed;
+        }
+    }
+    if customs.is_empty() && !is_being_submitted {
+        record.apply(&Event::Stopped { at: now(), reason: Stop::Deleted });
+        record.apply(&Event::Ended { at: now(), kept: Vec::new(), leftover: None });
+    } else if record.header.id == APPLIED {
+        let mut engine = record.engine();
+        let is_waiting = record.plan.indices().any(|index| {
+            record.plan.object(index).is_test() && engine.state(index).phase != Phase::Finished
+        });
+        record.at_rest = !is_waiting && engine.running() == 0 && engine.decide().is_none();
+        let ends = record.histories.iter().flat_map(|it| &it.steps).filter_map(|it| it.stopped);
+        record.ended = record.at_rest.then(|| ends.max().unwrap_or(record.header.started));
+    }
+    run.life = match record.at_rest {
+        true => Life::Ended,
+        false if is_partial && !is_being_submitted => Life::Abandoned,
+        false => Life::Running,
+    };
+    run.remote = Some(Remote { connection: connection.clone(), customs });
+}
+
+fn copy_status(record: &mut Record, custom: &Custom) {
+    let (Some(status), Some(index)) = (&custom.status, record.plan.find(&custom.object.name))
+    else {
+        return;
+    };
+    record.histories[index].clone_from(&status.history);
+    status.run.iter().for_each(|run| run.copy_into(record));
+}
+
+/// Writes the copy, by which later commands find the run, and which outlives its objects.
+async fn save(state: &StateDir, run: &Run) -> anyhow::Result<()> {
+    let record = &run.record;
+    let at = record.ended.unwrap_or_default();
+    let ended =
+        || Event::Ended { at, kept: record.kept.clone(), leftover: record.leftover.clone() };
+    let of_run = [
+        record.stop.clone().map(|reason| Event::Stopped { at, reason }),
+        record.ended.map(|_| ended()),
+        record.deleted.then_some(Event::Stopped { at, reason: Stop::Deleted }),
+        (record.deleted && record.at_rest).then(ended),
+    ];
+    let of_objects =
+        record.plan.objects().iter().zip(&record.histories).map(|(object, history)| {
+            Event::Copied { name: object.name.clone(), history: Box::new(history.clone()) }
+        });
+    let events = Vec::from_iter(of_run.into_iter().flatten().chain(of_objects));
+    // Another command may be writing the same copy.
+    for _ in 0..LOCK_TRIES {
+        if let Ok((folder, _journal)) = state.create(record, &events) {
+            Vault::of(&folder).clear();
+            return Ok(());
+        }
+        tokio::time::sleep(LOCK_POLL).await;
+    }
+    if run.folder.has_driver() { Ok(()) } else { state.create(record, &events).map(drop) }
+}

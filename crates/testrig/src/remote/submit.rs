@@ -1,0 +1,109 @@
+//! Hands a run to the controller.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::process::ExitCode;
+
+use futures::{StreamExt, stream};
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::ResourceExt;
+use kube::api::PostParams;
+use testrig_controller::custom::{self, GROUP};
+use testrig_controller::{NAME, excerpt};
+use testrig_core::plan::Index;
+use testrig_core::record::Record;
+use testrig_kube::connection::Connection;
+use testrig_kube::requests::{failed_to, or_already, patiently};
+use testrig_kube::rights::{self, Right};
+use testrig_step::perform::Earlier;
+
+use super::{delete, follow};
+use crate::assemble;
+use crate::cli::Globals;
+use crate::exit::{self, Exit, Failure};
+use crate::interrupts::Interrupts;
+use crate::reports::ReportArgs;
+use crate::runs::{self, Life, Run};
+use crate::terminal::say;
+
+const AT_ONCE: usize = 16;
+const OBJECT_VERBS: &[&str] = &["create", "list", "watch", "patch", "deletecollection"];
+const RIGHTS: &[Right] = &[
+    Right { group: GROUP, resource: "tests", verbs: OBJECT_VERBS },
+    Right { group: GROUP, resource: "resources", verbs: OBJECT_VERBS },
+    Right { group: "coordination.k8s.io", resource: "leases", verbs: &["get"] },
+    Right { group: "", resource: "pods", verbs: &["list"] },
+    Right { group: "", resource: "pods/exec", verbs: &["create", "get"] },
+];
+
+/// Submits a new run and follows it to its end, or without `reports` only prints its id.
+pub async fn run(
+    globals: &Globals,
+    record: Record,
+    connection: &Connection,
+    inherited: HashMap<Index, Earlier>,
+    reports: Option<&ReportArgs>,
+) -> Exit {
+    rights::check(connection, RIGHTS).await?;
+    if lease(connection).await?.is_none() {
+        let namespace = connection.namespace();
+        return Err(Failure::Trouble(anyhow::anyhow!(
+            "the namespace {namespace} has no controller; run `testrig install -n {namespace}`"
+        )));
+    }
+    let state = globals.state()?;
+    runs::mention_abandoned(globals, &state, None).await;
+    let interrupts = Interrupts::listen()?;
+    // While the journal is held, others know that objects are still to come.
+    let (folder, journal) = state.create(&record, &[])?;
+    let submitted = tokio::select! {
+        submitted = submit(&record, connection, &inherited, &interrupts) => submitted,
+        () = interrupts.second() => return Ok(exit::INTERRUPTED.into()),
+    };
+    if !matches!(submitted, Ok(true)) {
+        // The controller starts nothing of a run that is not whole.
+        delete::remove_objects(connection, &record.header.id).await?;
+        std::fs::remove_dir_all(folder.path())?;
+        submitted?;
+        say("Interrupted: nothing was started.");
+        return Ok(exit::INTERRUPTED.into());
+    }
+    drop(journal);
+    let Some(reports) = reports else {
+        writeln!(std::io::stdout(), "{}", record.header.id)?;
+        return Ok(ExitCode::SUCCESS);
+    };
+    let mut run = Run { record, folder, life: Life::Running, remote: None };
+    follow::to_the_end(globals, &mut run, connection, &interrupts).await;
+    Ok(reports.conclude(&assemble::report(globals, &run)))
+}
+
+pub(super) async fn lease(connection: &Connection) -> anyhow::Result<Option<Lease>> {
+    let leases = connection.api::<Lease>();
+    patiently(|| leases.get_opt(NAME)).await.map_err(failed_to("look for the controller"))
+}
+
+/// Returns false if it was interrupted.
+async fn submit(
+    record: &Record,
+    connection: &Connection,
+    inherited: &HashMap<Index, Earlier>,
+    interrupts: &Interrupts,
+) -> anyhow::Result<bool> {
+    let create = |index: Index| async move {
+        // With too many cases to hand over, the test runs them all.
+        let inherited = inherited.get(&index).and_then(|earlier| excerpt::pack(&earlier.cases));
+        let (kind, object) = custom::submission(record, index, inherited)?;
+        let (api, params) = (kind.api(connection), PostParams::default());
+        or_already(patiently(|| api.create(&params, &object)).await, 409)
+            .map_err(failed_to(format!("create the {} {}", kind.name(), object.name_any())))
+    };
+    let mut sent = 0;
+    let indices =
+        record.plan.indices().take_while(|_| !interrupts.has_come()).inspect(|_| sent += 1);
+    // Each request is seen through, so that none arrives after the clean-up.
+    let results: Vec<_> =
+        stream::iter(indices).map(create).buffer_unordered(AT_ONCE).collect().await;
+    results.into_iter().collect::<anyhow::Result<()>>()?;
+    Ok(sent == record.plan.objects().len())
+}

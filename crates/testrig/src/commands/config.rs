@@ -9,6 +9,7 @@ use testrig_core::template::as_text;
 
 /// In a step: print one value of its configuration
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  testrig config --default 1 nodes.count")]
 pub struct Args {
     /// Keys and list indexes joined by dots, such as nodes.0.name; without it, everything
     path: Option<String>,

@@ -9,6 +9,7 @@ use super::config::step_file;
 
 /// In a step: save one of its outputs
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  testrig output --json port 5432")]
 pub struct Args {
     /// Read the value as JSON, to save a number, list or map
     #[arg(long)]

@@ -23,15 +23,10 @@ pub fn per_step(bench: &Bench, backend: Backend) -> Result<Row> {
     let (few, many) = if bench.trial { (2, 4) } else { (10, 200) };
     let rig = bench.cluster_rig(backend)?;
     write_kubeconfig(&rig)?;
-    let (mut of_few, mut of_many, mut samples) = (Vec::new(), Vec::new(), Vec::new());
-    for _ in 0..bench.rounds {
-        for (steps, counts) in [(few, &mut of_few), (many, &mut of_many)] {
-            let (requests, sample) = count_requests(&rig, steps)?;
-            counts.push(requests as f64 / steps as f64);
-            samples.push(sample);
-        }
-    }
-    let (of_few, of_many) = (measure::median(&of_few), measure::median(&of_many));
+    // Counts do not vary as times do, so each size runs once.
+    let ((of_few, small), (of_many, large)) = (count_requests(&rig, few)?, count_requests(&rig, many)?);
+    let (of_few, of_many) = (of_few as f64 / few as f64, of_many as f64 / many as f64);
+    let samples = [small, large];
     Ok(Row {
         workload: format!("API requests per step, {many} steps, `--on {}`", backend.name()),
         result: format!("{of_many:.1}"),

@@ -30,6 +30,7 @@ fn a_pod_that_cannot_start_says_why(backend: Backend) {
         "containers": [{"volumeMounts": [{"name": "login", "mountPath": "/login"}]}],
         "volumes": [{"name": "login", "secret": {"secretName": "absent"}}],
     }));
+    suite.script("typo", "true").pod(json!({"hostNetwrok": true}));
     let broken = rig.load(Image::busybox().entrypoint(&["/absent"]));
     suite.add("Test", "no-entrypoint", json!({"image": broken}));
     let run = rig.run(&suite.to_string()).spawn();
@@ -41,7 +42,8 @@ fn a_pod_that_cannot_start_says_why(backend: Backend) {
     assert_other(&unscheduled.assert_code(3).ctrf(), "nowhere", &reasons);
 
     let report = run.finish().assert_code(3).ctrf();
-    let expected: [(&str, &[&str]); 10] = [
+    let expected: [(&str, &[&str]); 11] = [
+        ("typo", &["podTemplate", "hostNetwrok"]),
         ("no-image-script", &["ImagePull", ABSENT_IMAGE]),
         ("no-image-entrypoint", &["ImagePull", ABSENT_IMAGE]),
         ("bad-name", &["InvalidImageName", "Not-Lower-Case"]),
@@ -57,6 +59,9 @@ fn a_pod_that_cannot_start_says_why(backend: Backend) {
         assert_other(&report, name, parts);
         assert!(!report.message(name).contains("within 5m"), "{name} waited for its start");
     }
+    let began = report.json["results"]["summary"]["start"].as_u64().unwrap();
+    let gave_up = report.entry("no-image-script")["stop"].as_u64().unwrap();
+    assert!(gave_up - began >= 30_000, "a registry may be back within 30s");
     report.assert_entry("bystander", "passed", "");
     rig.assert_nothing_left();
 }

@@ -24,7 +24,8 @@ pub fn per_step(bench: &Bench, backend: Backend) -> Result<Row> {
     let rig = bench.cluster_rig(backend)?;
     write_kubeconfig(&rig)?;
     // Counts do not vary as times do, so each size runs once.
-    let ((of_few, small), (of_many, large)) = (count_requests(&rig, few)?, count_requests(&rig, many)?);
+    let ((of_few, small), (of_many, large)) =
+        (count_requests(&rig, few)?, count_requests(&rig, many)?);
     let (of_few, of_many) = (of_few as f64 / few as f64, of_many as f64 / many as f64);
     let samples = [small, large];
     Ok(Row {

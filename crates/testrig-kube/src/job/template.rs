@@ -36,8 +36,9 @@ impl Blueprint<'_> {
         if shape.form != Form::Bare {
             merge(&mut pod, &self.own_parts(inputs));
         }
-        if shape.form == Form::Entrypoint {
-            // Containers start in order, and nothing else makes this step wait for the collector.
+        if shape.form == Form::Entrypoint || self.awaits_installation() {
+            // Containers start in order. Nothing else makes an entrypoint wait for the collector,
+            // and a script's shell would wait for it by polling.
             pod["spec"]["containers"].as_array_mut().into_iter().for_each(|it| it.reverse());
         }
         if let Some(template) = &agent.pod_template {

@@ -17,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Flag, HOLD_TIME, SUBCOMMAND, workspace};
 
-const GATE_POLL: Duration = Duration::from_millis(20);
+const GATE_POLL: Duration = Duration::from_millis(50);
 const STOP_POLL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]

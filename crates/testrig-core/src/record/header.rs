@@ -1,0 +1,89 @@
+//! What is settled when a run starts.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::duration::Period;
+use crate::engine;
+use crate::outcome::Millis;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Backend {
+    #[default]
+    Local,
+    Kubernetes,
+    Controller,
+}
+
+impl fmt::Display for Backend {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Local => "local",
+            Self::Kubernetes => "kubernetes",
+            Self::Controller => "controller",
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Header {
+    pub id: String,
+    /// What was run, for people: the paths as given.
+    pub title: String,
+    pub started: Millis,
+    pub backend: Backend,
+    pub cluster: Option<Cluster>,
+    /// A validation also owns RBAC objects, ConfigMaps and whatever its validators made.
+    pub validation: bool,
+    pub rerun_of: Option<String>,
+    pub options: engine::Options,
+    pub timeout: Option<Period>,
+    pub settings: Settings,
+}
+
+/// Where a run's Jobs are, so that later commands cannot hit another cluster.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Cluster {
+    pub server: String,
+    /// A digest of the cluster's certificate authority: local clusters often share an address.
+    pub authority: Option<String>,
+    pub namespace: String,
+    pub kubeconfig: Vec<PathBuf>,
+    pub context: Option<String>,
+}
+
+/// How steps are run. A destroy gets what its create got, however much later it runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Settings {
+    pub default_image: String,
+    pub testrig_image: String,
+    pub start_timeout: Period,
+    /// Bytes of artifacts kept for one step.
+    pub artifact_limit: u64,
+    pub secrets_dir: Option<PathBuf>,
+    pub no_containers: bool,
+}
+
+impl Settings {
+    pub const DEFAULT_IMAGE: &str = "docker.io/library/busybox:1.35";
+    pub const TESTRIG_IMAGE: &str = "localhost/testrig:dev";
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            default_image: Self::DEFAULT_IMAGE.into(),
+            testrig_image: Self::TESTRIG_IMAGE.into(),
+            start_timeout: Period::from_secs(300),
+            artifact_limit: 1 << 30,
+            secrets_dir: None,
+            no_containers: false,
+        }
+    }
+}

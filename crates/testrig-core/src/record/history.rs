@@ -1,0 +1,154 @@
+//! One object's steps, and how each ended.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Event;
+use crate::manifest::is_default;
+use crate::outcome::{Action, Millis, Status, Verdict};
+use crate::state::{Phase, State};
+
+/// How a step ended. Its text has no secret in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    pub verdict: Verdict,
+    /// How long its process ran, by the clock beside it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duration_ms: Option<u64>,
+    /// Its process is known never to have started, so a create has made nothing.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unstarted: bool,
+    /// Over this attempt and those before it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cases: CaseCounts,
+    /// It ended by itself with every report that it promised, so a retry may narrow to failures.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub complete_report: bool,
+    /// stderr is mixed into stdout.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merged_streams: bool,
+    /// Remarks on the evidence, such as gaps in it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+impl From<Verdict> for Outcome {
+    fn from(verdict: Verdict) -> Self {
+        Self {
+            verdict,
+            duration_ms: None,
+            unstarted: false,
+            cases: CaseCounts::default(),
+            complete_report: false,
+            merged_streams: false,
+            notes: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct CaseCounts {
+    pub passed: u32,
+    pub failed: u32,
+    pub skipped: u32,
+    pub other: u32,
+}
+
+impl FromIterator<Status> for CaseCounts {
+    fn from_iter<I: IntoIterator<Item = Status>>(statuses: I) -> Self {
+        let mut counts = Self::default();
+        for status in statuses {
+            *match status {
+                Status::Passed => &mut counts.passed,
+                Status::Failed => &mut counts.failed,
+                Status::Skipped => &mut counts.skipped,
+                Status::Other => &mut counts.other,
+            } += 1;
+        }
+        counts
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StepRecord {
+    pub action: Action,
+    pub attempt: u32,
+    pub started: Millis,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handle: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stopped: Option<Millis>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+}
+
+impl StepRecord {
+    /// When its process started and stopped, by the driver's clock, so never backwards.
+    pub fn span(&self) -> Option<(Millis, Millis)> {
+        let stop = self.stopped?.max(self.started);
+        let duration = self.outcome.as_ref()?.duration_ms.unwrap_or(0);
+        Some((stop.saturating_sub(duration).max(self.started), stop))
+    }
+}
+
+/// One object's past.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct History {
+    pub state: State,
+    pub steps: Vec<StepRecord>,
+    /// The verdict of a test that never ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settled: Option<Verdict>,
+}
+
+impl History {
+    /// Applies an event that concerns this object. `retries` is the object's own.
+    pub fn apply(&mut self, event: &Event, retries: u32) {
+        let running = self.state.running().and(self.steps.last_mut());
+        match (event, running) {
+            (&Event::Started { at, action, .. }, _) => {
+                self.enter(self.state.started(action), at);
+            }
+            (&Event::Restored { at, state, .. }, _) => self.enter(state, at),
+            (Event::Copied { history, .. }, _) => self.clone_from(history),
+            (Event::Launched { handle, .. }, Some(step)) => step.handle = Some(handle.clone()),
+            (Event::Finished { at, outcome, .. }, Some(step)) => {
+                self.state = self.state.finished(outcome.verdict.status, retries);
+                if outcome.unstarted && step.action == Action::Create {
+                    self.state.phase = Phase::Destroyed;
+                }
+                step.stopped = Some(*at);
+                step.outcome = Some(outcome.clone());
+            }
+            (Event::Settled { verdict, .. }, _) => {
+                self.state = self.state.settled(verdict.status);
+                self.settled = self.steps.is_empty().then(|| verdict.clone());
+            }
+            (Event::Abandoned { .. }, _) => self.state = self.state.abandoned(),
+            _ => {}
+        }
+    }
+
+    fn enter(&mut self, state: State, started: Millis) {
+        self.state = state;
+        if let Some((action, attempt)) = state.running() {
+            let (handle, stopped, outcome) = (None, None, None);
+            self.steps.push(StepRecord { action, attempt, started, handle, stopped, outcome });
+        }
+    }
+
+    /// How the last step of this `action` that has ended did.
+    pub fn last_outcome(&self, action: Action) -> Option<&Outcome> {
+        self.steps.iter().rev().filter(|it| it.action == action).find_map(|it| it.outcome.as_ref())
+    }
+
+    /// A test's final verdict.
+    pub fn verdict(&self) -> Option<&Verdict> {
+        let last_attempt = self.last_outcome(Action::Test).map(|outcome| &outcome.verdict);
+        last_attempt.or(self.settled.as_ref()).filter(|_| self.state.phase == Phase::Finished)
+    }
+}

@@ -116,3 +116,58 @@ pub fn unpack(packed: &str) -> io::Result<Vec<Case>> {
     let json = io::BufReader::new(GzDecoder::new(&*packed).take(UNPACKED_LIMIT));
     Ok(serde_json::from_reader(json)?)
 }
+
+#[cfg(test)]
+mod tests {
+    use testrig_core::names::derive;
+    use testrig_core::outcome::Status;
+
+    use super::*;
+
+    fn folder(root: &tempfile::TempDir, name: &str, stdout: &[u8]) -> StepFolder {
+        let folder = StepFolder::new(root.path(), name, Action::Test, 1);
+        fs::create_dir_all(folder.path()).unwrap();
+        fs::write(folder.log(Channel::Stdout), stdout).unwrap();
+        folder
+    }
+
+    #[test]
+    fn a_copied_start_is_joined_to_the_tail() {
+        let (root, tail) = (tempfile::tempdir().unwrap(), "t".repeat(TAIL_BYTES as usize));
+        let excerpt = Excerpt::of(&folder(&root, "all", format!("0123456789{tail}").as_bytes()));
+        for (start, expected) in [
+            ("", "[testrig: 10 bytes are gone here]\n"),
+            ("0123", "0123\n[testrig: 6 bytes are gone here]\n"),
+            ("0123456789tt", "0123456789"),
+        ] {
+            let copy = folder(&root, "copy", start.as_bytes());
+            excerpt.restore(&copy).unwrap();
+            let restored = fs::read_to_string(copy.log(Channel::Stdout)).unwrap();
+            assert_eq!(restored, format!("{expected}{tail}"));
+        }
+    }
+
+    #[test]
+    fn only_what_comes_back_exactly_is_whole() {
+        let root = tempfile::tempdir().unwrap();
+        assert!(Excerpt::of(&folder(&root, "text", b"a\0b")).whole);
+        assert!(!Excerpt::of(&folder(&root, "bytes", b"\xff")).whole);
+    }
+
+    #[test]
+    fn of_too_many_cases_the_failed_one_is_kept() {
+        let root = tempfile::tempdir().unwrap();
+        let case = |number: u32| {
+            let (suite, duration_ms, message, trace, flaky) = Default::default();
+            let status = if number == 14_999 { Status::Failed } else { Status::Passed };
+            let name = derive("", &number.to_string(), 0);
+            Case { name, status, suite, duration_ms, message, trace, flaky }
+        };
+        let step = folder(&root, "many", b"");
+        step.save_cases(&Vec::from_iter((0..15_000).map(case))).unwrap();
+        let excerpt = Excerpt::of(&step);
+        let kept = unpack(&excerpt.cases.unwrap()).unwrap();
+        assert!(!excerpt.whole && (1000..15_000).contains(&kept.len()));
+        assert_eq!(kept[0], case(14_999));
+    }
+}

@@ -134,3 +134,39 @@ pub fn bounded_outputs(mut outputs: Outputs) -> Outputs {
     });
     outputs
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+    use testrig_core::outcome::Verdict;
+    use testrig_core::record::{Event, Outcome};
+
+    use super::*;
+
+    #[test]
+    fn a_destroy_that_fails_for_ever_leaves_a_small_history_with_its_create() {
+        let mut history = History::default();
+        let (verdict, notes) = (Verdict::failed("é".repeat(50_000)), vec!["x".repeat(5000); 10]);
+        let outcome = Outcome { notes, ..verdict.into() };
+        for action in std::iter::once(Action::Create).chain([Action::Destroy; 100]) {
+            let (at, name, outcome) = (0, String::new, outcome.clone());
+            for event in [
+                Event::Started { at, name: name(), action },
+                Event::Finished { at, name: name(), outcome },
+            ] {
+                history.apply(&event, 0);
+                bound(&mut history);
+            }
+        }
+        assert_eq!((history.steps.len(), history.steps[0].action), (STEP_LIMIT, Action::Create));
+        assert_eq!(history.steps.last().unwrap().attempt, 100);
+        assert!(json!(history).to_string().len() < 160 << 10);
+    }
+
+    #[test]
+    fn a_large_output_does_not_crowd_out_the_others() {
+        let outputs = json!({"a": 1, "b": "x".repeat(OUTPUTS_LIMIT), "c": 3});
+        let bounded = bounded_outputs(outputs.as_object().unwrap().clone());
+        assert_eq!(json!(bounded), json!({"a": 1, "c": 3}));
+    }
+}

@@ -250,6 +250,14 @@ mod tests {
     }
 
     #[test]
+    fn renaming_touches_only_references() {
+        let text = "${db.a}${db.b.c} $${db.a} ${HOME} ${self.a} ${db} ${";
+        let mut agent = Agent { args: vec![text.into()], ..Agent::default() };
+        rename(&mut agent, |name| (name == "db").then(|| "run-db".into()));
+        assert_eq!(agent.args, ["${run-db.a}${run-db.b.c} $${db.a} ${HOME} ${self.a} ${db} ${"]);
+    }
+
+    #[test]
     fn a_whole_template_keeps_its_type() {
         let given =
             json!([{"a": "${db.port}"}, "${db.ids}", "p${db.port}", "${db.ids.1}${db.x.y}"]);

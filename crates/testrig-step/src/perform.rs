@@ -138,6 +138,11 @@ pub async fn perform(
 }
 
 impl Assignment {
+    /// The name of the step's Job or container.
+    pub fn label(&self) -> String {
+        self.unresolved_step().label()
+    }
+
     fn unresolved_step(&self) -> Step {
         let (action, attempt) = self.state.running().unwrap_or((Action::Test, self.state.attempts));
         let generation = if action == Action::Test { 1 } else { self.state.attempts };

@@ -117,7 +117,8 @@ impl Group {
     }
 
     pub fn finish_closing(&mut self, closed: anyhow::Result<Vec<String>>) {
-        let owes = self.is_stale || self.owes();
+        self.rebuild();
+        let owes = self.owes();
         let Some(run) = &mut self.run else { return };
         let status = &mut run.status;
         (run.is_closing, status.at_rest) = (false, true);

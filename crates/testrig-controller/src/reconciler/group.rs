@@ -9,7 +9,6 @@ use testrig_core::engine::{Decision, Engine, Options};
 use testrig_core::outcome::Action;
 use testrig_core::plan::{Flaw, Plan};
 use testrig_core::record::{Event, Header, Record, Settings, Stop};
-use testrig_step::executor::Cancel;
 use testrig_step::mask::Secrets;
 use tokio::time::Instant;
 
@@ -44,7 +43,7 @@ pub struct Group {
 
 pub struct Run {
     size: usize,
-    /// It has been whole. Until then, what its engine would decide is wrong.
+    /// It has been whole, or is being deleted. Until then, what its engine would decide is wrong.
     has_begun: bool,
     pub status: RunStatus,
     pub executor: Arc<Guarded>,
@@ -128,7 +127,9 @@ impl Group {
 
     pub async fn turn(&mut self, world: &mut World, at_leisure: bool) {
         if let Some(run) = &mut self.run {
-            run.has_begun |= self.members.len() >= run.size;
+            run.has_begun = run.has_begun
+                || self.members.len() >= run.size
+                || self.members.values().any(|member| member.custom.asks_to_delete.is_some());
             if !run.has_begun {
                 return;
             }
@@ -161,7 +162,7 @@ impl Group {
         }
     }
 
-    fn rebuild(&mut self) {
+    pub fn rebuild(&mut self) {
         let mut customs = Vec::from_iter(self.members.values().map(|member| &member.custom));
         customs.sort_by_cached_key(|custom| custom.place());
         let (plan, mut flaws) = custom::plan_of(&customs);
@@ -173,6 +174,8 @@ impl Group {
         }
         self.order = customs.iter().map(|custom| custom.uid().to_owned()).collect();
         self.plan = Arc::new(plan);
+        // There is no need to wait for a Resource that only stands in the way.
+        flaws.retain(|flaw| flaw.missing.is_none() || !flaw.path.contains(&"conflictsWith".into()));
         // Of an object's flaws, the last is shown: the one that waiting cannot mend.
         flaws.sort_by_key(|flaw| flaw.missing.is_none());
         let mut flaws: HashMap<_, _> = flaws.into_iter().map(|flaw| (flaw.object, flaw)).collect();
@@ -265,7 +268,10 @@ impl Group {
                     self.abandon(&uid)
                 }
                 Decision::Start(_, action) => {
-                    member.cancel = Cancel::default();
+                    (member.cancel, member.is_adopted) = Default::default();
+                    if action != Action::Destroy {
+                        member.outputs.clear();
+                    }
                     self.record(&uid, &Event::Started { at, name, action });
                 }
                 Decision::Settle(_, verdict) => {

@@ -43,6 +43,8 @@ pub struct Member {
     pub has_jobs: bool,
     /// Of the step that its history shows as running.
     pub cancel: Cancel,
+    /// Whether an earlier leader decided on that step.
+    pub is_adopted: bool,
     /// Whether this process has taken up that step.
     pub is_attended: bool,
     /// Why that step's process has yet to start.
@@ -87,6 +89,7 @@ impl Member {
             has_vault,
             has_jobs: custom.has_finalizer(),
             cancel: Cancel::default(),
+            is_adopted: true,
             is_attended: false,
             stall: String::new(),
             progress: String::new(),

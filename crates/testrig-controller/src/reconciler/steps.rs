@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use k8s_openapi::api::batch::v1::Job;
 use testrig_builtins::agents;
 use testrig_core::outcome::Verdict;
 use testrig_core::plan::Index;
 use testrig_core::record::{Event, Stop};
 use testrig_core::state::Phase;
+use testrig_kube::requests::patiently;
 use testrig_step::evidence::{Host, Notice};
 use testrig_step::memory::Memory;
 use testrig_step::perform::{Assignment, Earlier, Performed, perform};
@@ -53,7 +55,7 @@ impl Group {
     pub fn attend(&mut self, uid: &str, world: &mut World) {
         let member = &self.members[uid];
         let Some((action, attempt)) = member.history.state.running() else { return };
-        let assignment = self.assignment(member, world);
+        let (mut assignment, is_adopted) = (self.assignment(member, world), member.is_adopted);
         let executor = match &self.run {
             Some(run) => run.executor.clone(),
             None => world.executor(&assignment.run, self.header.settings.clone(), false),
@@ -71,6 +73,9 @@ impl Group {
         let folder = StepFolder::new(&steps, &assignment.object.name, action, attempt);
         world.spawn(&self.header.id, async move {
             let uid = host.uid.clone();
+            if is_adopted && assignment.mode == Mode::Start {
+                assignment.mode = adoption(&executor, assignment.label(), &host).await;
+            }
             // Where this fails, the step reports that its evidence cannot be stored.
             let _ = std::fs::create_dir_all(&steps).and(std::fs::write(steps.join(OURS), ""));
             let step = AssertUnwindSafe(perform(assignment, &*executor, host, &secrets, &cancel));
@@ -126,7 +131,12 @@ impl Group {
     pub fn hear(&mut self, news: News, world: &World) {
         match news {
             News::Launched(uid, handle) => {
-                self.record(&uid, &Event::Launched { at: now(), name: String::new(), handle });
+                let launched = Event::Launched { at: now(), name: String::new(), handle };
+                // A Job that vanishes unrecorded is started again, which only a test can bear.
+                match self.members.get(&uid).is_some_and(|it| it.custom.object.is_test()) {
+                    true => self.reword(&uid, |member| member.history.apply(&launched, 0)),
+                    false => self.record(&uid, &launched),
+                }
             }
             News::Stalled(uid, reason) => self.reword(&uid, |member| member.stall = reason),
             News::Progress(uid, line) => self.reword(&uid, |member| member.progress = line),
@@ -186,6 +196,16 @@ impl Group {
             _ => member.memory.outputs != member.outputs,
         }
     }
+}
+
+/// An earlier leader may have died between making a step's Job and recording that it had.
+async fn adoption(executor: &Guarded, job: String, host: &StepHost) -> Mode {
+    let jobs = executor.connection.api::<Job>();
+    if let Ok(None) = patiently(|| jobs.get_metadata_opt(&job)).await {
+        return Mode::Start;
+    }
+    host.notice(Notice::Launched(&job));
+    Mode::Resume { handle: Some(job) }
 }
 
 struct StepHost {

@@ -44,6 +44,9 @@ pub struct Args {
     /// How long to wait for it to be ready
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     timeout: Period,
+    /// Only the CRDs, so that others can install with rights in their own namespaces
+    #[arg(long)]
+    crds_only: bool,
     /// Print the YAML, and contact no cluster
     #[arg(long)]
     dry_run: bool,
@@ -59,8 +62,9 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         storage: args.storage,
         storage_class: args.storage_class,
     };
+    let objects = if args.crds_only { Vec::new() } else { installation.objects() };
     if args.dry_run {
-        for object in Kind::BOTH.map(crd::definition).into_iter().chain(installation.objects()) {
+        for object in Kind::BOTH.map(crd::definition).into_iter().chain(objects) {
             let text = yaml::to_string(&object).context("cannot write YAML")?;
             write!(std::io::stdout(), "---\n{text}")?;
         }
@@ -69,8 +73,12 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     let connection = Connection::open(&globals.target()).await?;
     let install = async {
         let [tests, resources] = Kind::BOTH.map(|kind| define(&connection, kind));
-        tokio::try_join!(tests, resources, create_namespace(&connection))?;
-        for object in installation.objects() {
+        tokio::try_join!(tests, resources)?;
+        if args.crds_only {
+            return Ok("The CRDs are installed.".into());
+        }
+        create_namespace(&connection).await?;
+        for object in objects {
             let api =
                 Api::default_namespaced_with(connection.client.clone(), &resource_of(&object));
             let kind = resource_of(&object).kind;
@@ -81,10 +89,10 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         while await_condition(connection.api(), NAME, is_rolled_out).await.is_err() {
             tokio::time::sleep(RETRY_PAUSE).await;
         }
-        anyhow::Ok(())
+        anyhow::Ok(format!("The controller is ready in the namespace {}.", connection.namespace()))
     };
     match tokio::time::timeout(args.timeout.0, install).await {
-        Ok(installed) => installed?,
+        Ok(installed) => say(&installed?),
         Err(_) => {
             let (limit, namespace) = (args.timeout, connection.namespace());
             let cause = hindrance(&connection).await.unwrap_or("no reason is given".into());
@@ -95,7 +103,6 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
             );
         }
     }
-    say(&format!("The controller is ready in the namespace {}.", connection.namespace()));
     Ok(ExitCode::SUCCESS)
 }
 

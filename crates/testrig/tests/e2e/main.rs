@@ -8,6 +8,7 @@
 )]
 
 mod agents;
+mod controller;
 mod engine;
 mod examples;
 mod faults;

@@ -18,23 +18,23 @@ use testrig_testkit::Rig;
 
 fn manifest(kind: &str, name: &str, spec: Value) -> String {
     let manifest = json!({"apiVersion": "testrig.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
-    format!("--- {manifest}\n")
+    format!("---\n{manifest}\n")
 }
 
-fn test(name: &str, spec: Value) -> String {
+pub(crate) fn test(name: &str, spec: Value) -> String {
     manifest("Test", name, spec)
 }
 
-fn resource(name: &str, spec: Value) -> String {
+pub(crate) fn resource(name: &str, spec: Value) -> String {
     manifest("Resource", name, spec)
 }
 
-fn script(name: &str, script: &str) -> String {
+pub(crate) fn script(name: &str, script: &str) -> String {
     test(name, json!({"agent": {"script": script}}))
 }
 
 /// What is outside testrig: a folder that steps reach as `$WORLD`, from pods too.
-struct World(PathBuf);
+pub(crate) struct World(PathBuf);
 
 impl World {
     const CREATE: &str = r#"echo "create $TESTRIG_NAME" >> "$WORLD/log"
@@ -43,7 +43,7 @@ impl World {
     const DESTROY: &str = r#"echo "destroy $TESTRIG_NAME" >> "$WORLD/log"
         rm -f "$WORLD/things/$TESTRIG_ID""#;
 
-    fn of(rig: &Rig) -> Self {
+    pub(crate) fn of(rig: &Rig) -> Self {
         let folder = rig.path("world");
         fs::create_dir_all(folder.join("things")).unwrap();
         fs::set_permissions(&folder, fs::Permissions::from_mode(0o777)).unwrap();
@@ -51,7 +51,7 @@ impl World {
     }
 
     /// `spec` with the folder added to its agent.
-    fn reach(&self, mut spec: Value) -> Value {
+    pub(crate) fn reach(&self, mut spec: Value) -> Value {
         spec["agent"]["env"]["WORLD"] = json!(self.0);
         spec["agent"]["podTemplate"] = json!({"spec": {
             "volumes": [{"name": "world", "hostPath": {"path": self.0}}],
@@ -61,7 +61,7 @@ impl World {
     }
 
     /// A Resource that is a file. Its own `create` runs after that is made, `destroy` before it goes.
-    fn resource(&self, name: &str, mut spec: Value) -> String {
+    pub(crate) fn resource(&self, name: &str, mut spec: Value) -> String {
         let own = |field: &str| spec["agent"][field].as_str().unwrap_or_default().to_owned();
         let (create, destroy) = (own("create"), own("destroy"));
         spec["agent"]["create"] = json!(format!("{}\n{create}", Self::CREATE));
@@ -69,12 +69,12 @@ impl World {
         resource(name, self.reach(spec))
     }
 
-    fn test(&self, name: &str, spec: Value) -> String {
+    pub(crate) fn test(&self, name: &str, spec: Value) -> String {
         test(name, self.reach(spec))
     }
 
     /// The names of the Resources that exist.
-    fn things(&self) -> Vec<String> {
+    pub(crate) fn things(&self) -> Vec<String> {
         let ids = fs::read_dir(self.0.join("things")).unwrap();
         let ids = ids.map(|entry| entry.unwrap().file_name().into_string().unwrap());
         let mut names = Vec::from_iter(ids.map(|id| id.rsplit_once('-').unwrap().0.to_owned()));
@@ -82,7 +82,7 @@ impl World {
         names
     }
 
-    fn log(&self) -> Vec<String> {
+    pub(crate) fn log(&self) -> Vec<String> {
         fs::read_to_string(self.0.join("log"))
             .unwrap_or_default()
             .lines()
@@ -90,11 +90,11 @@ impl World {
             .collect()
     }
 
-    fn has(&self, file: &str) -> bool {
+    pub(crate) fn has(&self, file: &str) -> bool {
         self.0.join(file).exists()
     }
 
-    fn put(&self, file: &str) {
+    pub(crate) fn put(&self, file: &str) {
         fs::write(self.0.join(file), "").unwrap();
     }
 }

@@ -1,0 +1,1105 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: testrig
+  name: tests.testrig.dev
+spec:
+  group: testrig.dev
+  names:
+    categories:
+    - testrig
+    kind: Test
+    plural: tests
+    singular: test
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.verdict
+      name: Verdict
+      type: string
+    - jsonPath: .status.attempts
+      name: Attempts
+      type: integer
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .status.progress
+      name: Progress
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: An agent that gives a verdict.
+        properties:
+          spec:
+            description: An agent that gives a verdict.
+            properties:
+              agent:
+                description: What to run, and how.
+                properties:
+                  args:
+                    description: >-
+                      Arguments for the script, the command or the image's entrypoint. Takes
+                      templates.
+                    items:
+                      type: string
+                    type: array
+                  capabilities:
+                    description: Linux capabilities to add to the container.
+                    items:
+                      type: string
+                    type: array
+                  command:
+                    description: A program and its first arguments.
+                    items:
+                      type: string
+                    type: array
+                  configuration:
+                    description: Open content, handed to the agent as JSON. Takes templates.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  create:
+                    description: Shell text that creates a Resource.
+                    type: string
+                  destroy:
+                    description: >-
+                      Shell text that destroys a Resource, even a half-made one. It must be safe to
+                      run twice.
+                    type: string
+                  env:
+                    additionalProperties:
+                      type: string
+                    description: Environment variables. Takes templates.
+                    type: object
+                  gracePeriod:
+                    description: The time between TERM and KILL; 30s by default.
+                    pattern: ^([0-9.]+|([0-9.]+(d|h|ms|m|s) *)+)$
+                    x-kubernetes-int-or-string: true
+                  image:
+                    description: The container image. With no script, `command` or `uses`, its entrypoint runs.
+                    type: string
+                  imagePullPolicy:
+                    description: "`IfNotPresent` by default, and `Always` for `:latest` or no tag."
+                    enum:
+                    - Always
+                    - IfNotPresent
+                    - Never
+                    type: string
+                  keepRunning:
+                    description: Keeps the pod alive after the verdict, until the run is deleted.
+                    type: boolean
+                  limits:
+                    additionalProperties:
+                      pattern: ^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    description: The container's resource limits.
+                    type: object
+                  name:
+                    description: A label for display.
+                    type: string
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that the pod's node must have.
+                    type: object
+                  podTemplate:
+                    description: "`metadata` and `spec` to merge into the pod. The step's container is named `agent`."
+                    properties:
+                      metadata:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  privileged:
+                    description: Runs the container privileged.
+                    type: boolean
+                  pullSecret:
+                    description: The Secret that holds the image's registry credentials.
+                    type: string
+                  requests:
+                    additionalProperties:
+                      pattern: ^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    description: The container's resource requests.
+                    type: object
+                  script:
+                    description: A Test's shell text, run with `sh -e`.
+                    type: string
+                  secrets:
+                    additionalProperties:
+                      type: string
+                    description: From a role that the agent defines to the name of a Secret.
+                    type: object
+                  serviceAccountName:
+                    description: The pod's ServiceAccount. Without one the pod gets no API token.
+                    type: string
+                  timeout:
+                    description: How long the process may run, such as `90s` or `1h30m`. No limit by default.
+                    pattern: ^([0-9.]+|([0-9.]+(d|h|ms|m|s) *)+)$
+                    x-kubernetes-int-or-string: true
+                  tolerations:
+                    description: The pod's tolerations.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    type: array
+                  uses:
+                    description: The name of a built-in agent.
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: args is immutable; delete the object and apply it again
+                  rule: "has(self.args) ? has(oldSelf.args) && self.args == oldSelf.args : !has(oldSelf.args)"
+                - message: capabilities is immutable; delete the object and apply it again
+                  rule: "has(self.capabilities) ? has(oldSelf.capabilities) && self.capabilities == oldSelf.capabilities : !has(oldSelf.capabilities)"
+                - message: command is immutable; delete the object and apply it again
+                  rule: "has(self.command) ? has(oldSelf.command) && self.command == oldSelf.command : !has(oldSelf.command)"
+                - message: configuration is immutable; delete the object and apply it again
+                  rule: "has(self.configuration) ? has(oldSelf.configuration) && self.configuration == oldSelf.configuration : !has(oldSelf.configuration)"
+                - message: create is immutable; delete the object and apply it again
+                  rule: "has(self.create) ? has(oldSelf.create) && self.create == oldSelf.create : !has(oldSelf.create)"
+                - message: destroy is immutable; delete the object and apply it again
+                  rule: "has(self.destroy) ? has(oldSelf.destroy) && self.destroy == oldSelf.destroy : !has(oldSelf.destroy)"
+                - message: env is immutable; delete the object and apply it again
+                  rule: "has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)"
+                - message: gracePeriod is immutable; delete the object and apply it again
+                  rule: "has(self.gracePeriod) ? has(oldSelf.gracePeriod) && self.gracePeriod == oldSelf.gracePeriod : !has(oldSelf.gracePeriod)"
+                - message: image is immutable; delete the object and apply it again
+                  rule: "has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image : !has(oldSelf.image)"
+                - message: imagePullPolicy is immutable; delete the object and apply it again
+                  rule: "has(self.imagePullPolicy) ? has(oldSelf.imagePullPolicy) && self.imagePullPolicy == oldSelf.imagePullPolicy : !has(oldSelf.imagePullPolicy)"
+                - message: limits is immutable; delete the object and apply it again
+                  rule: "has(self.limits) ? has(oldSelf.limits) && self.limits == oldSelf.limits : !has(oldSelf.limits)"
+                - message: name is immutable; delete the object and apply it again
+                  rule: "has(self.name) ? has(oldSelf.name) && self.name == oldSelf.name : !has(oldSelf.name)"
+                - message: nodeSelector is immutable; delete the object and apply it again
+                  rule: "has(self.nodeSelector) ? has(oldSelf.nodeSelector) && self.nodeSelector == oldSelf.nodeSelector : !has(oldSelf.nodeSelector)"
+                - message: podTemplate is immutable; delete the object and apply it again
+                  rule: "has(self.podTemplate) ? has(oldSelf.podTemplate) && self.podTemplate == oldSelf.podTemplate : !has(oldSelf.podTemplate)"
+                - message: privileged is immutable; delete the object and apply it again
+                  rule: "has(self.privileged) ? has(oldSelf.privileged) && self.privileged == oldSelf.privileged : !has(oldSelf.privileged)"
+                - message: pullSecret is immutable; delete the object and apply it again
+                  rule: "has(self.pullSecret) ? has(oldSelf.pullSecret) && self.pullSecret == oldSelf.pullSecret : !has(oldSelf.pullSecret)"
+                - message: requests is immutable; delete the object and apply it again
+                  rule: "has(self.requests) ? has(oldSelf.requests) && self.requests == oldSelf.requests : !has(oldSelf.requests)"
+                - message: script is immutable; delete the object and apply it again
+                  rule: "has(self.script) ? has(oldSelf.script) && self.script == oldSelf.script : !has(oldSelf.script)"
+                - message: secrets is immutable; delete the object and apply it again
+                  rule: "has(self.secrets) ? has(oldSelf.secrets) && self.secrets == oldSelf.secrets : !has(oldSelf.secrets)"
+                - message: serviceAccountName is immutable; delete the object and apply it again
+                  rule: "has(self.serviceAccountName) ? has(oldSelf.serviceAccountName) && self.serviceAccountName == oldSelf.serviceAccountName : !has(oldSelf.serviceAccountName)"
+                - message: timeout is immutable; delete the object and apply it again
+                  rule: "has(self.timeout) ? has(oldSelf.timeout) && self.timeout == oldSelf.timeout : !has(oldSelf.timeout)"
+                - message: tolerations is immutable; delete the object and apply it again
+                  rule: "has(self.tolerations) ? has(oldSelf.tolerations) && self.tolerations == oldSelf.tolerations : !has(oldSelf.tolerations)"
+                - message: uses is immutable; delete the object and apply it again
+                  rule: "has(self.uses) ? has(oldSelf.uses) && self.uses == oldSelf.uses : !has(oldSelf.uses)"
+              dependsOn:
+                description: Tests that must pass first. If one does not, this one is skipped.
+                items:
+                  type: string
+                type: array
+              reports:
+                description: "Globs under the results folder: JUnit XML or CTRF files whose cases join the report."
+                items:
+                  type: string
+                type: array
+              resources:
+                description: Resources that must exist while it runs.
+                items:
+                  type: string
+                type: array
+              retries:
+                description: Further attempts after `failed` or `other`.
+                minimum: 0
+                type: integer
+            required:
+            - agent
+            type: object
+            x-kubernetes-validations:
+            - message: dependsOn is immutable; delete the object and apply it again
+              rule: "has(self.dependsOn) ? has(oldSelf.dependsOn) && self.dependsOn == oldSelf.dependsOn : !has(oldSelf.dependsOn)"
+            - message: reports is immutable; delete the object and apply it again
+              rule: "has(self.reports) ? has(oldSelf.reports) && self.reports == oldSelf.reports : !has(oldSelf.reports)"
+            - message: resources is immutable; delete the object and apply it again
+              rule: "has(self.resources) ? has(oldSelf.resources) && self.resources == oldSelf.resources : !has(oldSelf.resources)"
+            - message: retries is immutable; delete the object and apply it again
+              rule: "has(self.retries) ? has(oldSelf.retries) && self.retries == oldSelf.retries : !has(oldSelf.retries)"
+          status:
+            description: Written only by the controller.
+            properties:
+              attempts:
+                description: Test attempts or creates started.
+                minimum: 0
+                type: integer
+              cases:
+                description: The cases in a Test's reports.
+                properties:
+                  failed:
+                    minimum: 0
+                    type: integer
+                  other:
+                    minimum: 0
+                    type: integer
+                  passed:
+                    minimum: 0
+                    type: integer
+                  skipped:
+                    minimum: 0
+                    type: integer
+                type: object
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              excerpts:
+                additionalProperties:
+                  properties:
+                    artifacts:
+                      description: How many artifacts the step left.
+                      minimum: 0
+                      type: integer
+                    cases:
+                      description: >-
+                        The cases, as JSON in gzip and base64. If not all fit, those that did not pass
+                        come first.
+                      type: string
+                    stderr:
+                      properties:
+                        cut:
+                          description: The bytes before `text`.
+                          minimum: 0
+                          type: integer
+                        text:
+                          type: string
+                      type: object
+                    stdout:
+                      properties:
+                        cut:
+                          description: The bytes before `text`.
+                          minimum: 0
+                          type: integer
+                        text:
+                          type: string
+                      type: object
+                    whole:
+                      description: There is no more to the step's logs and cases than this.
+                      type: boolean
+                  type: object
+                description: What is kept of the latest steps' evidence, by action and attempt.
+                type: object
+              history:
+                description: Its latest steps.
+                properties:
+                  settled:
+                    description: The verdict of a test that never ran.
+                    properties:
+                      message:
+                        type: string
+                      status:
+                        description: CTRF's statuses, less `pending`.
+                        enum:
+                        - passed
+                        - failed
+                        - skipped
+                        - other
+                        type: string
+                    required:
+                    - status
+                    type: object
+                  state:
+                    properties:
+                      attempts:
+                        description: Test attempts or creates started.
+                        minimum: 0
+                        type: integer
+                      destroys:
+                        description: Destroys started.
+                        minimum: 0
+                        type: integer
+                      failedDestroys:
+                        description: Destroys that failed in a row.
+                        minimum: 0
+                        type: integer
+                      phase:
+                        enum:
+                        - testing
+                        - finished
+                        - creating
+                        - destroying
+                        - destroyed
+                        - waiting
+                        - standing
+                        - abandoned
+                        type: string
+                      status:
+                        description: CTRF's statuses, less `pending`.
+                        enum:
+                        - passed
+                        - failed
+                        - skipped
+                        - other
+                        type: string
+                    type: object
+                  steps:
+                    items:
+                      properties:
+                        action:
+                          description: What a step is asked to do.
+                          enum:
+                          - test
+                          - create
+                          - destroy
+                          type: string
+                        attempt:
+                          minimum: 0
+                          type: integer
+                        handle:
+                          type: string
+                        outcome:
+                          description: How a step ended. Its text has no secret in it.
+                          properties:
+                            cases:
+                              description: Over this attempt and those before it.
+                              properties:
+                                failed:
+                                  minimum: 0
+                                  type: integer
+                                other:
+                                  minimum: 0
+                                  type: integer
+                                passed:
+                                  minimum: 0
+                                  type: integer
+                                skipped:
+                                  minimum: 0
+                                  type: integer
+                              type: object
+                            completeReport:
+                              description: >-
+                                It ended by itself with every report that it promised, so a retry may narrow to
+                                failures.
+                              type: boolean
+                            durationMs:
+                              description: How long its process ran, by the clock beside it.
+                              minimum: 0
+                              type: integer
+                            mergedStreams:
+                              description: stderr is mixed into stdout.
+                              type: boolean
+                            notes:
+                              description: Remarks on the evidence, such as gaps in it.
+                              items:
+                                type: string
+                              type: array
+                            unstarted:
+                              description: Its process is known never to have started, so a create has made nothing.
+                              type: boolean
+                            verdict:
+                              description: A status and the reason for it.
+                              properties:
+                                message:
+                                  type: string
+                                status:
+                                  description: CTRF's statuses, less `pending`.
+                                  enum:
+                                  - passed
+                                  - failed
+                                  - skipped
+                                  - other
+                                  type: string
+                              required:
+                              - status
+                              type: object
+                          required:
+                          - verdict
+                          type: object
+                        started:
+                          minimum: 0
+                          type: integer
+                        stopped:
+                          minimum: 0
+                          type: integer
+                      required:
+                      - action
+                      - attempt
+                      - started
+                      type: object
+                    type: array
+                type: object
+              id:
+                description: A Resource's `TESTRIG_ID`.
+                type: string
+              message:
+                description: The reason for the verdict, or what it waits for, or why it is kept.
+                type: string
+              observedGeneration:
+                type: integer
+              outputs:
+                description: As many outputs as fit in 16 KiB. A secret one reads `***`.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              phase:
+                enum:
+                - testing
+                - finished
+                - creating
+                - destroying
+                - destroyed
+                - waiting
+                - standing
+                - abandoned
+                type: string
+              progress:
+                description: The last line of the running step's progress file.
+                type: string
+              run:
+                description: On the first object of a run, the state of the run.
+                properties:
+                  atRest:
+                    description: The run, or its last deletion, has been seen through.
+                    type: boolean
+                  began:
+                    description: When its last object arrived, in milliseconds since 1970.
+                    minimum: 0
+                    type: integer
+                  deletion:
+                    description: The last request to delete it that was taken up.
+                    type: string
+                  ended:
+                    description: When it first ended.
+                    minimum: 0
+                    type: integer
+                  kept:
+                    description: The Jobs kept on request.
+                    items:
+                      type: string
+                    type: array
+                  leftover:
+                    description: Why other Jobs could not be removed.
+                    type: string
+                  released:
+                    description: It is deleted and owes nothing, so its objects may go.
+                    type: boolean
+                  stop:
+                    description: Why it was cut short.
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              verdict:
+                description: CTRF's statuses, less `pending`.
+                enum:
+                - passed
+                - failed
+                - skipped
+                - other
+                type: string
+              version:
+                description: The version of this status's format.
+                minimum: 0
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: testrig
+  name: resources.testrig.dev
+spec:
+  group: testrig.dev
+  names:
+    categories:
+    - testrig
+    kind: Resource
+    plural: resources
+    singular: resource
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.destructionPolicy
+      name: Policy
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.message
+      name: Message
+      type: string
+    - jsonPath: .status.progress
+      name: Progress
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Something outside testrig that an agent creates and destroys.
+        properties:
+          spec:
+            description: Something outside testrig that an agent creates and destroys.
+            properties:
+              agent:
+                description: What to run, and how.
+                properties:
+                  args:
+                    description: >-
+                      Arguments for the script, the command or the image's entrypoint. Takes
+                      templates.
+                    items:
+                      type: string
+                    type: array
+                  capabilities:
+                    description: Linux capabilities to add to the container.
+                    items:
+                      type: string
+                    type: array
+                  command:
+                    description: A program and its first arguments.
+                    items:
+                      type: string
+                    type: array
+                  configuration:
+                    description: Open content, handed to the agent as JSON. Takes templates.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  create:
+                    description: Shell text that creates a Resource.
+                    type: string
+                  destroy:
+                    description: >-
+                      Shell text that destroys a Resource, even a half-made one. It must be safe to
+                      run twice.
+                    type: string
+                  env:
+                    additionalProperties:
+                      type: string
+                    description: Environment variables. Takes templates.
+                    type: object
+                  gracePeriod:
+                    description: The time between TERM and KILL; 30s by default.
+                    pattern: ^([0-9.]+|([0-9.]+(d|h|ms|m|s) *)+)$
+                    x-kubernetes-int-or-string: true
+                  image:
+                    description: The container image. With no script, `command` or `uses`, its entrypoint runs.
+                    type: string
+                  imagePullPolicy:
+                    description: "`IfNotPresent` by default, and `Always` for `:latest` or no tag."
+                    enum:
+                    - Always
+                    - IfNotPresent
+                    - Never
+                    type: string
+                  keepRunning:
+                    description: Keeps the pod alive after the verdict, until the run is deleted.
+                    type: boolean
+                  limits:
+                    additionalProperties:
+                      pattern: ^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    description: The container's resource limits.
+                    type: object
+                  name:
+                    description: A label for display.
+                    type: string
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that the pod's node must have.
+                    type: object
+                  podTemplate:
+                    description: "`metadata` and `spec` to merge into the pod. The step's container is named `agent`."
+                    properties:
+                      metadata:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                      spec:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
+                    type: object
+                  privileged:
+                    description: Runs the container privileged.
+                    type: boolean
+                  pullSecret:
+                    description: The Secret that holds the image's registry credentials.
+                    type: string
+                  requests:
+                    additionalProperties:
+                      pattern: ^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$
+                      x-kubernetes-int-or-string: true
+                    description: The container's resource requests.
+                    type: object
+                  script:
+                    description: A Test's shell text, run with `sh -e`.
+                    type: string
+                  secrets:
+                    additionalProperties:
+                      type: string
+                    description: From a role that the agent defines to the name of a Secret.
+                    type: object
+                  serviceAccountName:
+                    description: The pod's ServiceAccount. Without one the pod gets no API token.
+                    type: string
+                  timeout:
+                    description: How long the process may run, such as `90s` or `1h30m`. No limit by default.
+                    pattern: ^([0-9.]+|([0-9.]+(d|h|ms|m|s) *)+)$
+                    x-kubernetes-int-or-string: true
+                  tolerations:
+                    description: The pod's tolerations.
+                    items:
+                      properties:
+                        effect:
+                          type: string
+                        key:
+                          type: string
+                        operator:
+                          type: string
+                        tolerationSeconds:
+                          type: integer
+                        value:
+                          type: string
+                      type: object
+                    type: array
+                  uses:
+                    description: The name of a built-in agent.
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: args is immutable; delete the object and apply it again
+                  rule: "has(self.args) ? has(oldSelf.args) && self.args == oldSelf.args : !has(oldSelf.args)"
+                - message: capabilities is immutable; delete the object and apply it again
+                  rule: "has(self.capabilities) ? has(oldSelf.capabilities) && self.capabilities == oldSelf.capabilities : !has(oldSelf.capabilities)"
+                - message: command is immutable; delete the object and apply it again
+                  rule: "has(self.command) ? has(oldSelf.command) && self.command == oldSelf.command : !has(oldSelf.command)"
+                - message: configuration is immutable; delete the object and apply it again
+                  rule: "has(self.configuration) ? has(oldSelf.configuration) && self.configuration == oldSelf.configuration : !has(oldSelf.configuration)"
+                - message: create is immutable; delete the object and apply it again
+                  rule: "has(self.create) ? has(oldSelf.create) && self.create == oldSelf.create : !has(oldSelf.create)"
+                - message: destroy is immutable; delete the object and apply it again
+                  rule: "has(self.destroy) ? has(oldSelf.destroy) && self.destroy == oldSelf.destroy : !has(oldSelf.destroy)"
+                - message: env is immutable; delete the object and apply it again
+                  rule: "has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)"
+                - message: gracePeriod is immutable; delete the object and apply it again
+                  rule: "has(self.gracePeriod) ? has(oldSelf.gracePeriod) && self.gracePeriod == oldSelf.gracePeriod : !has(oldSelf.gracePeriod)"
+                - message: image is immutable; delete the object and apply it again
+                  rule: "has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image : !has(oldSelf.image)"
+                - message: imagePullPolicy is immutable; delete the object and apply it again
+                  rule: "has(self.imagePullPolicy) ? has(oldSelf.imagePullPolicy) && self.imagePullPolicy == oldSelf.imagePullPolicy : !has(oldSelf.imagePullPolicy)"
+                - message: limits is immutable; delete the object and apply it again
+                  rule: "has(self.limits) ? has(oldSelf.limits) && self.limits == oldSelf.limits : !has(oldSelf.limits)"
+                - message: name is immutable; delete the object and apply it again
+                  rule: "has(self.name) ? has(oldSelf.name) && self.name == oldSelf.name : !has(oldSelf.name)"
+                - message: nodeSelector is immutable; delete the object and apply it again
+                  rule: "has(self.nodeSelector) ? has(oldSelf.nodeSelector) && self.nodeSelector == oldSelf.nodeSelector : !has(oldSelf.nodeSelector)"
+                - message: podTemplate is immutable; delete the object and apply it again
+                  rule: "has(self.podTemplate) ? has(oldSelf.podTemplate) && self.podTemplate == oldSelf.podTemplate : !has(oldSelf.podTemplate)"
+                - message: privileged is immutable; delete the object and apply it again
+                  rule: "has(self.privileged) ? has(oldSelf.privileged) && self.privileged == oldSelf.privileged : !has(oldSelf.privileged)"
+                - message: pullSecret is immutable; delete the object and apply it again
+                  rule: "has(self.pullSecret) ? has(oldSelf.pullSecret) && self.pullSecret == oldSelf.pullSecret : !has(oldSelf.pullSecret)"
+                - message: requests is immutable; delete the object and apply it again
+                  rule: "has(self.requests) ? has(oldSelf.requests) && self.requests == oldSelf.requests : !has(oldSelf.requests)"
+                - message: script is immutable; delete the object and apply it again
+                  rule: "has(self.script) ? has(oldSelf.script) && self.script == oldSelf.script : !has(oldSelf.script)"
+                - message: secrets is immutable; delete the object and apply it again
+                  rule: "has(self.secrets) ? has(oldSelf.secrets) && self.secrets == oldSelf.secrets : !has(oldSelf.secrets)"
+                - message: serviceAccountName is immutable; delete the object and apply it again
+                  rule: "has(self.serviceAccountName) ? has(oldSelf.serviceAccountName) && self.serviceAccountName == oldSelf.serviceAccountName : !has(oldSelf.serviceAccountName)"
+                - message: timeout is immutable; delete the object and apply it again
+                  rule: "has(self.timeout) ? has(oldSelf.timeout) && self.timeout == oldSelf.timeout : !has(oldSelf.timeout)"
+                - message: tolerations is immutable; delete the object and apply it again
+                  rule: "has(self.tolerations) ? has(oldSelf.tolerations) && self.tolerations == oldSelf.tolerations : !has(oldSelf.tolerations)"
+                - message: uses is immutable; delete the object and apply it again
+                  rule: "has(self.uses) ? has(oldSelf.uses) && self.uses == oldSelf.uses : !has(oldSelf.uses)"
+              conflictsWith:
+                description: Resources that never exist at the same time as it.
+                items:
+                  type: string
+                type: array
+              dependsOn:
+                description: Resources created before it and destroyed after it.
+                items:
+                  type: string
+                type: array
+              destructionPolicy:
+                default: onTestCompletion
+                description: |-
+                  When it is destroyed: `onTestCompletion` (the default), `onTestSuccess`, `onDeletion` or
+                  `never`.
+                enum:
+                - onTestCompletion
+                - onTestSuccess
+                - onDeletion
+                - never
+                type: string
+              sensitiveOutputs:
+                description: Output keys whose values are secret.
+                items:
+                  type: string
+                type: array
+            required:
+            - agent
+            type: object
+            x-kubernetes-validations:
+            - message: conflictsWith is immutable; delete the object and apply it again
+              rule: "has(self.conflictsWith) ? has(oldSelf.conflictsWith) && self.conflictsWith == oldSelf.conflictsWith : !has(oldSelf.conflictsWith)"
+            - message: dependsOn is immutable; delete the object and apply it again
+              rule: "has(self.dependsOn) ? has(oldSelf.dependsOn) && self.dependsOn == oldSelf.dependsOn : !has(oldSelf.dependsOn)"
+            - message: sensitiveOutputs is immutable; delete the object and apply it again
+              rule: "has(self.sensitiveOutputs) ? has(oldSelf.sensitiveOutputs) && self.sensitiveOutputs == oldSelf.sensitiveOutputs : !has(oldSelf.sensitiveOutputs)"
+            - message: "`create` requires `destroy`, unless `destructionPolicy` is `never`"
+              rule: "!has(self.agent.create) || has(self.agent.destroy) || self.destructionPolicy == 'never'"
+          status:
+            description: Written only by the controller.
+            properties:
+              attempts:
+                description: Test attempts or creates started.
+                minimum: 0
+                type: integer
+              cases:
+                description: The cases in a Test's reports.
+                properties:
+                  failed:
+                    minimum: 0
+                    type: integer
+                  other:
+                    minimum: 0
+                    type: integer
+                  passed:
+                    minimum: 0
+                    type: integer
+                  skipped:
+                    minimum: 0
+                    type: integer
+                type: object
+              conditions:
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              excerpts:
+                additionalProperties:
+                  properties:
+                    artifacts:
+                      description: How many artifacts the step left.
+                      minimum: 0
+                      type: integer
+                    cases:
+                      description: >-
+                        The cases, as JSON in gzip and base64. If not all fit, those that did not pass
+                        come first.
+                      type: string
+                    stderr:
+                      properties:
+                        cut:
+                          description: The bytes before `text`.
+                          minimum: 0
+                          type: integer
+                        text:
+                          type: string
+                      type: object
+                    stdout:
+                      properties:
+                        cut:
+                          description: The bytes before `text`.
+                          minimum: 0
+                          type: integer
+                        text:
+                          type: string
+                      type: object
+                    whole:
+                      description: There is no more to the step's logs and cases than this.
+                      type: boolean
+                  type: object
+                description: What is kept of the latest steps' evidence, by action and attempt.
+                type: object
+              history:
+                description: Its latest steps.
+                properties:
+                  settled:
+                    description: The verdict of a test that never ran.
+                    properties:
+                      message:
+                        type: string
+                      status:
+                        description: CTRF's statuses, less `pending`.
+                        enum:
+                        - passed
+                        - failed
+                        - skipped
+                        - other
+                        type: string
+                    required:
+                    - status
+                    type: object
+                  state:
+                    properties:
+                      attempts:
+                        description: Test attempts or creates started.
+                        minimum: 0
+                        type: integer
+                      destroys:
+                        description: Destroys started.
+                        minimum: 0
+                        type: integer
+                      failedDestroys:
+                        description: Destroys that failed in a row.
+                        minimum: 0
+                        type: integer
+                      phase:
+                        enum:
+                        - testing
+                        - finished
+                        - creating
+                        - destroying
+                        - destroyed
+                        - waiting
+                        - standing
+                        - abandoned
+                        type: string
+                      status:
+                        description: CTRF's statuses, less `pending`.
+                        enum:
+                        - passed
+                        - failed
+                        - skipped
+                        - other
+                        type: string
+                    type: object
+                  steps:
+                    items:
+                      properties:
+                        action:
+                          description: What a step is asked to do.
+                          enum:
+                          - test
+                          - create
+                          - destroy
+                          type: string
+                        attempt:
+                          minimum: 0
+                          type: integer
+                        handle:
+                          type: string
+                        outcome:
+                          description: How a step ended. Its text has no secret in it.
+                          properties:
+                            cases:
+                              description: Over this attempt and those before it.
+                              properties:
+                                failed:
+                                  minimum: 0
+                                  type: integer
+                                other:
+                                  minimum: 0
+                                  type: integer
+                                passed:
+                                  minimum: 0
+                                  type: integer
+                                skipped:
+                                  minimum: 0
+                                  type: integer
+                              type: object
+                            completeReport:
+                              description: >-
+                                It ended by itself with every report that it promised, so a retry may narrow to
+                                failures.
+                              type: boolean
+                            durationMs:
+                              description: How long its process ran, by the clock beside it.
+                              minimum: 0
+                              type: integer
+                            mergedStreams:
+                              description: stderr is mixed into stdout.
+                              type: boolean
+                            notes:
+                              description: Remarks on the evidence, such as gaps in it.
+                              items:
+                                type: string
+                              type: array
+                            unstarted:
+                              description: Its process is known never to have started, so a create has made nothing.
+                              type: boolean
+                            verdict:
+                              description: A status and the reason for it.
+                              properties:
+                                message:
+                                  type: string
+                                status:
+                                  description: CTRF's statuses, less `pending`.
+                                  enum:
+                                  - passed
+                                  - failed
+                                  - skipped
+                                  - other
+                                  type: string
+                              required:
+                              - status
+                              type: object
+                          required:
+                          - verdict
+                          type: object
+                        started:
+                          minimum: 0
+                          type: integer
+                        stopped:
+                          minimum: 0
+                          type: integer
+                      required:
+                      - action
+                      - attempt
+                      - started
+                      type: object
+                    type: array
+                type: object
+              id:
+                description: A Resource's `TESTRIG_ID`.
+                type: string
+              message:
+                description: The reason for the verdict, or what it waits for, or why it is kept.
+                type: string
+              observedGeneration:
+                type: integer
+              outputs:
+                description: As many outputs as fit in 16 KiB. A secret one reads `***`.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              phase:
+                enum:
+                - testing
+                - finished
+                - creating
+                - destroying
+                - destroyed
+                - waiting
+                - standing
+                - abandoned
+                type: string
+              progress:
+                description: The last line of the running step's progress file.
+                type: string
+              run:
+                description: On the first object of a run, the state of the run.
+                properties:
+                  atRest:
+                    description: The run, or its last deletion, has been seen through.
+                    type: boolean
+                  began:
+                    description: When its last object arrived, in milliseconds since 1970.
+                    minimum: 0
+                    type: integer
+                  deletion:
+                    description: The last request to delete it that was taken up.
+                    type: string
+                  ended:
+                    description: When it first ended.
+                    minimum: 0
+                    type: integer
+                  kept:
+                    description: The Jobs kept on request.
+                    items:
+                      type: string
+                    type: array
+                  leftover:
+                    description: Why other Jobs could not be removed.
+                    type: string
+                  released:
+                    description: It is deleted and owes nothing, so its objects may go.
+                    type: boolean
+                  stop:
+                    description: Why it was cut short.
+                    x-kubernetes-preserve-unknown-fields: true
+                type: object
+              verdict:
+                description: CTRF's statuses, less `pending`.
+                enum:
+                - passed
+                - failed
+                - skipped
+                - other
+                type: string
+              version:
+                description: The version of this status's format.
+                minimum: 0
+                type: integer
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -13,7 +13,7 @@ use testrig_step::mask::Secrets;
 use tokio::time::Instant;
 
 use super::member::{Member, Uid};
-use super::{World, show};
+use super::{World, announce};
 use crate::custom::{self, Custom};
 use crate::guard::Guarded;
 use crate::now;
@@ -23,7 +23,7 @@ pub struct Group {
     pub header: Header,
     /// Absent for the objects that belong to no run.
     pub run: Option<Run>,
-    pub members: HashMap<Uid, Member>,
+    pub members: HashMap<Uid, Box<Member>>,
     /// The members, in the order of the plan.
     pub order: Vec<Uid>,
     pub plan: Arc<Plan>,
@@ -104,7 +104,7 @@ impl Group {
             run.has_begun = true;
             run.status = written.run.clone().unwrap_or(std::mem::take(&mut run.status));
         }
-        self.members.insert(member.custom.uid().into(), member);
+        self.members.insert(member.custom.uid().into(), Box::new(member));
         self.is_stale = true;
     }
 
@@ -291,7 +291,7 @@ impl Group {
         let Some(member) = self.members.get_mut(uid) else { return };
         member.history.apply(event, member.custom.object.retries());
         status::bound(&mut member.history);
-        member.announcements.extend(show::announcement(event, &member.history));
+        member.announcements.extend(announce::announcement(event, &member.history));
         if !self.is_stale {
             self.engine.update(member.index, member.history.state);
             // A deleted resource may have been waiting for this one to get off it.

@@ -51,7 +51,7 @@ pub struct Member {
     pub stall: String,
     pub progress: String,
     /// A step that has ended, to be released once its outcome is written.
-    pub ended: Option<(Arc<Guarded>, Step, Status)>,
+    pub ended: Option<(Arc<Guarded>, Box<Step>, Status)>,
     pub is_at_chores: bool,
 }
 

@@ -3,6 +3,7 @@
 //! One task owns all state and is its only writer. Each turn records what has happened, asks the
 //! engines, records their decisions, and only then acts. A new leader reads the same state back.
 
+mod announce;
 mod chores;
 mod group;
 mod member;
@@ -16,7 +17,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
-use kube::runtime::events::Recorder;
 use testrig_core::record::Settings;
 use testrig_kube::connection::Connection;
 use testrig_kube::requests::{RETRY_PAUSE, explain};
@@ -27,12 +27,12 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use crate::Config;
 use crate::custom::{Custom, Kind};
 use crate::guard::Guarded;
 use crate::monitoring::Monitor;
 use crate::query::{self, Change};
 use crate::vault::Vault;
-use crate::{Config, NAME};
 use group::Group;
 use member::{Member, Uid};
 use steps::News;
@@ -48,7 +48,7 @@ struct World {
     config: Arc<Config>,
     monitor: Arc<Monitor>,
     watches: Watches,
-    recorder: Recorder,
+    announcer: announce::Announcer,
     news: mpsc::UnboundedSender<(String, News)>,
     tasks: JoinSet<()>,
 }
@@ -99,18 +99,15 @@ pub async fn lead(connection: &Connection, config: &Arc<Config>, monitor: &Arc<M
     };
     let (sender, mut news) = mpsc::unbounded_channel();
     let mut changes = query::watch(connection, "");
-    let reporter = kube::runtime::events::Reporter {
-        controller: format!("testrig.dev/{NAME}"),
-        instance: Some(config.identity.clone()),
-    };
+    let mut tasks = JoinSet::new();
     let world = World {
         connection: connection.clone(),
         config: config.clone(),
         monitor: monitor.clone(),
         watches: Watches::start(connection, labels::STEP),
-        recorder: Recorder::new(connection.client.clone(), reporter),
+        announcer: announce::start(connection, &config.identity, &mut tasks),
         news: sender,
-        tasks: JoinSet::new(),
+        tasks,
     };
     let (groups, homes, touched, next_leisure) = Default::default();
     let unlisted = Kind::BOTH.into();

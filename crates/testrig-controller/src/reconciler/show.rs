@@ -1,8 +1,7 @@
-//! An object's state in words: its status, and the Events about it.
+//! An object's state, as its status shows it.
 
-use kube::runtime::events::{Event as Announcement, EventType};
 use testrig_core::outcome::{Action, Status};
-use testrig_core::record::{CaseCounts, Event, FORMAT_VERSION, History};
+use testrig_core::record::{CaseCounts, FORMAT_VERSION};
 use testrig_core::state::Phase;
 use testrig_step::step::object_id;
 
@@ -105,32 +104,4 @@ impl Group {
         };
         message.unwrap_or_default()
     }
-}
-
-/// The Kubernetes Event for an event that is already part of `history`.
-pub fn announcement(event: &Event, history: &History) -> Option<Announcement> {
-    let action = history.steps.last().map_or(Action::Test, |step| step.action);
-    let (is_bad, reason, note) = match event {
-        Event::Started { action: Action::Create, .. } => (false, "Creating".into(), ""),
-        Event::Started { action: Action::Destroy, .. } => (false, "Destroying".into(), ""),
-        Event::Finished { outcome: testrig_core::record::Outcome { verdict, .. }, .. }
-        | Event::Settled { verdict, .. } => {
-            let reason = match (action, verdict.status) {
-                (Action::Test, status) => format!("{status:?}"),
-                (Action::Create, Status::Passed) => "Created".into(),
-                (Action::Destroy, Status::Passed) => "Destroyed".into(),
-                (action, _) => format!("{action:?}Failed"),
-            };
-            (verdict.status.is_bad(), reason, verdict.message.as_str())
-        }
-        Event::Abandoned { .. } => (true, "Abandoned".into(), "It may still exist"),
-        _ => return None,
-    };
-    Some(Announcement {
-        type_: if is_bad { EventType::Warning } else { EventType::Normal },
-        note: Some(if note.is_empty() { reason.clone() } else { clip(note, SHORT_TEXT) }),
-        reason,
-        action: format!("{action:?}"),
-        secondary: None,
-    })
 }

@@ -154,7 +154,9 @@ impl Group {
     }
 
     fn reword(&mut self, uid: &str, change: impl FnOnce(&mut Member)) {
-        self.members.get_mut(uid).map(change);
+        if let Some(member) = self.members.get_mut(uid) {
+            change(member);
+        }
         self.has_stale_messages = true;
     }
 
@@ -171,7 +173,7 @@ impl Group {
                 let sensitive = agents::sensitive_outputs(&member.custom.object);
                 member.outputs = bounded_outputs(memory.public_outputs(&self.secrets, &sensitive));
                 member.memory = Arc::new(memory);
-                member.ended = Some((executor, step, outcome.verdict.status));
+                member.ended = Some((executor, Box::new(step), outcome.verdict.status));
                 outcome
             }
             None => {

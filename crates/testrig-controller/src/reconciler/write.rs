@@ -41,7 +41,7 @@ impl Group {
     }
 
     /// Members whose update fails stay unrecorded, and nothing is done for them.
-    pub async fn write(&mut self, world: &mut World) {
+    pub async fn write(&mut self, world: &World) {
         let mut unrecorded = std::mem::take(&mut self.unrecorded);
         // A run's own status may say that the others are final, so it goes last.
         let last = self.run.as_ref().and_then(|_| unrecorded.take(self.order.first()?));
@@ -83,7 +83,7 @@ impl Group {
         })
     }
 
-    fn acknowledge(&mut self, update: Update, world: &mut World) {
+    fn acknowledge(&mut self, update: Update, world: &World) {
         let Some(member) = self.members.get_mut(&update.uid) else { return };
         (member.written, member.unwritten_excerpt) = (Some(update.status), None);
         member.has_finalizer = update.finalizer.unwrap_or(member.has_finalizer);
@@ -104,9 +104,7 @@ impl Group {
                 member.custom.name(),
                 announcement.reason
             );
-            let (recorder, object) = (world.recorder.clone(), object.clone());
-            // Nothing depends on an Event.
-            world.tasks.spawn(async move { drop(recorder.publish(&announcement, &object).await) });
+            let _ = world.announcer.try_send(Box::new((announcement, object.clone())));
         }
     }
 }

@@ -23,7 +23,7 @@ fn objects_arrive_in_any_order_and_at_any_time() {
     };
     namespace.apply(&user("early"));
     await_status(&rig, "test/early", "message", "Waiting for base, which does not exist");
-    let secretive = json!({"create": r#"echo key=hunter2hunter2 >> "$TESTRIG_OUTPUTS""#});
+    let secretive = json!({"create": r#"echo key=hunter$((1 + 1)) >> "$TESTRIG_OUTPUTS""#});
     let spec =
         json!({"agent": secretive, "sensitiveOutputs": ["key"], "conflictsWith": ["nothing"]});
     namespace.apply(&world.resource("base", spec));

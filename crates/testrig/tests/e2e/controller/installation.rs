@@ -58,7 +58,8 @@ fn it_installs_restricted_twice_and_uninstalls() {
     // The namespace refuses this pod, so its Job stays to be looked at.
     namespace.apply(&test("plain", json!({"agent": {"script": "true"}})));
     let job = wait_for("the Job", || namespace.list("jobs").pop());
-    assert_eq!(job["spec"]["template"]["spec"]["containers"][0]["image"], "localhost/chosen:1");
+    let containers = job["spec"]["template"]["spec"]["containers"].as_array().unwrap();
+    assert!(containers.iter().any(|it| it["image"] == "localhost/chosen:1"), "{job:#}");
     super::await_status(&rig, "test/plain", "message", "violates PodSecurity");
     let url = format!("/api/v1/namespaces/{name}/pods/{}:8080/proxy/metrics", pod());
     let metrics = namespace.kubectl(&["get", "--raw", &url]);

@@ -16,6 +16,8 @@ use crate::excerpt::{self, STEPS_KEPT};
 use crate::status::ObjectStatus;
 
 const AT_ONCE: usize = 16;
+/// A patch takes far more memory than the state that it is made from.
+const BATCH: usize = 64;
 /// Steps wait while messages are written, so a large suite gets them a few at a time.
 const MESSAGES_AT_ONCE: usize = 100;
 
@@ -45,7 +47,7 @@ impl Group {
         let mut unrecorded = std::mem::take(&mut self.unrecorded);
         // A run's own status may say that the others are final, so it goes last.
         let last = self.run.as_ref().and_then(|_| unrecorded.take(self.order.first()?));
-        for batch in [Vec::from_iter(unrecorded), Vec::from_iter(last)] {
+        for batch in Vec::from_iter(unrecorded).chunks(BATCH).chain([last.as_slice()]) {
             let updates = Vec::from_iter(batch.iter().filter_map(|uid| self.update(uid, world)));
             let mut sent = stream::iter(updates).map(Update::send).buffer_unordered(AT_ONCE);
             while let Some((update, result)) = sent.next().await {

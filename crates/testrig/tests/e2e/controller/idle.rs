@@ -49,7 +49,6 @@ fn with_a_thousand_finished_tests_it_only_keeps_its_lease() {
     let status = namespace.node().exec(&["cat", &format!("/proc/{}/status", leader(&rig).1)]);
     let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
     let kib: u64 = resident.trim().trim_end_matches(" kB").parse().unwrap();
-    eprintln!("the idle controller holds {kib} KiB");
     assert!(kib < MOST_KIB, "{status}");
 
     // It asked for nothing all that time, so only a watch can tell it of this.

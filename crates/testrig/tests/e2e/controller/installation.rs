@@ -60,7 +60,8 @@ fn it_installs_restricted_twice_and_uninstalls() {
     let job = wait_for("the Job", || namespace.list("jobs").pop());
     let containers = job["spec"]["template"]["spec"]["containers"].as_array().unwrap();
     assert!(containers.iter().any(|it| it["image"] == "localhost/chosen:1"), "{job:#}");
-    super::await_status(&rig, "test/plain", "message", "violates PodSecurity");
+    let ended = super::await_status(&rig, "test/plain", "verdict", "other");
+    assert!(ended["message"].as_str().unwrap().contains("violates PodSecurity"), "{ended:#}");
     let url = format!("/api/v1/namespaces/{name}/pods/{}:8080/proxy/metrics", pod());
     let metrics = namespace.kubectl(&["get", "--raw", &url]);
     for line in ["testrig_leader 1", r#"testrig_steps_total{action="test",status="other"} 1"#] {

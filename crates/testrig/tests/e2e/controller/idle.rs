@@ -10,7 +10,8 @@ use super::{await_status, leader};
 use crate::engine::{script, test};
 
 const FINISHED: usize = 1000;
-const MOST_KIB: u64 = 64 << 10;
+/// Half of the 64 MiB that it may take. The rest is for its code, which is far larger unoptimised.
+const MOST_DATA_KIB: u64 = 32 << 10;
 
 #[test]
 #[ignore = "needs node"]
@@ -47,9 +48,9 @@ fn with_a_thousand_finished_tests_it_only_keeps_its_lease() {
         renewals >= 4
     });
     let status = namespace.node().exec(&["cat", &format!("/proc/{}/status", leader(&rig).1)]);
-    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    let resident = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
     let kib: u64 = resident.trim().trim_end_matches(" kB").parse().unwrap();
-    assert!(kib < MOST_KIB, "{status}");
+    assert!(kib < MOST_DATA_KIB, "{status}");
 
     // It asked for nothing all that time, so only a watch can tell it of this.
     namespace.apply(&script("latecomer", "true"));

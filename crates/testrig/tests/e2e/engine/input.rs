@@ -53,7 +53,7 @@ fn a_bad_file_is_named_and_starts_nothing() {
 #[test]
 fn a_suite_can_come_on_stdin_as_a_json_list() {
     let rig = Rig::local();
-    let items = ["a", "b"].map(|name| script(name, "true").replace("--- ", "")).join(",");
+    let items = ["a", "b"].map(|name| script(name, "true").replace("---\n", "")).join(",");
     let run = rig.run_path("-").stdin(format!("\u{feff}[{items}]")).finish();
     run.assert_code(0).ctrf().assert_statuses(&[("a", "passed"), ("b", "passed")]);
 }
@@ -152,7 +152,7 @@ fn the_schema_accepts_the_examples_and_refuses_typos() {
             }
         }
     }
-    let typo = test("t", json!({"agent": {"script": "x", "timout": 5}})).replace("--- ", "");
+    let typo = test("t", json!({"agent": {"script": "x", "timout": 5}})).replace("---\n", "");
     assert!(!schema.is_valid(&serde_json::from_str(&typo).unwrap()));
 }
 

@@ -7,7 +7,7 @@ mod workspace;
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -101,10 +101,16 @@ impl Destroy for OpenTofu {
         _: Option<Self::Outputs>,
         context: &Context,
     ) -> Result<()> {
-        // The first memo is saved before the apply starts.
-        let Some(mut ledger) = memo.map(|sealed| sealed.open()).transpose()? else {
-            return workspace::remove(context);
+        // A create that failed before its first memo has said so, and gets no destroy. So this one
+        // was killed, and nothing tells a memo that was never saved from one that was lost.
+        let Some(sealed) = memo else {
+            workspace::remove(context)?;
+            bail!(
+                "no state reached this destroy, so whatever the module made may still exist; \
+                 look for it yourself, and then use `testrig delete --abandon`"
+            );
         };
+        let mut ledger = sealed.open()?;
         let module = match ledger.module()? {
             Some(saved) => Some(saved),
             None => config.directory.as_deref().map(workspace::pack).transpose()?,

@@ -98,6 +98,20 @@ fn an_apply_that_is_interrupted_or_killed_is_destroyed() {
 
 #[test]
 #[ignore = "needs opentofu"]
+fn a_destroy_that_got_no_state_does_not_pay_the_debt() {
+    let rig = rig();
+    let module = marker_then(&rig, "true");
+    module.create();
+    // The second is all that a create has written before its plan is done.
+    for outputs in ["", "testrigSensitive=testrigMemo"] {
+        rig.write("module/outputs", outputs);
+        module.step("destroy").finish().assert_code(1).assert_stderr_has("may still exist");
+    }
+    assert!(rig.path("made").exists());
+}
+
+#[test]
+#[ignore = "needs opentofu"]
 fn a_failed_apply_says_why_and_is_destroyed() {
     let rig = rig();
     let module = marker_then(&rig, "echo no quota; exit 9");

@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use testrig_agent::{Context, Create, Destroy, Memo};
 
-use super::shared::OWNER_TAG;
-use super::shared::aws::{Access, Aws, Place, items, refused_with, text};
+use super::shared::aws::{Access, Aws, Place, refused_with, text};
 use super::shared::bottlerocket::{self, UserData};
 use super::shared::config::{Checked, Fields, Given};
 use super::shared::tool::{announce, log};
 use super::shared::wait::{retry, wait_for};
+use super::shared::{OWNER_TAG, items};
 
 const STATE_CHANGE_LIMIT: Duration = Duration::from_mins(15);
 /// How long what was just made may stay unknown to EC2's other calls.

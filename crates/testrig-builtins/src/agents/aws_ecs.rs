@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use testrig_agent::{Context, Create, Destroy, Memo};
 
 use super::shared::aws::{
-    Access, Aws, CreationPolicy, Place, Subnets, items, refused_with, text, unless_absent,
+    Access, Aws, CreationPolicy, Place, Subnets, refused_with, text, unless_absent,
 };
 use super::shared::config::{Checked, Fields};
 use super::shared::tool::{announce, log};
 use super::shared::wait::{retry, wait_for};
-use super::shared::{OWNER_TAG, unique_name};
+use super::shared::{OWNER_TAG, items, unique_name};
 
 const DELETION_LIMIT: Duration = Duration::from_mins(10);
 const POLICY_NAME: &str = "join-ecs";

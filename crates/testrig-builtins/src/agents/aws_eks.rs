@@ -7,16 +7,16 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use testrig_agent::{Context, Create, Destroy, Memo};
 
-use super::shared::aws::{Access, Aws, CreationPolicy, Place, Subnets, items, text, unless_absent};
+use super::shared::aws::{Access, Aws, CreationPolicy, Place, Subnets, text, unless_absent};
 use super::shared::config::{Checked, Fields};
 use super::shared::scratch::Scratch;
 use super::shared::tool::{Tool, announce, log};
 use super::shared::values::{EncodedDocument, Version, encode};
 use super::shared::wait::wait_for;
-use super::shared::{OWNER_TAG, unique_name};
+use super::shared::{OWNER_TAG, items, unique_name};
 
 const STATE_CHANGE_LIMIT: Duration = Duration::from_mins(40);
 /// eksctl puts the cluster's name under this tag on each of its CloudFormation stacks.
@@ -55,14 +55,17 @@ impl Config {
     /// eksctl's `ClusterConfig`, with the other fields and the owner's tag laid over it.
     fn for_eksctl(&self, region: &str, context: &Context) -> Result<Value> {
         let mut all = match &self.encoded_config {
-            Some(given) => json!(given.0),
+            Some(given) => given.0.clone(),
             // An empty node group brings the instance profile, and its right to join the cluster.
-            None => json!({
-                "apiVersion": "eksctl.io/v1alpha5",
-                "kind": "ClusterConfig",
-                "nodeGroups": [{"name": "nodes", "desiredCapacity": 0, "minSize": 0, "maxSize": 1}],
-            }),
+            None => {
+                let group =
+                    json!({"name": "nodes", "desiredCapacity": 0, "minSize": 0, "maxSize": 1});
+                Map::from_iter([("nodeGroups".into(), json!([group]))])
+            }
         };
+        all.entry("apiVersion").or_insert("eksctl.io/v1alpha5".into());
+        all.entry("kind").or_insert("ClusterConfig".into());
+        let mut all = Value::Object(all);
         let is_map = |value: &Value| value.is_object() || value.is_null();
         ensure!(
             is_map(&all["metadata"]) && is_map(&all["metadata"]["tags"]),

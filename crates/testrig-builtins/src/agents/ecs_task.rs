@@ -9,11 +9,11 @@ use serde_json::{Value, json};
 use testrig_agent::{Case, Context, Outcome, Runner};
 
 use super::aws_ecs;
-use super::shared::OWNER_TAG;
-use super::shared::aws::{Access, Aws, items, text};
+use super::shared::aws::{Access, Aws, text};
 use super::shared::config::{Checked, Fields};
 use super::shared::tool::{announce, log};
 use super::shared::wait::{NO_LIMIT, wait_for};
+use super::shared::{OWNER_TAG, items};
 
 /// The most that one `RunTask` call starts.
 const BATCH: usize = 10;

@@ -9,11 +9,10 @@ use testrig_agent::{Context, Create, Destroy, Memo};
 use super::shared::config::{Checked, Fields};
 use super::shared::scratch::Scratch;
 use super::shared::tool::{Tool, announce};
-use super::shared::unique_name;
 use super::shared::values::{Document, encode};
+use super::shared::{items, unique_name};
 
-/// With `-control-plane` after it, the name must be a host name.
-const NAME_LIMIT: usize = 49;
+const HOST_NAME_LIMIT: usize = 63;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -36,6 +35,16 @@ impl Config {
         let nodes = nodes.as_array_mut().context("config: `nodes` must be a list")?;
         nodes.extend((0..self.workers.unwrap_or(0)).map(|_| json!({"role": "worker"})));
         Ok(all.into())
+    }
+
+    /// kind adds a node's role to this name, and the result must be a host name.
+    fn cluster_name(&self, context: &Context) -> String {
+        let nodes = self.config.as_ref().and_then(|given| given.0.get("nodes")).unwrap_or_default();
+        let longest_role = match items(nodes).filter(|node| node["role"] != "worker").count() {
+            0 | 1 => "-control-plane",
+            _ => "-external-load-balancer",
+        };
+        unique_name("", context, HOST_NAME_LIMIT - longest_role.len())
     }
 }
 
@@ -63,16 +72,13 @@ impl Create for Kind {
         context: &Context,
     ) -> Result<Outputs> {
         let kind = Tool::find(&["kind"], context)?;
-        let cluster_name = unique_name("", context, NAME_LIMIT);
+        let cluster_name = config.cluster_name(context);
         // This also fails, before anything is owed, when no container engine runs.
         ensure!(!exists(&kind, &cluster_name)?, "the kind cluster {cluster_name} already exists");
         let scratch = Scratch::new(context)?;
+        let file = scratch.write("kind.json", config.for_kind()?.to_string())?;
         let mut args = cluster_args("create", &cluster_name, &scratch);
-        args.push(format!(
-            "--config={}",
-            scratch.write("kind.json", config.for_kind()?.to_string())?
-        ));
-        args.push("--wait=5m".into());
+        args.extend([format!("--config={file}"), "--wait=5m".into()]);
         args.extend(config.node_image.map(|image| format!("--image={image}")));
 
         memo.save(&cluster_name)?;
@@ -86,13 +92,13 @@ impl Create for Kind {
 impl Destroy for Kind {
     fn destroy(
         &self,
-        _: Checked<Config>,
+        Checked(config): Checked<Config>,
         name: Option<String>,
         _: Option<Outputs>,
         context: &Context,
     ) -> Result<()> {
         let kind = Tool::find(&["kind"], context)?;
-        let name = name.unwrap_or_else(|| unique_name("", context, NAME_LIMIT));
+        let name = name.unwrap_or_else(|| config.cluster_name(context));
         let scratch = Scratch::new(context)?;
         announce(context, format!("Deleting the kind cluster {name}"));
         kind.run(&cluster_args("delete", &name, &scratch))?;

@@ -14,13 +14,13 @@ use serde_json::Value;
 use testrig_agent::{Case, Context, Outcome, Runner, Status};
 use testrig_core::outcome;
 
-use super::shared::aws::{self, Access, Aws, items};
+use super::shared::aws::{self, Access, Aws};
 use super::shared::config::{Checked, Fields, Given};
 use super::shared::scratch::Scratch;
 use super::shared::tool::{Tool, announce, log};
-use super::shared::unique_name;
 use super::shared::values::{Base64, Version};
 use super::shared::wait::{NO_LIMIT, retry, wait_for};
+use super::shared::{items, unique_name};
 
 /// How long the API server may fail, or Sonobuoy's pod wait for a node, before the test gives up.
 const OUTAGE_LIMIT: Duration = Duration::from_mins(10);

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::workspace::Workspace;
+use crate::agents::shared::items;
 use crate::agents::shared::tool::log;
 use crate::agents::shared::values::{Base64, encode};
 
@@ -61,7 +62,7 @@ impl Sealed {
 impl Ledger {
     pub fn new(module: Option<&[u8]>, plan: &Value) -> Self {
         let is_small = |module: &&[u8]| gzip(module).is_ok_and(|it| it.len() <= MODULE_LIMIT);
-        let arguments = (plan["resource_changes"].as_array().into_iter().flatten())
+        let arguments = items(&plan["resource_changes"])
             .filter(|change| change["type"] == STATE_ONLY)
             .filter_map(|it| {
                 Some((it["address"].as_str()?.to_owned(), it["change"]["after"].clone()))
@@ -190,7 +191,10 @@ mod tests {
 
     #[test]
     fn a_resource_is_untracked_from_its_start_until_the_apply_ends_by_itself() {
-        let event = |kind: &str, action: &str, address: &str, id: Option<&str>| json!({"type": kind, "hook": {"action": action, "resource": {"addr": address}, "id_value": id}});
+        let event = |kind: &str, action: &str, address: &str, id: Option<&str>| {
+            let hook = json!({"action": action, "resource": {"addr": address}, "id_value": id});
+            json!({"type": kind, "hook": hook})
+        };
         let mut ledger = Ledger::new(None, &Value::Null);
         assert!(ledger.note(&event("apply_start", "create", "aws_vpc.a", None)));
         assert!(ledger.note(&event("apply_start", "create", "aws_vpc.b", None)));

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use testrig_agent::Context;
 
 use super::tool::Tool;
-use super::{OWNER_TAG, unique_name};
+use super::{OWNER_TAG, items, unique_name};
 
 pub const SECRET_ROLE: &str = "awsCredentials";
 /// As in TestSys, when neither the manifest nor the environment names one.
@@ -218,8 +218,4 @@ pub fn unless_absent(code: &str, reply: Result<Value>) -> Result<Option<Value>> 
 pub fn text(reply: &Value, pointer: &str) -> Result<String> {
     let text = reply.pointer(pointer).and_then(Value::as_str);
     text.map(str::to_owned).with_context(|| format!("AWS's reply has no {pointer}"))
-}
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value};
 use testrig_core::problem::choose_from;
 
-use super::values;
+use super::{items, values};
 use crate::agents::ConfigProblem;
 
 /// A built-in agent's configuration.
@@ -79,7 +79,7 @@ pub fn check<C: Fields>(config: &Value, is_template: &dyn Fn(&str) -> bool) -> V
     conform::<C>(&mut config.clone(), is_template)
 }
 
-pub fn schema<C: JsonSchema>() -> Value {
+fn schema<C: JsonSchema>() -> Value {
     let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
     settings.into_generator().into_root_schema_for::<C>().into()
 }
@@ -197,7 +197,7 @@ impl Walk<'_> {
 }
 
 fn texts(list: &Value) -> Vec<&str> {
-    list.as_array().into_iter().flatten().filter_map(Value::as_str).collect()
+    items(list).filter_map(Value::as_str).collect()
 }
 
 fn join(path: &str, key: &str) -> String {

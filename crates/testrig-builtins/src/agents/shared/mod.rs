@@ -8,6 +8,7 @@ pub mod tool;
 pub mod values;
 pub mod wait;
 
+use serde_json::Value;
 use testrig_agent::Context;
 use testrig_core::names;
 
@@ -19,4 +20,9 @@ pub const OWNER_TAG: &str = "testrig.dev/id";
 pub fn unique_name(prefix: &str, context: &Context, limit: usize) -> String {
     let name = format!("{prefix}{}", context.id());
     if name.len() <= limit { name } else { names::derive(&name, &name, limit) }
+}
+
+/// The items of a JSON list; anything else has none.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }

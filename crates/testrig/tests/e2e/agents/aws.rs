@@ -150,7 +150,10 @@ fn eks_removes_the_stack_of_a_killed_create() {
     let metadata = json!({"name": "given", "region": "eu-west-1", "version": "1.33", "tags": tags});
     assert_eq!(
         serde_json::from_str::<Value>(&rig.read("stand-ins/eksctl/config.json")).unwrap(),
-        json!({"kind": "ClusterConfig", "metadata": metadata, "availabilityZones": ["a", "b"]})
+        json!({
+            "apiVersion": "eksctl.io/v1alpha5", "kind": "ClusterConfig",
+            "metadata": metadata, "availabilityZones": ["a", "b"],
+        })
     );
     cluster.lose_outputs();
     cluster.destroy_twice();

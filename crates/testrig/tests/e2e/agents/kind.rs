@@ -34,6 +34,18 @@ fn a_cluster_comes_and_goes_beside_one_that_was_there() {
 }
 
 #[test]
+fn the_name_leaves_room_for_the_load_balancer_of_several_control_planes() {
+    let rig = rig_with(&["kind"]);
+    let config = json!({"config": {"nodes": [{"role": "control-plane"}, {}]}});
+    let cluster = Steps::new(&rig, "kind", LONGEST_ID, config);
+    let name = cluster.create()["clusterName"].as_str().unwrap().to_owned();
+    assert!(format!("{name}-external-load-balancer").len() <= 63, "{name}");
+    cluster.lose_outputs();
+    cluster.destroy();
+    assert_eq!(held_by(&rig, "kind"), [""; 0]);
+}
+
+#[test]
 fn a_killed_create_is_found_by_its_id_alone() {
     let rig = rig_with(&["kind"]);
     let cluster = Steps::new(&rig, "kind", "killed", json!({}));

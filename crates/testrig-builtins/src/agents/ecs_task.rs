@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use super::shared::aws::{Access, Aws, text};
 use super::shared::config::{Checked, Fields};
 use super::shared::tool::{announce, log};
 use super::shared::wait::{NO_LIMIT, wait_for};
-use super::shared::{OWNER_TAG, items};
+use super::shared::{OWNER_TAG, items, leftovers};
 
 /// The most that one `RunTask` call starts.
 const BATCH: usize = 10;
@@ -51,27 +51,25 @@ impl Runner for EcsTask {
             Ok((found["registeredContainerInstancesCount"].as_u64() > Some(0)).then_some(()))
         })?;
 
-        let definition = match &config.task_definition_name_and_revision {
+        let mut reply = match &config.task_definition_name_and_revision {
             Some(name) => {
-                aws.call("ecs", "describe-task-definition", json!({"taskDefinition": name}))
+                aws.call("ecs", "describe-task-definition", json!({"taskDefinition": name}))?
             }
-            None => aws.call("ecs", "register-task-definition", default_definition(context)),
-        }?["taskDefinition"]
-            .take();
+            None => aws.call("ecs", "register-task-definition", default_definition(context))?,
+        };
+        let definition = reply["taskDefinition"].take();
         let tasks = Tasks { aws: &aws, cluster, definition: &definition, context };
         let cases = tasks.run(config.task_count.unwrap_or(1) as usize);
 
         let aws = aws.for_cleanup();
-        let stopped = if cases.is_err() { stop_tasks(&aws, cluster, context) } else { Ok(()) };
+        let mut errors = Vec::new();
+        if cases.is_err() {
+            errors.extend(stop_tasks(&aws, cluster, context).context("tasks may still run").err());
+        }
         if config.task_definition_name_and_revision.is_none() {
-            let arn = &definition["taskDefinitionArn"];
-            aws.call("ecs", "deregister-task-definition", json!({"taskDefinition": arn}))?;
-            aws.call("ecs", "delete-task-definitions", json!({"taskDefinitions": [arn]}))?;
+            errors.extend(delete_definition(&aws, &definition["taskDefinitionArn"]).err());
         }
-        match (cases, stopped) {
-            (Err(error), Err(stuck)) => bail!("{error:#}; and tasks may still run: {stuck:#}"),
-            (cases, _) => cases.map(Outcome::Cases),
-        }
+        leftovers::conclude(cases, errors)
     }
 }
 
@@ -88,6 +86,12 @@ fn default_definition(context: &Context) -> Value {
         }],
         "tags": [{"key": OWNER_TAG, "value": context.id()}],
     })
+}
+
+fn delete_definition(aws: &Aws, arn: &Value) -> Result<Value> {
+    aws.call("ecs", "deregister-task-definition", json!({"taskDefinition": arn}))
+        .and_then(|_| aws.call("ecs", "delete-task-definitions", json!({"taskDefinitions": [arn]})))
+        .with_context(|| format!("the task definition {arn} may still exist"))
 }
 
 struct Tasks<'a> {
@@ -144,7 +148,8 @@ impl Tasks<'_> {
         wait_for(self.context, "the tasks to stop", NO_LIMIT, || {
             // ECS forgets a stopped task after an hour, so each is taken as it stops.
             let is_open = |arn: &&&Value| !stopped.iter().any(|task| task["taskArn"] == ***arn);
-            let input = json!({"cluster": self.cluster, "tasks": Vec::from_iter(arns.iter().filter(is_open))});
+            let open = Vec::from_iter(arns.iter().filter(is_open));
+            let input = json!({"cluster": self.cluster, "tasks": open});
             let reply = self.aws.call("ecs", "describe-tasks", input)?;
             if let Ok(arn) = text(&reply, "/failures/0/arn") {
                 ensure!(start.elapsed() < PROPAGATION, "ECS has lost the task {arn}");
@@ -194,7 +199,9 @@ mod tests {
 
     #[test]
     fn a_task_passes_only_if_it_ended_by_itself_with_every_essential_container_at_0() {
-        let definition = json!({"containerDefinitions": [{"name": "app"}, {"name": "proxy", "essential": false}]});
+        let definition = json!({
+            "containerDefinitions": [{"name": "app"}, {"name": "proxy", "essential": false}],
+        });
         let judge = |code: &str, app: Value| {
             let containers = json!([{"name": "proxy", "exitCode": 137}, app]);
             let task = json!({"stopCode": code, "stoppedReason": "why", "containers": containers});

@@ -17,10 +17,10 @@ use testrig_core::outcome;
 use super::shared::aws::{self, Access, Aws};
 use super::shared::config::{Checked, Fields, Given};
 use super::shared::scratch::Scratch;
-use super::shared::tool::{Tool, announce, log};
+use super::shared::tool::{Tool, announce};
 use super::shared::values::{Base64, Version};
 use super::shared::wait::{NO_LIMIT, retry, wait_for};
-use super::shared::{items, unique_name};
+use super::shared::{items, leftovers, unique_name};
 
 /// How long the API server may fail, or Sonobuoy's pod wait for a node, before the test gives up.
 const OUTAGE_LIMIT: Duration = Duration::from_mins(10);
@@ -133,21 +133,12 @@ impl Runner for Sonobuoy {
         // When a hook failed, the tests behind it never ran, so all of them are needed.
         let failed = context.failed_cases().filter(|names| !names.iter().any(|name| is_hook(name)));
 
-        let cases = session.run(&config.run_args(failed));
-        let deleted = session.delete_at_last();
-        let mut cases = cases.inspect_err(|_| deleted.iter().for_each(log))?;
-        if failed.is_some() {
+        let mut cases = session.run(&config.run_args(failed));
+        if let (Ok(cases), Some(_)) = (&mut cases, failed) {
             // The others were left out here, and keep their earlier results.
             cases.retain(|case| case.status != Status::Skipped);
         }
-        match deleted {
-            // Failed cases say more, and the next attempt deletes again.
-            Some(error) if cases.iter().all(|case| case.status != Status::Failed) => Err(error),
-            deleted => {
-                deleted.iter().for_each(log);
-                Ok(Outcome::Cases(cases))
-            }
-        }
+        leftovers::conclude(cases, session.delete_at_last().err())
     }
 }
 
@@ -209,15 +200,15 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Deletes the run, also after a cancellation, and gives the error if that fails.
-    fn delete_at_last(self) -> Option<anyhow::Error> {
+    /// Deletes the run, also after a cancellation.
+    fn delete_at_last(self) -> Result<()> {
         let tool = self.tool.for_cleanup();
         let session = Self { tool, aws: self.aws.map(Aws::for_cleanup), ..self };
         // The grace period is too short to wait for a namespace.
         let wait = if session.context.is_cancelled() { "--wait=0" } else { "--wait=10" };
         let delete = || session.tool()?.run(&session.args("delete", &[wait]));
-        let error = delete().or_else(|_| delete()).err()?;
-        Some(error.context(format!("the namespace {} may still exist", session.namespace)))
+        let deleted = delete().or_else(|_| delete());
+        deleted.with_context(|| format!("the namespace {} may still exist", session.namespace))
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod aws;
 pub mod bottlerocket;
 pub mod config;
+pub mod leftovers;
 pub mod scratch;
 pub mod tool;
 pub mod values;

@@ -135,6 +135,14 @@ fn ecs_tasks_that_cannot_be_placed_fail_and_cancelled_ones_are_stopped() {
     assert_eq!(aws(&rig, "ecs list-tasks --desired-status STOPPED --query length(taskArns)"), 1);
     let definitions = aws(&rig, "ecs list-task-definitions").to_string();
     assert!(definitions.contains("huge:1") && !definitions.contains("cancelled"), "{definitions}");
+
+    let expired = Steps::new(&rig, "ecs-task", "expired", json!({}));
+    for call in ["run-task", "list-tasks", "deregister-task-definition"] {
+        rig.write(format!("stand-ins/fail-at-{call}"), "the token has expired");
+    }
+    let step = expired.step("test").finish();
+    step.assert_code(1).assert_stderr_has("`aws ecs run-task` failed");
+    step.assert_stderr_has("tasks may still run").assert_stderr_has("expired:1\" may still exist");
 }
 
 #[test]

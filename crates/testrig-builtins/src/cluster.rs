@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use k8s_openapi::api::core::v1::{Node, NodeCondition, Taint};
+use k8s_openapi::api::core::v1::{Node, NodeCondition, Pod, Taint};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde::de::DeserializeOwned;
@@ -54,6 +54,35 @@ pub(crate) async fn list<K: kube::Resource + Clone + DeserializeOwned + Debug>(
     let mut objects = Vec::new();
     for_each(api, params, |object| objects.push(object)).await?;
     Ok(objects)
+}
+
+/// `NAMESPACE/NAME`.
+pub(crate) fn full_name(object: &impl ResourceExt) -> String {
+    format!("{}/{}", object.namespace().unwrap_or_default(), object.name_any())
+}
+
+/// Why a pod is not getting on, if it is for more than the usual wait.
+pub(crate) fn find_obstacle(pod: &Pod) -> Option<String> {
+    let status = pod.status.as_ref()?;
+    let unscheduled = status.conditions.iter().flatten().find_map(|condition| {
+        (condition.type_ == "PodScheduled" && condition.status == "False")
+            .then(|| explain(&condition.reason, &condition.message))
+    });
+    let containers = [&status.init_container_statuses, &status.container_statuses];
+    unscheduled.or_else(|| {
+        containers.into_iter().flatten().flatten().find_map(|container| {
+            let waiting = container.state.as_ref()?.waiting.as_ref()?;
+            let usual =
+                matches!(waiting.reason.as_deref()?, "ContainerCreating" | "PodInitializing");
+            (!usual).then(|| explain(&waiting.reason, &waiting.message))
+        })
+    })
+}
+
+/// Joins the reason and the message that Kubernetes gives for a state.
+pub(crate) fn explain(reason: &Option<String>, message: &Option<String>) -> String {
+    let parts: Vec<_> = [reason, message].into_iter().flatten().map(|part| part.trim()).collect();
+    parts.join(": ")
 }
 
 pub(crate) fn conditions(node: &Node) -> impl Iterator<Item = &NodeCondition> {

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use testrig_core::manifest::{Agent, PodTemplate, PullPolicy, TestSpec};
 use testrig_core::names::{self, LABEL_LIMIT};
 use testrig_core::object::{Object, Profile, ReportAs, Spec};
-use testrig_core::outcome::Verdict;
+use testrig_core::outcome::{Status, Verdict};
 use testrig_core::plan::Plan;
 use testrig_core::problem::Problem;
 use testrig_core::quantity::Quantity;
@@ -70,7 +70,9 @@ impl Validation<'_> {
             ("unit", &constraint.unit),
         ]);
         extra.extend(finding.actual.map(|actual| ("actual".into(), actual.into())));
-        extra.extend(finding.warning.then(|| ("warning".into(), true.into())));
+        if finding.verdict.status == Status::Skipped {
+            extra.insert("warning".into(), true.into());
+        }
         let mut test = test(name, Phase::Readiness, Agent::default(), extra);
         test.report.name = Some(constraint.name.clone());
         test.preset = Some(finding.verdict);

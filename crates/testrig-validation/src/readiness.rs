@@ -15,10 +15,9 @@ pub(crate) struct Readiness<'a> {
 }
 
 pub(crate) struct Finding {
+    /// A skip is a warning.
     pub verdict: Verdict,
     pub actual: Option<String>,
-    /// It is `skipped` only because of `severity: warning`.
-    pub warning: bool,
 }
 
 impl<'a> Readiness<'a> {
@@ -31,15 +30,8 @@ impl<'a> Readiness<'a> {
     }
 
     pub fn evaluate(&self, constraint: &Constraint) -> Finding {
-        let (mut verdict, actual) = self.compare(constraint);
-        let warning = verdict.status.is_bad() && constraint.is_warning();
-        if verdict.status.is_bad() {
-            verdict.message = constraint.with_remedy(verdict.message);
-        }
-        if warning {
-            verdict = Verdict::skipped(format!("Warning: {}", verdict.message));
-        }
-        Finding { verdict, actual, warning }
+        let (verdict, actual) = self.compare(constraint);
+        Finding { verdict: constraint.weigh(verdict), actual }
     }
 
     fn compare(&self, constraint: &Constraint) -> (Verdict, Option<String>) {

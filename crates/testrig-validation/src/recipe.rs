@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use testrig_core::outcome::Verdict;
 use testrig_core::problem::{Position, Problem, excerpt, nearest};
 use testrig_core::yaml::{Content, Node};
 
@@ -14,7 +15,11 @@ const FORMAT: Format =
     Format { noun: "recipe", kinds: &["RecipeResult", "Recipe"], groups: AICR_GROUPS };
 
 /// What validators are given when there is no recipe.
-const NO_REQUIREMENTS: &str = "kind: RecipeResult\napiVersion: aicr.nvidia.com/v1alpha1\nconstraints: []\ncomponentRefs: []\n";
+const NO_REQUIREMENTS: &str = "kind: RecipeResult
+apiVersion: aicr.nvidia.com/v1alpha1
+constraints: []
+componentRefs: []
+";
 
 #[derive(Clone, Debug)]
 pub struct Recipe {
@@ -69,15 +74,19 @@ pub struct Constraint {
 }
 
 impl Constraint {
-    pub fn is_warning(&self) -> bool {
-        self.severity.eq_ignore_ascii_case("warning")
-    }
-
-    pub fn with_remedy(&self, message: String) -> String {
-        match self.remediation.trim() {
-            "" => message,
-            remedy => format!("{message}. {remedy}"),
+    /// Adds the remediation to a bad verdict, and makes it a skip if this is only a warning.
+    pub fn weigh(&self, mut verdict: Verdict) -> Verdict {
+        if !verdict.status.is_bad() {
+            return verdict;
         }
+        let remedy = self.remediation.trim();
+        if !remedy.is_empty() {
+            verdict.message += &format!(". {remedy}");
+        }
+        if self.severity.eq_ignore_ascii_case("warning") {
+            return Verdict::skipped(format!("Warning: {}", verdict.message));
+        }
+        verdict
     }
 
     pub(crate) fn expression(&self, scale: Scale) -> Result<Expression, String> {

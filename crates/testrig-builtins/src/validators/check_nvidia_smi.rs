@@ -60,8 +60,7 @@ async fn gpu_holders(context: &Context) -> Result<BTreeMap<String, String>> {
         if let Some(node) = &spec.node_name
             && limits.any(|limits| limits.get(GPU_RESOURCE).is_some_and(|count| count.0 != "0"))
         {
-            let name = format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any());
-            holders.insert(node.clone(), name);
+            holders.insert(node.clone(), cluster::full_name(&pod));
         }
     })
     .await?;

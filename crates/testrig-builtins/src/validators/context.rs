@@ -12,6 +12,7 @@ use testrig_validation::contract::{self, DataFile};
 use testrig_validation::{Answer, Placement, Recipe, Threshold};
 
 use super::workloads::Workloads;
+use super::worst;
 use crate::cluster;
 
 pub(super) struct Context {
@@ -77,7 +78,7 @@ impl Context {
 
     /// Holds `actual` against the recipe's constraint, if it has one. `finding` says it in words.
     pub fn judge(&self, threshold: Threshold, actual: &str, finding: String) -> Result<Verdict> {
-        let mut warning = None;
+        let mut verdicts = Vec::new();
         for constraint in self.recipe.constraints_for(threshold) {
             let answer = threshold.expression(constraint).map_err(|e| anyhow!(e))?.evaluate(actual);
             let relation = match answer {
@@ -85,14 +86,10 @@ impl Context {
                 Answer::Unmet => "does not meet",
                 Answer::Incomparable => "cannot be compared with",
             };
-            let message = constraint
-                .with_remedy(format!("{finding}, which {relation} `{}`", constraint.value));
-            if !constraint.is_warning() {
-                return Ok(Verdict::failed(message));
-            }
-            warning = Some(Verdict::skipped(format!("Warning: {message}")));
+            let message = format!("{finding}, which {relation} `{}`", constraint.value);
+            verdicts.push(constraint.weigh(Verdict::failed(message)));
         }
-        Ok(warning.unwrap_or(Verdict { message: finding, ..Verdict::passed() }))
+        Ok(worst(verdicts).unwrap_or(Verdict { message: finding, ..Verdict::passed() }))
     }
 }
 

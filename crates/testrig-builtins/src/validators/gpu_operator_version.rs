@@ -3,11 +3,12 @@
 use anyhow::{Context as _, Result};
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::ResourceExt;
-use testrig_core::outcome::{Status, Verdict};
+use testrig_core::outcome::Verdict;
 use testrig_validation::Threshold;
 use testrig_validation::image::Reference;
 
-use super::{Context, gpu_operator};
+use super::{Context, gpu_operator, worst};
+use crate::cluster;
 
 const VERSION_LABEL: &str = "app.kubernetes.io/version";
 
@@ -15,25 +16,22 @@ pub(super) async fn check(context: &Context) -> Result<Verdict> {
     let threshold = Threshold::GPU_OPERATOR_VERSION;
     let constrained = context.recipe.constraints_for(threshold).next().is_some();
     let deployments = gpu_operator::deployments(context).await?;
-    let mut verdict = gpu_operator::absent(context, constrained);
+    let mut verdicts = Vec::new();
     for deployment in &deployments {
-        let name =
-            format!("{}/{}", deployment.namespace().unwrap_or_default(), deployment.name_any());
+        let name = cluster::full_name(deployment);
         let version = version(deployment);
         println!("Deployment {name}: version {}", version.unwrap_or("unknown"));
         if !constrained {
-            verdict = Verdict::skipped(format!("The recipe has no {}", threshold.constraint));
+            verdicts.push(Verdict::skipped(format!("The recipe has no {}", threshold.constraint)));
             continue;
         }
         let version = version.with_context(|| {
             format!("Deployment {name} has neither the label {VERSION_LABEL} nor a tagged image")
         })?;
-        verdict = context.judge(threshold, version, format!("The GPU operator is at {version}"))?;
-        if verdict.status != Status::Passed {
-            break;
-        }
+        let finding = format!("The GPU operator is at {version}");
+        verdicts.push(context.judge(threshold, version, finding)?);
     }
-    Ok(verdict)
+    Ok(worst(verdicts).unwrap_or_else(|| gpu_operator::absent(context, constrained)))
 }
 
 /// The label that its Helm chart sets, else its image's tag.

@@ -14,6 +14,7 @@ mod operator_health;
 mod pod_networking;
 mod pod_startup_latency;
 pub mod probe;
+pub mod unpack;
 mod workloads;
 
 use anyhow::{Result, bail};
@@ -82,6 +83,15 @@ fn verdict_from(faults: &[String], advice: &str) -> Verdict {
     Verdict::failed(format!("{message}. {advice}"))
 }
 
+/// The first failure, else the first skip, such as a warning, else the first pass.
+fn worst(verdicts: Vec<Verdict>) -> Option<Verdict> {
+    verdicts.into_iter().min_by_key(|verdict| match verdict.status {
+        Status::Failed | Status::Other => 0,
+        Status::Skipped => 1,
+        Status::Passed => 2,
+    })
+}
+
 /// What is so of one object: in good order, or a fault.
 type Finding = Result<String, String>;
 
@@ -92,5 +102,17 @@ fn note(faults: &mut Vec<String>, subject: &str, finding: Finding) {
     println!("{line}");
     if finding.is_err() {
         faults.push(line);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warning_hides_no_failure_and_a_pass_no_warning() {
+        let (warning, failure) = (Verdict::skipped("Warning: old"), Verdict::failed("too old"));
+        assert_eq!(worst(vec![warning.clone(), failure.clone()]), Some(failure));
+        assert_eq!(worst(vec![Verdict::passed(), warning.clone()]), Some(warning));
     }
 }

@@ -7,7 +7,7 @@ use testrig_validation::Threshold;
 
 use super::Context;
 use super::probe::{STREAMS, Transfer};
-use super::workloads::{Program, address};
+use super::workloads::address;
 
 pub(super) async fn check(context: &Context) -> Result<Verdict> {
     let workloads = &context.workloads;
@@ -15,9 +15,7 @@ pub(super) async fn check(context: &Context) -> Result<Verdict> {
     let server = workloads.start_server("server", &server_node).await?;
     let host = address(&server).context("the server has no address")?;
     let args = ["send", "--server", &server.name_any(), host];
-    let client = workloads.run_to_end("client", &client_node, Program::Probe(&args)).await?;
-    let Transfer { bytes, seconds } = serde_json::from_str(&client.output)
-        .with_context(|| format!("The client exited {}: {}", client.exit_code, client.output))?;
+    let Transfer { bytes, seconds } = workloads.run_client(&client_node, &args).await?;
 
     println!("{bytes} bytes arrived in {seconds:.3} s over {STREAMS} connections");
     let rate = format!("{:.3}", bytes as f64 * 8.0 / 1e9 / seconds);

@@ -5,9 +5,8 @@ use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use testrig_core::outcome::Verdict;
 
-use super::workloads::explain;
 use super::{Context, Finding, note, verdict_from};
-use crate::cluster;
+use crate::cluster::{self, explain};
 
 pub(super) async fn check(context: &Context) -> Result<Verdict> {
     let nodes = context.nodes().await?;

@@ -4,15 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use k8s_openapi::api::core::v1::Pod;
-use kube::ResourceExt;
 use kube::api::ListParams;
 use kube::core::Selector;
 use testrig_core::outcome::Verdict;
 
 use super::gpu_operator::{self, NAME};
-use super::workloads::find_obstacle;
 use super::{Context, Finding, note, verdict_from};
-use crate::cluster;
+use crate::cluster::{self, find_obstacle};
 
 pub(super) async fn check(context: &Context) -> Result<Verdict> {
     let deployments = gpu_operator::deployments(context).await?;
@@ -44,7 +42,7 @@ async fn live_pods(context: &Context, selector: &str) -> Result<BTreeMap<String,
     Ok(pods
         .into_iter()
         .filter(|pod| pod.metadata.deletion_timestamp.is_none())
-        .map(|pod| (format!("{}/{}", pod.namespace().unwrap_or_default(), pod.name_any()), pod))
+        .map(|pod| (cluster::full_name(&pod), pod))
         .collect())
 }
 

@@ -6,7 +6,7 @@ use anyhow::{Context as _, Result};
 use kube::ResourceExt;
 use testrig_core::outcome::Verdict;
 
-use super::workloads::{Program, address};
+use super::workloads::address;
 use super::{Context, note, verdict_from};
 
 /// A new Service takes a moment to reach kube-proxy and the DNS server.
@@ -31,9 +31,7 @@ pub(super) async fn check(context: &Context) -> Result<Verdict> {
     let seconds = SETTLING.min(workloads.time_left() / 3).as_secs().to_string();
     let mut args = vec!["reach", "--server", &name, "--seconds", &seconds];
     args.extend(routes.map(|(_, host)| host));
-    let client = workloads.run_to_end("client", &client_node, Program::Probe(&args)).await?;
-    let errors: [Option<String>; 3] = serde_json::from_str(&client.output)
-        .with_context(|| format!("The client exited {}: {}", client.exit_code, client.output))?;
+    let errors: [Option<String>; 3] = workloads.run_client(&client_node, &args).await?;
 
     let mut faults = Vec::new();
     for ((route, host), error) in routes.into_iter().zip(errors) {

@@ -1,17 +1,14 @@
-//! What runs in the pods and init containers around a validator: `testrig probe`.
+//! What runs in the pods that validators start: `testrig probe`.
 //!
 //! A client sends any number of bytes and closes its side. The server answers with its host name
 //! and the count, which proves who was reached and how much arrived.
 
-use std::fs;
 use std::io::{self, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream, ToSocketAddrs};
-use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail};
-use flate2::read::GzDecoder;
 use serde::{Deserialize, Serialize};
 
 use super::context::required;
@@ -103,16 +100,4 @@ fn exchange(host: &str, server: &str, duration: Duration) -> Result<u64> {
         Some((name, count)) if name == server => Ok(count.parse()?),
         _ => bail!("something other than the server answered: {reply:?}"),
     }
-}
-
-/// Joins and decompresses a file that was too large for one ConfigMap.
-pub fn unpack(target: &Path, parts: &[PathBuf]) -> Result<()> {
-    let mut packed = Vec::new();
-    for part in parts {
-        packed.extend(fs::read(part).with_context(|| format!("cannot read {}", part.display()))?);
-    }
-    fs::File::create(target)
-        .and_then(|mut file| io::copy(&mut GzDecoder::new(&packed[..]), &mut file))
-        .with_context(|| format!("cannot unpack {}", target.display()))?;
-    Ok(())
 }

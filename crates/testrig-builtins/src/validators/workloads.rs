@@ -13,6 +13,7 @@ use k8s_openapi::api::core::v1::{ContainerState, Pod, Service};
 use kube::api::{DeleteParams, LogParams, PostParams};
 use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use testrig_validation::Toleration;
 use testrig_validation::contract::{
@@ -23,8 +24,9 @@ use tokio::time::Instant;
 
 use super::context::required;
 use super::probe::PORT;
-use crate::cluster::{self, request};
+use crate::cluster::{self, explain, find_obstacle, request};
 
+const PROBE_CONTAINER: &str = "probe";
 const NAME_LABEL: &str = "testrig.dev/probe";
 /// How long a pod may stay unschedulable, or its image fail to pull.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -111,10 +113,18 @@ impl Workloads {
         if end.reason.as_deref() == Some("StartError") {
             bail!("Pod {name} could not start: {}", end.message.unwrap_or_default());
         }
-        let params = LogParams { container: Some("probe".into()), ..LogParams::default() };
+        let params = LogParams { container: Some(PROBE_CONTAINER.into()), ..LogParams::default() };
         let action = format!("read the log of pod {name}");
         let output = request(&action, self.pods.logs(&name, &params)).await?;
         Ok(Finished { exit_code: end.exit_code, output })
+    }
+
+    /// Runs a client of `testrig probe` to its end, and reads the JSON that it prints.
+    pub async fn run_client<T: DeserializeOwned>(&self, node: &str, args: &[&str]) -> Result<T> {
+        let Finished { exit_code, output } =
+            self.run_to_end("client", node, Program::Probe(args)).await?;
+        serde_json::from_str(&output)
+            .with_context(|| format!("The client exited {exit_code}: {output}"))
     }
 
     /// Puts a Service in front of a pod from [`Self::start_server`].
@@ -171,7 +181,7 @@ impl Workloads {
             "tolerations": self.tolerations.iter().map(Toleration::for_pod).collect::<Vec<_>>(),
         });
         let mut container = json!({
-            "name": "probe",
+            "name": PROBE_CONTAINER,
             "imagePullPolicy": "IfNotPresent",
             // No CPU limit: throttling would be measured as a slow network.
             "resources": {"requests": {"cpu": "10m"}, "limits": {"memory": "128Mi"}},
@@ -240,7 +250,7 @@ impl Workloads {
 
 async fn remove<K>(api: &Api<K>, names: &[String])
 where
-    K: kube::Resource + Clone + serde::de::DeserializeOwned + std::fmt::Debug,
+    K: kube::Resource + Clone + DeserializeOwned + std::fmt::Debug,
 {
     let params = DeleteParams::default();
     let removals = names.iter().map(async |name| {
@@ -258,29 +268,5 @@ pub(super) fn address(pod: &Pod) -> Option<&str> {
 
 fn state(pod: &Pod) -> Option<&ContainerState> {
     let statuses = pod.status.as_ref()?.container_statuses.as_ref()?;
-    statuses.iter().find(|status| status.name == "probe")?.state.as_ref()
-}
-
-/// Why a pod is not getting on, if it is for more than the usual wait.
-pub(super) fn find_obstacle(pod: &Pod) -> Option<String> {
-    let status = pod.status.as_ref()?;
-    let unscheduled = status.conditions.iter().flatten().find_map(|condition| {
-        (condition.type_ == "PodScheduled" && condition.status == "False")
-            .then(|| explain(&condition.reason, &condition.message))
-    });
-    let containers = [&status.init_container_statuses, &status.container_statuses];
-    unscheduled.or_else(|| {
-        containers.into_iter().flatten().flatten().find_map(|container| {
-            let waiting = container.state.as_ref()?.waiting.as_ref()?;
-            let usual =
-                matches!(waiting.reason.as_deref()?, "ContainerCreating" | "PodInitializing");
-            (!usual).then(|| explain(&waiting.reason, &waiting.message))
-        })
-    })
-}
-
-/// Joins the reason and the message that Kubernetes gives for a state.
-pub(super) fn explain(reason: &Option<String>, message: &Option<String>) -> String {
-    let parts: Vec<_> = [reason, message].into_iter().flatten().map(|part| part.trim()).collect();
-    parts.join(": ")
+    statuses.iter().find(|status| status.name == PROBE_CONTAINER)?.state.as_ref()
 }

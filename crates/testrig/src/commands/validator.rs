@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use testrig_builtins::snapshot::machine::{self, Kernel};
+use testrig_builtins::validators::unpack::unpack;
 use testrig_builtins::validators::{self, probe};
 
 use crate::exit::Exit;
@@ -52,7 +53,7 @@ pub fn probe(probe: Probe) -> Exit {
             probe::reach(&server, &hosts, Duration::from_secs(seconds))?;
         }
         Probe::Send { server, host } => probe::send(&server, &host)?,
-        Probe::Unpack { target, parts } => probe::unpack(&target, &parts)?,
+        Probe::Unpack { target, parts } => unpack(&target, &parts)?,
         Probe::Kernel => println!("{}", serde_json::json!(Kernel::read())),
         Probe::Print { file } => print!("{}", machine::read(&file)?),
     }

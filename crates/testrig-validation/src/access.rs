@@ -6,6 +6,7 @@ use crate::contract::access_name;
 use crate::{Entry, Validation};
 
 const RBAC: &str = "rbac.authorization.k8s.io";
+const READ: [&str; 3] = ["get", "list", "watch"];
 
 /// What every validator may read in the whole cluster. Secrets, ConfigMaps and logs, which hold
 /// credentials too often, are not among them.
@@ -42,17 +43,12 @@ impl Validation<'_> {
         let mut objects: Vec<_> =
             accounts.iter().map(|name| self.manifest("v1", "ServiceAccount", name)).collect();
         if self.cluster_role.is_none() {
-            let rules = READABLE.map(|(group, resources)| {
-                json!({"apiGroups": [group], "resources": resources, "verbs": ["get", "list", "watch"]})
-            });
+            let rules = READABLE.map(|(group, resources)| rule(group, resources, &READ));
             objects.push(self.role("ClusterRole", &shared, json!(rules)));
         }
         let verbs = ["create", "delete", "get", "list", "watch"];
-        let rules = json!([
-            {"apiGroups": [""], "resources": ["pods", "services"], "verbs": verbs},
-            {"apiGroups": [""], "resources": ["pods/log"], "verbs": ["get"]},
-        ]);
-        objects.push(self.role("Role", &shared, rules));
+        let rules = [rule("", &["pods", "services"], &verbs), rule("", &["pods/log"], &["get"])];
+        objects.push(self.role("Role", &shared, json!(rules)));
         objects.push(self.binding("Role", &shared, &shared, &accounts));
         let cluster_role = self.cluster_role.unwrap_or(&shared);
         objects.push(self.binding("ClusterRole", &shared, cluster_role, &accounts));
@@ -87,4 +83,8 @@ impl Validation<'_> {
             .collect();
         binding
     }
+}
+
+fn rule(group: &str, resources: &[&str], verbs: &[&str]) -> Value {
+    json!({"apiGroups": [group], "resources": resources, "verbs": verbs})
 }

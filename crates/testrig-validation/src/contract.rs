@@ -94,7 +94,7 @@ pub fn restricted() -> serde_json::Value {
 }
 
 /// A duration as Go prints it, which is how `AICR_CHECK_TIMEOUT` is spelled.
-pub fn go_duration(duration: Duration) -> String {
+pub(crate) fn go_duration(duration: Duration) -> String {
     let millis = duration.as_millis();
     let (hours, minutes) = (millis / 3_600_000, millis / 60_000 % 60);
     let seconds = (millis % 60_000) as f64 / 1000.0;

@@ -109,12 +109,12 @@ impl Placement {
         Ok(Self::new(parse_list(node_selector)?, parse_list(tolerations)?))
     }
 
-    pub fn node_selector_variable(&self) -> String {
+    pub(crate) fn node_selector_variable(&self) -> String {
         let pairs: Vec<_> = self.node_selector.iter().map(|(k, v)| format!("{k}={v}")).collect();
         pairs.join(",")
     }
 
-    pub fn tolerations_variable(&self) -> String {
+    pub(crate) fn tolerations_variable(&self) -> String {
         self.tolerations.iter().map(Toleration::to_string).collect::<Vec<_>>().join(",")
     }
 

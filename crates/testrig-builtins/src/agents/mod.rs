@@ -5,21 +5,19 @@ mod aws_ecs;
 mod aws_eks;
 mod ecs_task;
 mod kind;
+mod objects;
 mod opentofu;
 mod qemu;
 mod shared;
 mod sonobuoy;
 mod vsphere_vm;
 
-mod objects;
-
 use std::process::ExitCode;
 
 use serde_json::Value;
-
-pub use objects::{flaws, objection_to_pods, sensitive_outputs};
 use testrig_agent::{Agent, Destroy, Runner};
 
+pub use self::objects::{flaws, objection_to_pods, sensitive_outputs};
 use self::shared::config::{Checked, Fields, check};
 
 /// One built-in agent.

@@ -126,7 +126,10 @@ fn readers(node: &SourceNode, testrig_image: &str, pods: &PodArgs) -> Vec<Object
             pods.image_pull_secret.iter().map(|it| json!({"name": it})).collect();
         let container = &mut spec["containers"][0];
         container["securityContext"] = contract::restricted();
-        container["resources"] = json!({"requests": {"cpu": "10m", "memory": "32Mi"}, "limits": {"cpu": "1", "memory": "256Mi"}});
+        container["resources"] = json!({
+            "requests": {"cpu": "10m", "memory": "32Mi"},
+            "limits": {"cpu": "1", "memory": "256Mi"},
+        });
         let spec = spec.as_object().cloned().unwrap_or_default();
         let agent = Agent {
             image: Some(image.to_owned()),
@@ -139,9 +142,11 @@ fn readers(node: &SourceNode, testrig_image: &str, pods: &PodArgs) -> Vec<Object
         Object::new(name, Spec::Test(TestSpec { agent, ..TestSpec::default() }))
     };
     let kernel = json!({"containers": [{}]});
+    let host_path = json!({"path": machine::RELEASE_FILE, "type": "File"});
+    let mount = json!({"name": "release", "mountPath": MOUNTED_RELEASE_FILE, "readOnly": true});
     let release = json!({
-        "volumes": [{"name": "release", "hostPath": {"path": machine::RELEASE_FILE, "type": "File"}}],
-        "containers": [{"volumeMounts": [{"name": "release", "mountPath": MOUNTED_RELEASE_FILE, "readOnly": true}]}],
+        "volumes": [{"name": "release", "hostPath": host_path}],
+        "containers": [{"volumeMounts": [mount]}],
     });
     // The variable shows every GPU without claiming one, so this works on a busy node.
     let gpu = json!({

@@ -121,8 +121,8 @@ fn on_path(name: &str) -> Option<PathBuf> {
     let is_program = |path: &PathBuf| {
         path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
     };
-    let mut candidates = Vec::from_iter(env::split_paths(&env::var_os("PATH")?)).into_iter();
-    candidates.find_map(|folder| std::path::absolute(folder.join(name)).ok().filter(is_program))
+    env::split_paths(&env::var_os("PATH")?)
+        .find_map(|folder| std::path::absolute(folder.join(name)).ok().filter(is_program))
 }
 
 /// Adds a line to the step's log. Unlike `println!`, it survives a closed stdout.

@@ -74,18 +74,21 @@ impl<'a> Cluster<'a> {
             None => self.entry.server.clone().context("the kubeconfig names no server")?,
         };
         let certificate = self.entry.certificate_authority_data.as_ref();
+        let certificate =
+            certificate.context("the kubeconfig has no certificate-authority-data")?;
+        let labels = json!({OWNER_TAG: self.context.id()});
         let mut kubernetes = json!({
             "api-server": api_server,
-            "cluster-certificate": certificate.context("the kubeconfig has no certificate-authority-data")?,
+            "cluster-certificate": certificate,
             "cluster-dns-ip": self.dns_address()?,
             "bootstrap-token": format!("{id}.{secret}"),
-            "node-labels": {OWNER_TAG: self.context.id()},
+            "node-labels": labels,
         });
         if let Some(name) = &self.config.name {
             kubernetes["cluster-name"] = json!(name);
         }
         let token = json!({
-            "metadata": {"name": format!("bootstrap-token-{id}"), "labels": {OWNER_TAG: self.context.id()}},
+            "metadata": {"name": format!("bootstrap-token-{id}"), "labels": labels},
             "type": "bootstrap.kubernetes.io/token",
             "stringData": {
                 "token-id": id,

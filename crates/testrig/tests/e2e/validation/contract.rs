@@ -165,10 +165,8 @@ fn twenty_validators_that_print_1_mib_each_still_get_their_config_map() {
 #[test]
 #[ignore = "needs cluster"]
 fn the_guides_example_passes_and_fails_as_it_says() {
-    let guide = std::fs::read_to_string(settings::checkout("docs/writing-validators.md")).unwrap();
-    let mut examples = guide.split("```yaml\n").skip(1).map(|it| it.split("```").next().unwrap());
     let rig = Rig::on(Backend::Kubernetes);
-    rig.write("site.yaml", examples.next().unwrap());
+    rig.write("site.yaml", &settings::code_blocks("docs/writing-validators.md", "yaml")[0]);
     for (driver, code, status, message) in
         [("nouveau: true", 1, "failed", "blocklist"), ("nvidia: true", 0, "passed", "")]
     {

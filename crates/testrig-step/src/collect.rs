@@ -61,17 +61,17 @@ impl Collector {
         Self { workspace, artifact_limit, offsets, outputs, progress, swept, pending, is_last }
     }
 
-    /// Outputs come first: they may be the only trace of something that costs money.
+    /// Outputs are sent first: they may be the only trace of something that costs money. They are
+    /// read last, so that a secret among them is known before anything that was said after it.
     pub fn begin_pass(&mut self, sweep: Sweep) {
+        let spools = Channel::BOTH.map(|channel| {
+            let end = self.workspace.spool(channel).metadata().ok()?.len();
+            Some(Pending::Spool { channel, end })
+        });
+        let progress = if sweep == Sweep::Last { None } else { self.new_progress() };
         self.look_at_outputs(sweep == Sweep::Last);
-        if sweep != Sweep::Last {
-            self.look_at_progress();
-        }
-        for channel in Channel::BOTH {
-            if let Ok(spool) = self.workspace.spool(channel).metadata() {
-                self.pending.push_back(Pending::Spool { channel, end: spool.len() });
-            }
-        }
+        self.pending.extend(progress.map(Pending::Frame));
+        self.pending.extend(spools.into_iter().flatten());
         if sweep != Sweep::None {
             self.look_at_artifacts(sweep);
         }
@@ -97,13 +97,12 @@ impl Collector {
         }
     }
 
-    fn look_at_progress(&mut self) {
-        let end = read_end(&self.workspace.progress(), PROGRESS_LIMIT).unwrap_or_default();
+    fn new_progress(&mut self) -> Option<Frame> {
+        let end = read_end(&self.workspace.progress(), PROGRESS_LIMIT).ok()?;
         let mut lines = end.trim_ascii_end().rsplit(|&byte| byte == b'\n' || byte == b'\r');
-        if let Some(line) = lines.next().filter(|line| !line.is_empty() && *line != self.progress) {
-            self.progress = line.to_vec();
-            self.send(Frame { kind: Kind::Progress, bytes: line.to_vec() });
-        }
+        let line = lines.next().filter(|line| !line.is_empty() && *line != self.progress)?;
+        self.progress = line.to_vec();
+        Some(Frame { kind: Kind::Progress, bytes: line.to_vec() })
     }
 
     fn look_at_artifacts(&mut self, sweep: Sweep) {

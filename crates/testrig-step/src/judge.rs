@@ -107,6 +107,18 @@ pub(crate) fn by_evidence(
         .unwrap_or(verdict)
 }
 
+/// A retry cannot skip its way out of a failure. `earlier` has the status of each attempt before
+/// it, where that is still known.
+pub(crate) fn by_earlier_attempts(skip: Verdict, earlier: &[Option<Status>]) -> Verdict {
+    if earlier.contains(&Some(Status::Failed)) {
+        Verdict::failed(format!("Failed, and then skipped its retry: {}", skip.message))
+    } else if earlier.contains(&None) {
+        Verdict::other(format!("Skipped after an attempt whose result is lost: {}", skip.message))
+    } else {
+        skip
+    }
+}
+
 fn name_cases(cases: &[Case], status: Status, word: &str) -> Option<String> {
     let matching = Vec::from_iter(cases.iter().filter(|case| case.status == status));
     let names = Vec::from_iter(matching.iter().take(CASES_NAMED).map(|case| excerpt(&case.name)));
@@ -118,6 +130,15 @@ fn name_cases(cases: &[Case], status: Status, word: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_skip_stands_only_if_no_attempt_can_have_failed() {
+        let (failed, other) = (Some(Status::Failed), Some(Status::Other));
+        let after = |earlier: &[_]| by_earlier_attempts(Verdict::skipped("gone"), earlier).status;
+        assert_eq!([after(&[]), after(&[other, other])], [Status::Skipped; 2]);
+        assert_eq!([after(&[failed, other]), after(&[None, failed])], [Status::Failed; 2]);
+        assert_eq!(after(&[None, other]), Status::Other);
+    }
 
     #[test]
     fn a_go_trace_is_told_from_talk_of_panics() {

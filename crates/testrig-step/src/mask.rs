@@ -1,10 +1,10 @@
 //! Keeps secrets out of text.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use aho_corasick::AhoCorasick;
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 
 pub const MASK: &str = "***";
 /// Shorter lines of a secret with several, such as `}`, would mask what gives nothing away.
@@ -18,24 +18,31 @@ pub struct Secrets(Arc<Mutex<Known>>);
 
 #[derive(Default)]
 struct Known {
-    patterns: BTreeSet<Vec<u8>>,
-    masker: Option<Arc<Masker>>,
+    patterns: HashSet<Pattern>,
+    /// The patterns that `masker` does not have yet.
+    fresh: Vec<Pattern>,
+    masker: Arc<Masker>,
 }
+
+type Pattern = Arc<[u8]>;
 
 impl Secrets {
     pub fn learn<'a>(&self, values: impl IntoIterator<Item = &'a [u8]>) {
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let before = known.patterns.len();
-        known.patterns.extend(values.into_iter().flat_map(patterns));
-        if known.patterns.len() > before {
-            known.masker = None;
+        for pattern in values.into_iter().flat_map(patterns).map(Pattern::from) {
+            if known.patterns.insert(pattern.clone()) {
+                known.fresh.push(pattern);
+            }
         }
     }
 
     pub fn masker(&self) -> Arc<Masker> {
-        let Known { patterns, masker } =
+        let Known { fresh, masker, .. } =
             &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        masker.get_or_insert_with(|| Arc::new(Masker::new(patterns))).clone()
+        if !fresh.is_empty() {
+            *masker = Arc::new(masker.with(std::mem::take(fresh)));
+        }
+        masker.clone()
     }
 }
 
@@ -52,28 +59,35 @@ fn patterns(value: &[u8]) -> Vec<Vec<u8>> {
     lines.flat_map(spellings).collect()
 }
 
+/// An automaton cannot be added to, and building one for all secrets at each new one would take
+/// quadratic time. So there are several, each over twice the size of the next.
+#[derive(Default)]
 pub struct Masker {
-    finder: Finder,
+    groups: Vec<Arc<Group>>,
     longest: usize,
 }
 
-enum Finder {
-    Nothing,
-    Patterns(AhoCorasick),
-    /// There are too many secrets to search for, so no text is safe.
-    Everything,
+struct Group {
+    patterns: Vec<Pattern>,
+    bytes: usize,
+    /// Absent if the patterns are too many to search for, so that no text is safe.
+    finder: Option<AhoCorasick>,
 }
 
 impl Masker {
-    fn new(patterns: &BTreeSet<Vec<u8>>) -> Self {
-        let finder = match patterns.is_empty() {
-            true => Finder::Nothing,
-            false => (AhoCorasick::builder()
-                .kind(Some(aho_corasick::AhoCorasickKind::ContiguousNFA)))
-            .build(patterns)
-            .map_or(Finder::Everything, Finder::Patterns),
-        };
-        Self { finder, longest: patterns.iter().map(Vec::len).max().unwrap_or(0) }
+    /// Builds one new group, which takes in those that are not much larger.
+    fn with(&self, mut patterns: Vec<Pattern>) -> Self {
+        let longest = patterns.iter().map(|it| it.len()).fold(self.longest, usize::max);
+        let mut bytes: usize = patterns.iter().map(|it| it.len()).sum();
+        let mut groups = self.groups.clone();
+        while let Some(smallest) = groups.pop_if(|last| last.bytes <= 2 * bytes) {
+            patterns.extend_from_slice(&smallest.patterns);
+            bytes += smallest.bytes;
+        }
+        let mut builder = AhoCorasick::builder();
+        let finder = builder.kind(Some(AhoCorasickKind::ContiguousNFA)).build(&patterns).ok();
+        groups.push(Arc::new(Group { patterns, bytes, finder }));
+        Self { groups, longest }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -98,22 +112,33 @@ impl Masker {
 
     /// What to hide, in order, with overlapping secrets joined.
     fn ranges(&self, bytes: &[u8]) -> Vec<Range<usize>> {
-        let mut ranges: Vec<Range<usize>> = Vec::new();
-        match &self.finder {
-            Finder::Nothing => {}
-            Finder::Everything => ranges.push(0..bytes.len()),
-            Finder::Patterns(patterns) => {
-                // Matches come in the order of their ends.
-                for mut found in patterns.find_overlapping_iter(bytes).map(|found| found.range()) {
-                    while let Some(overlapped) = ranges.pop_if(|last| found.start < last.end) {
-                        found.start = found.start.min(overlapped.start);
-                    }
-                    ranges.push(found);
-                }
-            }
-        }
-        ranges
+        let mut found = Vec::from_iter(self.groups.iter().flat_map(|group| group.ranges(bytes)));
+        found.sort_by_key(|range| range.end);
+        join_overlapping(found)
     }
+}
+
+impl Group {
+    fn ranges(&self, bytes: &[u8]) -> Vec<Range<usize>> {
+        match &self.finder {
+            Some(finder) => {
+                join_overlapping(finder.find_overlapping_iter(bytes).map(|it| it.range()))
+            }
+            None => Vec::from_iter(std::iter::once(0..bytes.len())),
+        }
+    }
+}
+
+/// `found` must be in the order of its ends.
+fn join_overlapping(found: impl IntoIterator<Item = Range<usize>>) -> Vec<Range<usize>> {
+    let mut joined: Vec<Range<usize>> = Vec::new();
+    for mut range in found {
+        while let Some(overlapped) = joined.pop_if(|last| range.start < last.end) {
+            range.start = range.start.min(overlapped.start);
+        }
+        joined.push(range);
+    }
+    joined
 }
 
 /// Masks text that arrives in pieces, holding back only what may be the start of a secret.
@@ -176,6 +201,32 @@ mod tests {
             masked.extend(stream.finish(&masker, b""));
             assert_eq!(String::from_utf8_lossy(&masked), "<***> hunter ***\n****** ***", "{size}");
         }
+    }
+
+    #[test]
+    fn secrets_that_overlap_are_joined_whenever_they_were_learned() {
+        let secrets = Secrets::default();
+        for value in ["a rather long secret", "retake", "g s"] {
+            secrets.learn([value.as_bytes()]);
+            secrets.masker();
+        }
+        let masker = secrets.masker();
+        assert!(masker.groups.len() > 1);
+        assert_eq!(masker.mask_text("retake a rather long secretake, g s"), "*** ***, ***");
+    }
+
+    #[test]
+    fn a_new_secret_does_not_cost_a_search_for_all_to_be_built_again() {
+        const COUNT: usize = 2000;
+        let (secrets, mut built) = (Secrets::default(), 0);
+        let value = |number| format!("secret-{number:04}");
+        for number in 0..COUNT {
+            secrets.learn([value(number).as_bytes()]);
+            built += secrets.masker().groups.last().unwrap().patterns.len();
+        }
+        let masker = secrets.masker();
+        assert!(built < 12 * COUNT && masker.groups.len() < 12, "{built} patterns were built");
+        assert!((0..COUNT).all(|number| masker.mask_text(&value(number)) == MASK));
     }
 
     #[test]

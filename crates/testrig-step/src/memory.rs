@@ -52,13 +52,6 @@ impl Memory {
         secrets.learn(self.sensitive.iter().map(|blob| blob.0.as_slice()));
     }
 
-    /// The values of the `declared` outputs, and of those that the step itself calls sensitive.
-    pub(crate) fn sensitive_outputs(&self, declared: &[String]) -> Vec<Vec<u8>> {
-        let named_by_step = testrig_agent::outputs::sensitive_keys(&self.outputs);
-        let keys = declared.iter().chain(&named_by_step);
-        keys.filter_map(|key| self.output(key).ok()).flat_map(leaves).collect()
-    }
-
     /// The output at `path`, as `${self.PATH}` would find it.
     pub(crate) fn output(&self, path: &str) -> Result<&Value, String> {
         template::field(&self.outputs, Reference { name: SELF, path })
@@ -67,7 +60,8 @@ impl Memory {
     /// The outputs as they may be shown: one that holds a secret is replaced whole.
     /// `sensitive_keys` count also while a create is still writing them.
     pub fn public_outputs(&self, secrets: &Secrets, sensitive_keys: &[String]) -> Outputs {
-        secrets.learn(self.sensitive_outputs(sensitive_keys).iter().map(Vec::as_slice));
+        let keys = all_sensitive_keys(sensitive_keys, &self.outputs);
+        secrets.learn(values_at(&self.outputs, &keys).iter().map(Vec::as_slice));
         let masker = secrets.masker();
         let shown = |value: &Value| match leaves(value).iter().any(|it| masker.finds(it)) {
             true => MASK.into(),
@@ -75,6 +69,17 @@ impl Memory {
         };
         self.outputs.iter().map(|(key, value)| (masker.mask_text(key), shown(value))).collect()
     }
+}
+
+/// The `declared` keys, and those that the step itself calls sensitive in its `outputs`.
+pub(crate) fn all_sensitive_keys(declared: &[String], outputs: &Outputs) -> Vec<String> {
+    [declared, &testrig_agent::outputs::sensitive_keys(outputs)].concat()
+}
+
+/// The [`leaves`] of the outputs that `paths` name.
+pub(crate) fn values_at(outputs: &Outputs, paths: &[String]) -> Vec<Vec<u8>> {
+    let find = |path: &String| template::field(outputs, Reference { name: SELF, path }).ok();
+    paths.iter().filter_map(find).flat_map(leaves).collect()
 }
 
 /// The strings and numbers inside `value`, as text.

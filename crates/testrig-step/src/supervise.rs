@@ -103,7 +103,7 @@ impl Supervised {
         if was_ended || !terms.may_leave_processes {
             processes::signal_group(leader, Signal::KILL);
         }
-        let lost = self.pumps.iter_mut().filter_map(Pump::close).next();
+        let lost = self.pumps.each_mut().map(Pump::close).into_iter().flatten().next();
         let ending =
             lost.map_or(ending, |error| Ending::Fault(format!("Output was lost: {error}")));
         Exit { ending, duration_ms, message: self.workspace.read_message(), unstarted: false }

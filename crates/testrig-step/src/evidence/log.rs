@@ -35,6 +35,22 @@ impl Log {
         (masked, stored)
     }
 
+    pub fn is_holding(&self) -> bool {
+        self.held.as_ref().is_some_and(|held| held.exists())
+    }
+
+    /// Moves what was held back to `path`, and shows it.
+    pub fn release_to(
+        &self,
+        path: &Path,
+        masker: &Masker,
+        show: impl Fn(&[u8]),
+    ) -> anyhow::Result<()> {
+        let Some(held) = &self.held else { return Ok(()) };
+        let copied = copy_masked(held, path, masker, show);
+        fs::remove_file(held).and(copied).with_context(|| cannot_write(path))
+    }
+
     /// Stores and shows what was held back. With `learned`, what is stored is masked once more.
     pub fn finish(
         &mut self,
@@ -42,10 +58,8 @@ impl Log {
         learned: bool,
         show: impl Fn(&[u8]),
     ) -> anyhow::Result<()> {
-        let failed = |path: &Path| format!("cannot write {}", path.display());
-        if let Some(held) = self.held.as_ref().filter(|held| held.exists()) {
-            let copied = copy_masked(held, &self.path, masker, show);
-            return fs::remove_file(held).and(copied).with_context(|| failed(&self.path));
+        if self.is_holding() {
+            return self.release_to(&self.path, masker, show);
         }
         let rest = self.stream.finish(masker, &[]);
         if !rest.is_empty() {
@@ -56,7 +70,7 @@ impl Log {
             let draft = self.path.with_extension("new");
             copy_masked(&self.path, &draft, masker, |_| ())
                 .and_then(|()| fs::rename(&draft, &self.path))
-                .with_context(|| failed(&self.path))?;
+                .with_context(|| cannot_write(&self.path))?;
         }
         Ok(())
     }
@@ -67,9 +81,7 @@ impl Log {
             let file = match &mut self.file {
                 Some(file) => file,
                 none => {
-                    path.parent().map(fs::create_dir_all).transpose()?;
-                    let file =
-                        OpenOptions::new().append(true).create(true).mode(0o600).open(path)?;
+                    let file = create_private(path, OpenOptions::new().append(true))?;
                     self.repeated = file.metadata()?.len();
                     none.insert(file)
                 }
@@ -78,13 +90,23 @@ impl Log {
             self.repeated -= repeated;
             file.write_all(&bytes[repeated as usize..])
         };
-        append().with_context(|| format!("cannot write {}", path.display()))
+        append().with_context(|| cannot_write(path))
     }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+fn create_private(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    path.parent().map(fs::create_dir_all).transpose()?;
+    options.create(true).mode(0o600).open(path)
 }
 
 fn copy_masked(from: &Path, to: &Path, masker: &Masker, show: impl Fn(&[u8])) -> io::Result<()> {
     let mut reader = BufReader::with_capacity(256 << 10, File::open(from)?);
-    let (mut writer, mut stream) = (File::create(to)?, Stream::default());
+    let mut writer = create_private(to, OpenOptions::new().write(true).truncate(true))?;
+    let mut stream = Stream::default();
     loop {
         let chunk = reader.fill_buf()?;
         let length = chunk.len();

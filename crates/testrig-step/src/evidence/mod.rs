@@ -7,14 +7,14 @@ mod outputs;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use testrig_core::template::Outputs;
 
 use crate::frame::{Channel, Frame, Kind};
 use crate::mask::{Masker, Secrets};
-use crate::memory::{Blob, Memory};
+use crate::memory::Memory;
 use crate::store::StepFolder;
 pub use artifacts::Artifacts;
 use log::Log;
+use outputs::OutputsFile;
 
 const NOTE_LIMIT: usize = 10;
 
@@ -42,18 +42,12 @@ pub enum Notice<'a> {
 pub struct Evidence {
     host: Arc<dyn Host>,
     secrets: Secrets,
-    /// What was known to be secret when the step started.
-    first_masker: Arc<Masker>,
-    /// The output keys declared sensitive. Until their values are final, nothing may be shown.
-    sensitive_keys: Vec<String>,
+    /// Until the sensitive outputs are known, nothing may be shown.
     held: bool,
     logs: [Log; 2],
     artifacts: Artifacts,
-    memory: Memory,
-    /// A destroy that overwrites its outputs file must not cost its retry what create wrote.
-    first_outputs: Outputs,
-    /// The outputs file as it was last seen, if it could not be read whole, and why.
-    bad_outputs: Option<(String, String)>,
+    outputs: OutputsFile,
+    folder: StepFolder,
     remarks: Remarks,
 }
 
@@ -64,6 +58,8 @@ pub(crate) struct Remarks {
     /// The first thing that could not be kept.
     pub lost: Option<String>,
     pub merged_streams: bool,
+    /// The sensitive output without which the logs could not be masked, so that they are artifacts.
+    pub held_back_for: Option<String>,
 }
 
 impl Evidence {
@@ -77,15 +73,12 @@ impl Evidence {
     ) -> Self {
         Self {
             host,
-            first_masker: secrets.masker(),
             secrets,
-            sensitive_keys,
             held,
             logs: Channel::BOTH.map(|channel| Log::new(folder.log(channel), held)),
             artifacts: Artifacts::new(folder.results()),
-            first_outputs: memory.outputs.clone(),
-            memory,
-            bad_outputs: None,
+            outputs: OutputsFile::new(memory, sensitive_keys),
+            folder: folder.clone(),
             remarks: Remarks::default(),
         }
     }
@@ -130,7 +123,11 @@ impl Evidence {
     pub async fn accept(&mut self, Frame { kind, bytes }: Frame) {
         match kind {
             Kind::Printed(channel) => self.printed(channel, &bytes),
-            Kind::Outputs => self.take_outputs(&bytes).await,
+            Kind::Outputs => {
+                self.outputs.update(&String::from_utf8_lossy(&bytes), &self.secrets);
+                // The final outputs are remembered with the verdict, where a failure counts.
+                let _ = self.host.remember(&self.outputs.memory).await;
+            }
             Kind::Progress if !self.held => {
                 let line = self.masker().mask_end(&String::from_utf8_lossy(&bytes));
                 self.host.notice(Notice::Progress(&line));
@@ -147,44 +144,28 @@ impl Evidence {
         }
     }
 
-    async fn take_outputs(&mut self, bytes: &[u8]) {
-        let text = String::from_utf8_lossy(bytes);
-        match outputs::parse(&text) {
-            Ok(outputs) => {
-                self.memory.outputs =
-                    self.first_outputs.clone().into_iter().chain(outputs).collect();
-                self.bad_outputs = None;
-            }
-            Err(cause) => {
-                self.memory.outputs.extend(outputs::salvage(&text));
-                self.bad_outputs = Some((text.into_owned(), cause));
-            }
-        }
-        // The final outputs are remembered with the verdict, where a failure counts.
-        let _ = self.host.remember(&self.memory).await;
-    }
-
-    /// Completes the stored logs, now that every secret of the step is known.
-    pub(crate) fn finish(mut self) -> (Memory, Remarks) {
-        let mut sensitive = self.memory.sensitive_outputs(&self.sensitive_keys);
-        if let Some((text, cause)) = self.bad_outputs.take() {
-            if self.held {
-                sensitive.extend(outputs::every_possible_value(&text));
-            }
+    /// Completes the stored logs, now that the step will tell no further secret. `owed` are the
+    /// sensitive outputs that it may have printed and then died without writing.
+    pub(crate) fn finish(mut self, owed: &[String]) -> (Memory, Remarks) {
+        self.outputs.finish(self.held, &self.secrets);
+        if let Some(cause) = self.outputs.flaw() {
             self.lose(format!("TESTRIG_OUTPUTS cannot be used: {cause}"));
         }
-        self.secrets.learn(sensitive.iter().map(Vec::as_slice));
         let masker = self.masker();
-        let learned = !sensitive.is_empty() && !Arc::ptr_eq(&masker, &self.first_masker);
-        self.memory.sensitive.extend(sensitive.into_iter().map(Blob));
+        let unwritten = owed.iter().find(|key| !self.outputs.has_value(key));
         for channel in Channel::BOTH {
-            let host = self.host.clone();
-            let show = |bytes: &[u8]| host.notice(Notice::Printed(channel, bytes));
-            let stored = self.logs[channel as usize].finish(&masker, learned, show);
+            let log = &mut self.logs[channel as usize];
+            let stored = if unwritten.is_some() && log.is_holding() {
+                self.remarks.held_back_for = unwritten.cloned();
+                log.release_to(&self.folder.held_back(channel), &masker, |_| ())
+            } else {
+                let show = |bytes: &[u8]| self.host.notice(Notice::Printed(channel, bytes));
+                log.finish(&masker, self.outputs.had_secret, show)
+            };
             self.check(stored);
         }
         self.remarks.notes.iter_mut().for_each(|note| *note = masker.mask_text(note));
-        (self.memory, self.remarks)
+        (self.outputs.memory, self.remarks)
     }
 
     fn show(&self, channel: Channel, masked: &[u8]) {

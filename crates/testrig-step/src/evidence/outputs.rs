@@ -1,26 +1,148 @@
-//! Gets what can be had from an outputs file, also from one that a dying step left unfinished.
+//! Follows a step's outputs file, also one that a dying step left unfinished, and finds the secrets
+//! in it.
 
 use testrig_agent::contract::OUTPUTS_LIMIT;
 use testrig_agent::outputs;
 use testrig_core::template::Outputs;
 
-pub(super) fn parse(text: &str) -> Result<Outputs, String> {
+use crate::mask::Secrets;
+use crate::memory::{Blob, Memory, all_sensitive_keys, values_at};
+
+/// A longer value counts only if it is the last, since an agent may save a large state many times.
+const INTERIM_VALUE_LIMIT: usize = 16 << 10;
+/// Memory has to fit in a Secret, beside the outputs.
+const REMEMBERED_LIMIT: usize = 64 << 10;
+
+pub(super) struct OutputsFile {
+    pub memory: Memory,
+    /// A destroy that overwrites its outputs file must not cost its retry what create wrote.
+    first_outputs: Outputs,
+    /// The keys that were declared sensitive before the step started.
+    sensitive_keys: Vec<String>,
+    /// The file as it was last seen, if it could not be read whole, and why.
+    malformed: Option<(String, String)>,
+    /// Whether a sensitive key has ever had a value.
+    pub had_secret: bool,
+}
+
+impl OutputsFile {
+    pub fn new(memory: Memory, sensitive_keys: Vec<String>) -> Self {
+        let first_outputs = memory.outputs.clone();
+        Self { memory, first_outputs, sensitive_keys, malformed: None, had_secret: false }
+    }
+
+    /// Takes in the whole file, as it is now.
+    pub fn update(&mut self, text: &str, secrets: &Secrets) {
+        match parse(text) {
+            Ok(outputs) => {
+                self.memory.outputs =
+                    self.first_outputs.clone().into_iter().chain(outputs).collect();
+                self.malformed = None;
+            }
+            Err(cause) => {
+                // Destroy may need what there is.
+                self.memory.outputs.extend(whole_lines(text).flatten());
+                self.malformed = Some((text.to_owned(), cause));
+            }
+        }
+        self.learn_interim_values(text, secrets);
+    }
+
+    /// A value stays secret when a later line or a later version of the file replaces it.
+    fn learn_interim_values(&mut self, text: &str, secrets: &Secrets) {
+        let keys = all_sensitive_keys(&self.sensitive_keys, &self.memory.outputs);
+        if keys.is_empty() {
+            return;
+        }
+        // An unfinished line may hold only the first letter of a value, which is no secret.
+        let finished = text.rfind(['\n', '}']).map_or("", |last| &text[..=last]);
+        let versions = whole_lines(text).chain(parse(finished));
+        let mut values = Vec::from_iter(versions.flat_map(|it| values_at(&it, &keys)));
+        values.retain(|value| value.len() <= INTERIM_VALUE_LIMIT);
+        secrets.learn(values.iter().map(Vec::as_slice));
+        self.had_secret |= !values.is_empty();
+
+        let mut remembered: usize = self.memory.sensitive.iter().map(|blob| blob.0.len()).sum();
+        for value in values {
+            let length = value.len();
+            if remembered + length <= REMEMBERED_LIMIT && self.memory.sensitive.insert(Blob(value))
+            {
+                remembered += length;
+            }
+        }
+    }
+
+    /// Learns the last values. `held` says that the step's output may show them only masked.
+    pub fn finish(&mut self, held: bool, secrets: &Secrets) {
+        let keys = all_sensitive_keys(&self.sensitive_keys, &self.memory.outputs);
+        let mut values = values_at(&self.memory.outputs, &keys);
+        if let Some((text, _)) = self.malformed.as_ref().filter(|_| held) {
+            values.extend(every_possible_value(text));
+        }
+        secrets.learn(values.iter().map(Vec::as_slice));
+        self.had_secret |= !values.is_empty();
+        self.memory.sensitive.extend(values.into_iter().map(Blob));
+    }
+
+    /// Why the file cannot be used, if it cannot.
+    pub fn flaw(&self) -> Option<&str> {
+        self.malformed.as_ref().map(|(_, cause)| cause.as_str())
+    }
+
+    /// Whether the step has written something for the output at `path`.
+    pub fn has_value(&self, path: &str) -> bool {
+        let values = values_at(&self.memory.outputs, &[path.to_owned()]);
+        let quoted_key = format!("\"{}\"", path.rsplit('.').next().unwrap_or(path));
+        values.iter().any(|value| !value.trim_ascii().is_empty())
+            || self.malformed.as_ref().is_some_and(|(text, _)| text.contains(&quoted_key))
+    }
+}
+
+fn parse(text: &str) -> Result<Outputs, String> {
     if text.len() > OUTPUTS_LIMIT {
         return Err("it is over the limit of 512 KiB; put large data in TESTRIG_RESULTS".into());
     }
     outputs::parse(text).map_err(|error| error.to_string())
 }
 
-/// The whole lines that make sense by themselves: destroy may need them.
-pub(super) fn salvage(text: &str) -> Outputs {
+/// The outputs of each whole line that makes sense by itself.
+fn whole_lines(text: &str) -> impl Iterator<Item = Outputs> {
     let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
-    whole.filter_map(|line| outputs::parse(line).ok()).flatten().collect()
+    whole.filter_map(|line| outputs::parse(line).ok())
 }
 
 /// In a malformed file there is no telling which text is the secret.
-pub(super) fn every_possible_value(text: &str) -> Vec<Vec<u8>> {
+fn every_possible_value(text: &str) -> Vec<Vec<u8>> {
     let after_key = text.lines().map(|line| line.split_once('=').map_or(line, |(_, value)| value));
     let quoted = text.split('"').skip(1).step_by(2);
     let unkeyed = text.lines().filter(|line| line.ends_with('='));
     after_key.chain(quoted).chain(unkeyed).filter(|it| it.len() > 3).map(Vec::from).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_whole_value_of_a_sensitive_key_stays_secret() {
+        let secrets = Secrets::default();
+        let mut file = OutputsFile::new(Memory::default(), vec!["token".into()]);
+        for text in [
+            "token=one\ntoken=two\nport=five\n",
+            "{\n  \"token\": \"three\"\n}\nport=five\n",
+            "{\"token\": \"six\"}",
+            "token=f",
+            "token=four",
+        ] {
+            file.update(text, &secrets);
+        }
+        file.finish(true, &secrets);
+
+        let later_driver = Secrets::default();
+        file.memory.recall_into(&later_driver);
+        for secrets in [secrets, later_driver] {
+            let masked = secrets.masker().mask_text("one two three four five six");
+            assert_eq!(masked, "*** *** *** *** five ***");
+        }
+    }
 }

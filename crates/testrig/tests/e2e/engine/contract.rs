@@ -3,7 +3,7 @@
 use serde_json::json;
 use testrig_testkit::{Backend, Rig, on_every_backend, wait_until};
 
-use super::{resource, script, test};
+use super::{needing, resource, script, test};
 
 on_every_backend!(an_agent_gets_the_whole_contract);
 fn an_agent_gets_the_whole_contract(backend: Backend) {
@@ -170,25 +170,35 @@ fn a_creates_server_is_ended_even_if_it_has_lost_its_environment() {
     let create = "env -i sleep 600 > /dev/null 2>&1 & echo $! > pid";
     let suite = [
         resource("server", json!({"agent": {"create": create, "destroy": "kill -0 $(cat pid)"}})),
-        test("t", json!({"resources": ["server"], "agent": {"script": "true"}})),
+        needing("t", "server"),
     ];
     rig.run(&suite.concat()).finish().assert_code(0);
     let command_line = format!("/proc/{}/cmdline", rig.read("pid").trim());
     wait_until("the server to end", || std::fs::read(&command_line).unwrap_or_default().is_empty());
 }
 
-#[test]
-fn a_retry_cannot_skip_its_way_out_of_a_failure() {
-    let rig = Rig::local();
-    let skips_after = |name, first: &str| {
-        let script = format!(
-            r#"[ $TESTRIG_ATTEMPT = 2 ] || {first}; echo gone > "$TESTRIG_MESSAGE"; exit 2"#
-        );
-        test(name, json!({"retries": 1, "agent": {"script": script}}))
+on_every_backend!(a_retry_cannot_skip_its_way_out_of_a_failure);
+fn a_retry_cannot_skip_its_way_out_of_a_failure(backend: Backend) {
+    let rig = Rig::on(backend);
+    let skips_after = |name, attempts: &[&str]| {
+        let earlier = attempts
+            .iter()
+            .zip(1..)
+            .map(|(end, n)| format!("[ $TESTRIG_ATTEMPT != {n} ] || {end}\n"));
+        let script = String::from_iter(earlier) + r#"echo gone > "$TESTRIG_MESSAGE"; exit 2"#;
+        test(name, json!({"retries": attempts.len(), "agent": {"script": script}}))
     };
-    let suite = skips_after("failed", "exit 1") + &skips_after("killed", "kill -9 $$");
-    let report = rig.run(&suite).finish().assert_code(1).ctrf();
+    let (fails, dies) = ("exit 1", "kill -9 $$");
+    let suite = [
+        skips_after("failed", &[fails]),
+        skips_after("killed", &[dies]),
+        skips_after("failed-killed", &[fails, dies]),
+        skips_after("killed-twice", &[dies, dies]),
+    ];
+    let report = rig.run(&suite.concat()).finish().assert_code(1).ctrf();
     report.assert_entry("failed", "failed", "gone").assert_entry("killed", "skipped", "gone");
+    report.assert_entry("failed-killed", "failed", "gone");
+    report.assert_entry("killed-twice", "skipped", "gone");
 }
 
 #[test]

@@ -33,6 +33,11 @@ pub(crate) fn script(name: &str, script: &str) -> String {
     test(name, json!({"agent": {"script": script}}))
 }
 
+/// A Test that passes once it has `resource`.
+pub(crate) fn needing(name: &str, resource: &str) -> String {
+    test(name, json!({"resources": [resource], "agent": {"script": "true"}}))
+}
+
 /// What is outside testrig: a folder that steps reach as `$WORLD`, from pods too.
 pub(crate) struct World(PathBuf);
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde_json::json;
 use testrig_testkit::{Backend, Rig, on_every_backend};
 
-use super::{resource, test};
+use super::{needing, resource, script, test};
 
 const GIVEN: &str = "canary-given-7f3a";
 const MADE: &str = "canary-made-91c4";
@@ -123,6 +123,47 @@ fn a_create_whose_outputs_are_cut_short_still_keeps_its_secret() {
 }
 
 #[test]
+fn a_sensitive_output_that_is_replaced_stays_secret() {
+    let rig = Rig::local();
+    let create = r#"token=canary-made-$(echo 91c4); echo "made $token"
+        printf 'token=%s\ntoken=renewed\n' "$token" >> "$TESTRIG_OUTPUTS""#;
+    let agent = json!({"create": create, "destroy": "true"});
+    let suite = resource("db", json!({"sensitiveOutputs": ["token"], "agent": agent}));
+    rig.run(&(suite + &needing("t", "db"))).finish().assert_code(0);
+    assert_eq!(rig.testrig(["logs", "latest", "db"]).finish().stdout, "made ***\n");
+    assert_eq!(leaks_under(&rig.state_dir()), [""; 0]);
+}
+
+#[test]
+fn an_output_is_secret_as_soon_as_its_step_says_so() {
+    let rig = Rig::local();
+    let marks = r#"token=canary-made-$(echo 91c4); echo "before $token"
+        testrig output --sensitive token "$token"; echo "after $token" >&2"#;
+    let run = rig.run(&script("t", marks)).finish();
+    run.assert_code(0).assert_stderr_has("after ***");
+    assert_eq!(run.ctrf().stdout("t"), ["before ***"]);
+}
+
+on_every_backend!(a_create_that_dies_before_it_names_its_secret_shows_nothing_and_loses_nothing);
+fn a_create_that_dies_before_it_names_its_secret_shows_nothing_and_loses_nothing(backend: Backend) {
+    let rig = Rig::on(backend);
+    let create = r#"echo "login canary-made-$(echo 91c4) refused" >&2; echo token= > "$TESTRIG_OUTPUTS"; exit 1"#;
+    let agent = json!({"create": create, "destroy": "true"});
+    let suite = resource("db", json!({"sensitiveOutputs": ["token"], "agent": agent}));
+    let run = rig.run(&(suite + &needing("t", "db"))).finish();
+    let report = run.assert_code(3).assert_stderr_has("testrig results").ctrf();
+    report.assert_entry("create db", "other", "the sensitive `token`, which it never wrote");
+    let logs = rig.testrig(["logs", "latest", "db"]).finish();
+    assert!(!format!("{run}{logs}{}", report.json).contains(MADE), "{run}{logs}");
+
+    rig.testrig(["results", "latest", "db", "--output", "out"]).finish().assert_code(0);
+    assert_eq!(rig.read("out/held-back-stderr.log"), format!("login {MADE} refused\n"));
+    let artifact =
+        format!("runs/{}/steps/db/create-1/results/held-back-stderr.log", report.run_id());
+    assert_eq!(leaks_under(&rig.state_dir()), [artifact]);
+}
+
+#[test]
 fn a_nested_secret_and_one_too_long_for_a_message_are_masked() {
     let rig = Rig::local();
     let create = r#"token=$(yes canary-made-$(echo 91c4) | head -n 400 | tr -d '\n')
@@ -144,7 +185,7 @@ fn a_read_only_artifact_does_not_keep_private_files_alive() {
     const NOBODY: u32 = 65534;
     let rig = Rig::local();
     let locks = r#"cd "$TESTRIG_RESULTS"; mkdir cache; touch cache/file; chmod 555 cache"#;
-    rig.write("suite.yaml", super::script("t", locks));
+    rig.write("suite.yaml", script("t", locks));
     // Root may remove anything, and another user may be unable to reach the build folder.
     assert!(rig.command("cp").arg(rig.binary()).arg("bin").status().unwrap().success());
     fs::set_permissions(rig.path(""), fs::Permissions::from_mode(0o777)).unwrap();

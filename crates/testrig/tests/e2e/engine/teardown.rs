@@ -6,13 +6,9 @@ use rustix::process::Signal;
 use serde_json::json;
 use testrig_testkit::{Backend, Rig, on_every_backend, wait_until};
 
-use super::{World, resource, test};
+use super::{World, needing, resource};
 
 const HANGS: &str = r#"echo "so far"; touch "$WORLD/hanging-$TESTRIG_NAME"; sleep 600"#;
-
-fn needing(name: &str, resource: &str) -> String {
-    test(name, json!({"resources": [resource], "agent": {"script": "true"}}))
-}
 
 on_every_backend!(a_create_that_fails_or_times_out_is_destroyed, cluster: "needs node");
 fn a_create_that_fails_or_times_out_is_destroyed(backend: Backend) {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use testrig_core::outcome::{Action, Case, Millis, Status};
+use testrig_core::outcome::{Case, Millis, Status};
 
 use crate::model::{Conclusion, Entry, Report, Step, Tail};
 use crate::text;
@@ -57,24 +57,22 @@ impl Report {
         }
     }
 
-    pub(crate) fn is_test(&self, entry: &Entry) -> bool {
-        self.attempts(entry).all(|step| step.action == Action::Test)
-    }
-
-    /// The entries that failed or were inconclusive. Those with evidence come first, since the
-    /// others are mostly their consequences.
-    pub(crate) fn trouble(&self) -> Vec<&Entry> {
+    /// The entries that failed or were inconclusive: at most `detailed` that have evidence to show,
+    /// and the rest, which are mostly their consequences.
+    pub(crate) fn trouble(&self, detailed: usize) -> (Vec<&Entry>, Vec<&Entry>) {
+        let has_evidence = |entry: &Entry| !entry.attempts.is_empty() || !entry.extra.is_empty();
         let mut entries: Vec<&Entry> =
             self.entries.iter().filter(|entry| entry.verdict.status.is_bad()).collect();
         entries.sort_by_key(|entry| (!has_evidence(entry), entry.verdict.status != Status::Failed));
-        entries
+        let rest = entries.split_off(entries.partition_point(|it| has_evidence(it)).min(detailed));
+        (entries, rest)
     }
 
     /// A label and counts for tests, for their cases and for resources' steps, where there are any.
     pub(crate) fn tallies(&self) -> Vec<(&'static str, Counts)> {
         let (mut tests, mut cases, mut steps) = <(Counts, Counts, Counts)>::default();
         for entry in &self.entries {
-            let counts = if self.is_test(entry) { &mut tests } else { &mut steps };
+            let counts = if entry.resource.is_none() { &mut tests } else { &mut steps };
             counts.add(entry.verdict.status, entry.flaky);
             entry.cases.iter().for_each(|case| cases.add(case.status, case.flaky));
         }
@@ -98,10 +96,6 @@ impl Report {
             .filter(|(_, lines)| !lines.iter().all(|line| message.contains(line.trim())))
             .collect()
     }
-}
-
-pub(crate) fn has_evidence(entry: &Entry) -> bool {
-    !entry.attempts.is_empty() || !entry.extra.is_empty()
 }
 
 /// The most bytes of a line, a name or a one-line message in a summary.
@@ -141,7 +135,7 @@ impl Counts {
     }
 
     /// The counts that are not zero, worst first.
-    pub(crate) fn parts(&self) -> impl Iterator<Item = (Status, usize)> {
+    fn parts(&self) -> impl Iterator<Item = (Status, usize)> {
         [
             (Status::Failed, self.failed),
             (Status::Other, self.other),

@@ -50,7 +50,8 @@ pub fn write(report: &Report, out: impl Write) -> io::Result<()> {
 /// JUnit has no place for the run's own result, so a run that did not pass, though no entry
 /// shows it, gets an entry that does.
 fn stand_in(report: &Report) -> Option<Entry> {
-    let looks_green = report.conclusion != Conclusion::Passed && report.trouble().is_empty();
+    let shows_trouble = report.entries.iter().any(|entry| entry.verdict.status.is_bad());
+    let looks_green = report.conclusion != Conclusion::Passed && !shows_trouble;
     let headline = format!("The run is {}", report.conclusion);
     let lines: Vec<String> = [headline].into_iter().chain(report.problems.clone()).collect();
     looks_green.then(|| Entry::new("(run)", Verdict::other(lines.join("\n"))))

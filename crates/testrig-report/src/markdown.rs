@@ -7,7 +7,7 @@ use std::io::{self, Write};
 
 use testrig_core::outcome::{Case, Status};
 
-use crate::digest::{Counts, LINE_BYTES, has_evidence};
+use crate::digest::{Counts, LINE_BYTES};
 use crate::model::{Conclusion, Entry, Leftover, Report};
 use crate::text::{self, one_line};
 
@@ -26,10 +26,8 @@ pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
         command("Remove with", &report.delete_command, &mut out)?;
     }
 
-    let trouble = report.trouble();
-    let detailed = trouble.iter().take(DETAILED_ENTRIES).take_while(|entry| has_evidence(entry));
-    let (detailed, listed) = trouble.split_at(detailed.count());
-    for entry in detailed {
+    let (detailed, listed) = report.trouble(DETAILED_ENTRIES);
+    for entry in &detailed {
         details(report, entry, &mut out)?;
     }
     let item =
@@ -40,7 +38,7 @@ pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     if !detailed.is_empty() && listed.len() + notable.len() > 0 {
         writeln!(out, "### Also\n")?;
     }
-    list(listed, LISTED, item, &mut out)?;
+    list(&listed, LISTED, item, &mut out)?;
     list(&notable, LISTED, item, &mut out)?;
     if !rest.is_empty() {
         let count = text::count(rest.len(), "test");

@@ -31,7 +31,7 @@ pub struct Report {
     /// Every Test and Resource.
     pub graph: Vec<Node>,
     pub leftovers: Vec<Leftover>,
-    /// Removes the leftovers.
+    /// Removes the leftovers. Empty if it would remove none of them.
     pub delete_command: String,
     /// Runs again what did not pass. Empty if there is no such command.
     pub rerun_command: String,
@@ -53,6 +53,8 @@ pub enum Conclusion {
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub name: String,
+    /// The Resource whose create or destroy this is.
+    pub resource: Option<String>,
     /// The groups around it, outermost first, such as a validation's phase.
     pub suite: Vec<String>,
     pub verdict: Verdict,
@@ -75,6 +77,7 @@ impl Entry {
     pub fn new(name: impl Into<String>, verdict: Verdict) -> Self {
         Self {
             name: name.into(),
+            resource: None,
             suite: Vec::new(),
             verdict,
             flaky: false,
@@ -146,6 +149,6 @@ pub enum Kind {
 #[derive(Clone, Debug)]
 pub struct Leftover {
     pub name: String,
-    /// Such as `its destroy failed` or `kept by onDeletion`.
+    /// Such as `it could not be destroyed`.
     pub reason: String,
 }

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use anstyle::{AnsiColor, Style};
 use testrig_core::outcome::{Status, Verdict};
 
-use crate::digest::{LINE_BYTES, has_evidence};
+use crate::digest::LINE_BYTES;
 use crate::model::{Conclusion, Entry, Report};
 use crate::text::{self, one_line};
 
@@ -41,9 +41,7 @@ pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
 }
 
 pub fn write_colored(report: &Report, mut out: impl Write) -> io::Result<()> {
-    let trouble = report.trouble();
-    let detailed = trouble.iter().take(DETAILED_ENTRIES).take_while(|entry| has_evidence(entry));
-    let (detailed, listed) = trouble.split_at(detailed.count());
+    let (detailed, listed) = report.trouble(DETAILED_ENTRIES);
     let warnings: Vec<&Entry> = report.entries.iter().filter(|entry| entry.warning).collect();
     let flaky: Vec<&Entry> = report.entries.iter().filter(|entry| entry.flaky).collect();
 
@@ -51,7 +49,7 @@ pub fn write_colored(report: &Report, mut out: impl Write) -> io::Result<()> {
     for entry in detailed {
         details(report, entry, &mut out)?;
     }
-    for entries in [listed, &warnings, &flaky] {
+    for entries in [&listed, &warnings, &flaky] {
         list(report, entries, &mut out)?;
     }
     conclusion(report, &mut out)?;

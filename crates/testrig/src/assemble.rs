@@ -35,6 +35,7 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
     let steps = in_order_of_start(assembler.steps, &mut entries);
     let conclusion = conclusion(record);
     let can_rerun = !header.validation && record.rerun_plan().is_some();
+    let command_if = |helps, verb| if helps { run.command(globals, verb) } else { String::new() };
     let last_heard = steps.iter().map(|step| step.stop).max().unwrap_or(header.started);
     let stop = record.ended.unwrap_or(if run.life == Life::Running { now() } else { last_heard });
     Report {
@@ -50,8 +51,8 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
         steps,
         graph: record.plan.indices().map(|index| node(record, index)).collect(),
         leftovers: leftovers(record),
-        delete_command: run.command(globals, "delete"),
-        rerun_command: if can_rerun { run.command(globals, "rerun") } else { String::new() },
+        delete_command: command_if(run.needs_deleting(), "delete"),
+        rerun_command: command_if(can_rerun, "rerun"),
     }
 }
 
@@ -147,7 +148,8 @@ impl Assembler<'_> {
                 true => String::new(),
                 false => format!("{} {}{flag}", self.logs_command, object.name),
             };
-            Entry { attempts, logs_command, ..Entry::new(name, verdict) }
+            let resource = (!object.is_test()).then(|| object.display_name().to_owned());
+            Entry { resource, attempts, logs_command, ..Entry::new(name, verdict) }
         };
         if !object.is_test() {
             let failed = failed_resource_steps(record, history).into_iter();

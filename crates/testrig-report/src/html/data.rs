@@ -117,8 +117,8 @@ fn objects(report: &Report) -> Vec<Object<'_>> {
     let mut objects = Vec::new();
     let mut faults: HashMap<&str, Vec<&Entry>> = HashMap::new();
     for entry in &report.entries {
-        match report.attempts(entry).find(|step| step.action != Action::Test) {
-            Some(step) => faults.entry(&step.object).or_default().push(entry),
+        match &entry.resource {
+            Some(resource) => faults.entry(resource).or_default().push(entry),
             None => objects.push(Object::test(entry, needs.get(&*entry.name).unwrap_or(&&[][..]))),
         }
     }

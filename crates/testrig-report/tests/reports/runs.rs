@@ -88,6 +88,7 @@ impl Run {
         let steps = &self.0.steps;
         let last = steps.last().unwrap();
         self.0.entries.push_mut(Entry {
+            resource: (last.action != Action::Test).then(|| last.object.clone()),
             attempts: (steps.len() - attempts..steps.len()).collect(),
             flaky: attempts > 1 && last.verdict.status == Status::Passed,
             logs_command: format!("testrig logs r1 {}", last.object),

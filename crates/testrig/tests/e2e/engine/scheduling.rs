@@ -70,6 +70,17 @@ fn policies_keep_resources_until_delete(backend: Backend) {
 }
 
 #[test]
+fn delete_is_not_offered_for_what_it_would_not_remove() {
+    let rig = Rig::local();
+    let world = World::of(&rig);
+    let forever = json!({"destructionPolicy": "never", "dependsOn": ["base"]});
+    let suite = world.resource("base", json!({})) + &world.resource("forever", forever);
+    let run = rig.run(&suite).finish();
+    run.assert_code(0).assert_stderr_has("forever: its destructionPolicy is never");
+    assert!(!format!("{run}{}", run.ctrf().json).contains("testrig delete"), "{run}");
+}
+
+#[test]
 fn only_runs_what_it_names_and_what_that_needs() {
     let rig = Rig::local();
     let world = World::of(&rig);
@@ -120,7 +131,8 @@ fn a_lasting_resource_that_is_shut_out_is_not_green() {
     ];
     let run = rig.run(&suite.concat()).finish();
     run.assert_code(3).ctrf().assert_entry("create b", "other", "conflicts with a");
-    assert!(!run.stderr.contains("testrig rerun"), "{run}");
+    run.assert_stderr_has("Resources: 1 other");
+    assert!(!run.stderr.contains("testrig rerun") && !run.stderr.contains("Tests:"), "{run}");
     rig.testrig(["delete", "latest"]).finish().assert_code(0);
     assert_eq!(rig.testrig(["status", "latest", "--json"]).finish().json()["exitCode"], 3);
 }

@@ -110,6 +110,11 @@ impl Object {
         self.resource().map(|resource| resource.destruction_policy).unwrap_or_default()
     }
 
+    /// Whether it runs, or is created, even if no other object needs it.
+    pub fn is_root(&self) -> bool {
+        self.is_test() || self.policy().is_lasting()
+    }
+
     /// Changes the names by which it refers to other objects.
     pub fn rename_references(&mut self, new_name: impl Fn(&str) -> Option<String>) {
         let (first, second) = match &mut self.spec {

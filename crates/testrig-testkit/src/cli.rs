@@ -192,7 +192,7 @@ pub struct Finished {
     pub status: ExitStatus,
     pub stdout: String,
     pub stderr: String,
-    pub ctrf_path: Option<PathBuf>,
+    ctrf_path: Option<PathBuf>,
     description: String,
 }
 

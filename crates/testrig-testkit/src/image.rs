@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use tar::{Builder, EntryType, Header};
 
 use crate::process::{CommandExt, must};
-use crate::{Cluster, ImageStore, settings};
+use crate::settings;
 
 /// What steps without an `image` run in. Tests build their own, so that nothing is pulled.
 pub const DEFAULT_IMAGE: &str = "docker.io/library/busybox:1.35";
@@ -86,18 +86,6 @@ impl Image {
     pub fn user(mut self, user: &str) -> Self {
         self.config["User"] = json!(user);
         self
-    }
-
-    /// Loads the image into the test cluster, and returns its name.
-    #[track_caller]
-    pub fn load_into_cluster(self) -> String {
-        must(ImageStore::Cluster(&Cluster::from_env()).load(self))
-    }
-
-    /// Loads the image into the tests' podman, and returns its name.
-    #[track_caller]
-    pub fn load_into_podman(self) -> String {
-        must(ImageStore::Podman(&settings::required(settings::PODMAN)).load(self))
     }
 
     /// Writes the format of `docker save`, which containerd, podman and kind read too.

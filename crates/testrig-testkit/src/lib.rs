@@ -27,7 +27,7 @@ pub use image_store::ImageStore;
 pub use lock::{Access, ClusterLock};
 pub use namespace::Namespace;
 pub use node::{Node, Stopped};
-pub use process::{CommandExt, Process, assert_no_processes_left, processes_of_run};
+pub use process::{CommandExt, Process};
 pub use rig::Rig;
 pub use rustix::process::Signal;
 pub use settings::outside_data;

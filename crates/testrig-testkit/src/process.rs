@@ -4,8 +4,6 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::wait::assert_drains;
-
 pub trait CommandExt {
     /// Runs the command and returns its stdout. A failure carries the command and its stderr.
     fn read(&mut self) -> Result<String>;
@@ -69,29 +67,20 @@ pub(crate) fn processes_with(variable: &str, value: &str) -> Vec<Process> {
     fs::read_dir("/proc").expect("these tests need /proc").flatten().filter_map(inspect).collect()
 }
 
-/// The live processes on this machine that descend from a step of the run.
-pub fn processes_of_run(run_id: &str) -> Vec<Process> {
-    processes_with("TESTRIG_RUN_ID", run_id)
-}
-
-#[track_caller]
-pub fn assert_no_processes_left(run_id: &str) {
-    assert_drains("processes", || processes_of_run(run_id));
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn finds_a_runs_processes_by_its_whole_id() {
+    fn finds_processes_by_the_whole_value_of_a_variable() {
         let id = format!("run-{}", fastrand::u64(..));
         let mut child = Command::new("sleep").arg("60").env("TESTRIG_RUN_ID", &id).spawn().unwrap();
-        let found = crate::wait_for("the process", || processes_of_run(&id).pop());
+        let of_run = |id: &str| processes_with("TESTRIG_RUN_ID", id);
+        let found = crate::wait_for("the process", || of_run(&id).pop());
         assert_eq!(found.pid, Pid::from_child(&child));
-        assert!(processes_of_run(&id[..id.len() - 1]).is_empty());
+        assert!(of_run(&id[..id.len() - 1]).is_empty());
         found.kill();
         child.wait().unwrap();
-        assert_no_processes_left(&id);
+        crate::assert_drains("processes", || of_run(&id));
     }
 }

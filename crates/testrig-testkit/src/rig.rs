@@ -132,10 +132,10 @@ impl Rig {
     /// Loads an image where this rig's steps run, and returns its name. Locally that is podman.
     #[track_caller]
     pub fn load(&self, image: Image) -> String {
-        match &self.namespace {
-            Some(namespace) => must(ImageStore::Cluster(namespace.cluster()).load(image)),
-            None => image.load_into_podman(),
-        }
+        must(match &self.namespace {
+            Some(namespace) => ImageStore::Cluster(namespace.cluster()).load(image),
+            None => ImageStore::Podman(&settings::required(settings::PODMAN)).load(image),
+        })
     }
 
     /// Any program, in the rig's folder and environment.

@@ -9,7 +9,7 @@ use crate::terminal::say;
 
 pub const PASSED: u8 = 0;
 pub const FAILED: u8 = 1;
-pub const BAD_INPUT: u8 = 2;
+const BAD_INPUT: u8 = 2;
 pub const INCONCLUSIVE: u8 = 3;
 pub const INTERRUPTED: u8 = 130;
 const PROBLEMS_SHOWN: usize = 200;

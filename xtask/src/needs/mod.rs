@@ -24,15 +24,12 @@ pub enum Need {
     /// The cluster of `scripts/cluster`, whose node and audit log are within reach.
     Node,
     Podman,
-    #[value(alias = "postgres")]
     Postgresql,
     Chromium,
     Tmux,
     Qemu,
-    #[value(alias = "aws")]
     Moto,
     Pytest,
-    #[value(alias = "tofu")]
     Opentofu,
     OutsideData,
 }
@@ -42,7 +39,7 @@ impl Need {
     pub fn parse_reason(reason: &str) -> Result<Option<BTreeSet<Self>>> {
         let Some(list) = reason.strip_prefix("needs ") else { return Ok(None) };
         let parse = |word: &str| {
-            Self::from_str(&word.trim().replace(' ', "-"), true).map_err(|_| {
+            Self::from_str(word.trim(), true).map_err(|_| {
                 let known: Vec<_> = Self::value_variants().iter().map(|need| need.name()).collect();
                 anyhow!("{:?} is not a need; there are: {}", word.trim(), known.join(", "))
             })

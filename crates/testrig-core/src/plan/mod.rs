@@ -142,7 +142,6 @@ impl Plan {
 
     /// Whether running the plan would do nothing at all.
     pub fn is_idle(&self) -> bool {
-        let runs = |object: &Object| object.is_test() || object.policy().is_lasting();
-        !self.objects.iter().any(|object| object.preset.is_none() && runs(object))
+        !self.objects.iter().any(|object| object.preset.is_none() && object.is_root())
     }
 }

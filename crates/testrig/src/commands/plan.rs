@@ -53,9 +53,7 @@ fn rows(plan: &Plan) -> Vec<Row> {
         let deepest = plan.links(index).dependencies.iter().map(|&it| levels[it]).max();
         levels[index] += deepest.unwrap_or(0);
     }
-    let is_root =
-        |&index: &Index| plan.object(index).is_test() || plan.object(index).policy().is_lasting();
-    let needed = plan.needed_by(plan.indices().filter(is_root));
+    let needed = plan.needed_by(plan.indices().filter(|&index| plan.object(index).is_root()));
     let shown = plan.indices().filter(|&index| plan.object(index).preset.is_none());
     let mut rows = Vec::from_iter(shown.map(|index| Row {
         index,

@@ -3,19 +3,7 @@
 use serde_json::{Value, json};
 use testrig_testkit::{Backend, Ctrf, Rig, on_every_backend};
 
-/// A Test as a YAML document. `spec` is further fields, in flow style.
-pub fn test(name: &str, script: &str, spec: &str) -> String {
-    document("Test", name, json!({"script": script}), spec)
-}
-
-pub fn resource(name: &str, create: &str, destroy: &str, spec: &str) -> String {
-    document("Resource", name, json!({"create": create, "destroy": destroy}), spec)
-}
-
-fn document(kind: &str, name: &str, agent: Value, spec: &str) -> String {
-    let head = format!("apiVersion: testrig.dev/v1\nkind: {kind}\nmetadata: {{name: {name}}}");
-    format!("---\n{head}\nspec: {{agent: {agent}, {spec}}}\n")
-}
+use crate::engine::{needing, resource, script, test};
 
 /// Its case `b` fails, unless it is asked to run only what failed.
 const NARROWING: &str = r#"
@@ -33,10 +21,12 @@ fn a_failed_run_is_reported_inspected_and_run_again(backend: Backend) {
     let rig = Rig::on(backend);
     let flaky =
         r#"echo "try $TESTRIG_ATTEMPT" | tee "$TESTRIG_RESULTS/try"; [ $TESTRIG_ATTEMPT = 2 ]"#;
-    let suite = resource("db", "true", "true", "")
-        + &test("api", NARROWING, "resources: [db], reports: [junit.xml]")
-        + &test("after", "true", "dependsOn: [api]")
-        + &test("flaky", flaky, "retries: 1");
+    let api =
+        json!({"resources": ["db"], "reports": ["junit.xml"], "agent": {"script": NARROWING}});
+    let suite = resource("db", json!({"agent": {"create": "true", "destroy": "true"}}))
+        + &test("api", api)
+        + &test("after", json!({"dependsOn": ["api"], "agent": {"script": "true"}}))
+        + &test("flaky", json!({"retries": 1, "agent": {"script": flaky}}));
     let summary = rig.write("summary.md", "earlier\n");
     let run = rig.run(&suite).args(["--junit", "-", "--html", "run.html"]);
     let run = run.env("GITHUB_STEP_SUMMARY", summary).finish();
@@ -75,8 +65,9 @@ fn a_failed_run_is_reported_inspected_and_run_again(backend: Backend) {
 on_every_backend!(a_live_run_is_watched_and_followed);
 fn a_live_run_is_watched_and_followed(backend: Backend) {
     let rig = Rig::on(backend);
-    let script = "trap 'echo last; exit' TERM; echo first; sleep 600 & wait";
-    let suite = test("slow", script, "") + &test("next", "true", "dependsOn: [slow]");
+    let slow = "trap 'echo last; exit' TERM; echo first; sleep 600 & wait";
+    let suite = script("slow", slow)
+        + &test("next", json!({"dependsOn": ["slow"], "agent": {"script": "true"}}));
     let mut run = rig.run(&suite).spawn();
     run.wait_for_stderr("started slow");
 
@@ -101,14 +92,15 @@ fn a_live_run_is_watched_and_followed(backend: Backend) {
 #[test]
 fn pruning_spares_recent_runs_and_those_that_owe_a_destroy() {
     let rig = Rig::local();
-    let owing = resource("kept", "touch kept", "rm kept", "destructionPolicy: onDeletion")
-        + &test("t", "true", "resources: [kept]");
+    let agent = json!({"create": "touch kept", "destroy": "rm kept"});
+    let owing = resource("kept", json!({"destructionPolicy": "onDeletion", "agent": agent}))
+        + &needing("t", "kept");
     let owing = rig.run(&owing).finish();
     let id = owing.assert_code(0).ctrf().run_id().to_owned();
     let last_line = owing.stderr.lines().last().unwrap();
     assert!(last_line.starts_with(&format!("Remove with: testrig delete {id}")), "{owing}");
     for _ in 0..2 {
-        rig.run(&test("t", "true", "")).finish().assert_code(0);
+        rig.run(&script("t", "true")).finish().assert_code(0);
     }
     let runs_after = |args: &[&str]| {
         rig.testrig(["prune"]).args(args).finish().assert_code(0);
@@ -125,7 +117,7 @@ fn pruning_spares_recent_runs_and_those_that_owe_a_destroy() {
 #[test]
 fn reports_that_cannot_be_written_are_never_green() {
     let rig = Rig::local();
-    let suite = test("t", "touch ran; rm -r out", "");
+    let suite = script("t", "touch ran; rm -r out");
     for args in [["--junit", "-", "--html", "-"], ["--junit", "a.xml", "--html", "absent/a.html"]] {
         rig.run(&suite).args(args).finish().assert_code(2);
         assert!(!rig.path("ran").exists());

@@ -2,16 +2,18 @@
 
 use std::process::{Command, Stdio};
 
+use serde_json::json;
 use testrig_testkit::{CommandExt, Rig, wait_for, wait_until};
 
-use crate::results::{resource, test};
+use crate::engine::{resource, script, test};
 
 /// `slow` runs until the file `go` exists.
 fn suite() -> String {
     let slow = r#"echo to-stdout; printf 'to-\033[2J\033[31mstderr\n' >&2
         echo 'step 2 of 3' > "$TESTRIG_PROGRESS"
         until [ -e go ]; do sleep 0.05; done"#;
-    test("slow", slow, "") + &test("next", "echo evidence; exit 1", "dependsOn: [slow]")
+    let next = json!({"dependsOn": ["slow"], "agent": {"script": "echo evidence; exit 1"}});
+    script("slow", slow) + &test("next", next)
 }
 
 #[test]
@@ -52,7 +54,7 @@ fn quiet_shows_only_the_summary_and_verbose_also_stdout() {
 #[test]
 fn a_flood_of_stderr_is_cut_short_but_stored() {
     let rig = Rig::local();
-    let run = rig.run(&test("noisy", "yes $(seq -s '' 500) | head -n 20000 >&2", "")).finish();
+    let run = rig.run(&script("noisy", "yes $(seq -s '' 500) | head -n 20000 >&2")).finish();
     run.assert_code(0).assert_stderr_has("noisy │ … output left out");
     assert!(run.stderr.len() < 4 << 20, "{} bytes were shown", run.stderr.len());
     assert_eq!(rig.testrig(["logs", "latest", "noisy"]).finish().stdout.lines().count(), 20_000);
@@ -62,8 +64,10 @@ fn a_flood_of_stderr_is_cut_short_but_stored() {
 fn teardown_and_reports_do_not_wait_for_a_blocked_or_closed_stderr() {
     for closed in [false, true] {
         let rig = Rig::local();
-        let suite = resource("thing", "touch thing", "rm thing", "")
-            + &test("noisy", "seq 100000 >&2; seq 100000", "resources: [thing]");
+        let thing = json!({"agent": {"create": "touch thing", "destroy": "rm thing"}});
+        let noisy =
+            json!({"resources": ["thing"], "agent": {"script": "seq 100000 >&2; seq 100000"}});
+        let suite = resource("thing", thing) + &test("noisy", noisy);
         rig.write("suite.yaml", suite);
         let (reader, writer) = std::io::pipe().unwrap();
         let _unread = (!closed).then_some(reader);
@@ -125,8 +129,8 @@ fn a_terminal_gets_a_live_view_that_leaves_no_trace() {
 #[ignore = "needs tmux"]
 fn the_live_view_fits_the_screen_and_heeds_no_color() {
     let rig = Rig::local();
-    let script = r#"seq -s '界' 100 > "$TESTRIG_PROGRESS"; until [ -e go ]; do sleep 0.5; done"#;
-    rig.write("suite.yaml", String::from_iter((0..30).map(|n| test(&format!("t{n}"), script, ""))));
+    let wide = r#"seq -s '界' 100 > "$TESTRIG_PROGRESS"; until [ -e go ]; do sleep 0.5; done"#;
+    rig.write("suite.yaml", String::from_iter((0..30).map(|n| script(&format!("t{n}"), wide))));
     let tmux = Tmux::run(&rig, "NO_COLOR=1 testrig run suite.yaml --jobs 20");
     let screen = tmux.showing(&["界", "4 more running", "waits for a free slot", "7 more waiting"]);
     assert!(!screen.contains('\x1b'), "{screen}");

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use testrig_testkit::Rig;
 
-fn manifest(kind: &str, name: &str, spec: Value) -> String {
+pub(crate) fn manifest(kind: &str, name: &str, spec: Value) -> String {
     let manifest = json!({"apiVersion": "testrig.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
     format!("---\n{manifest}\n")
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use testrig_testkit::settings::checkout;
+use testrig_testkit::settings::code_blocks;
 use testrig_testkit::{Backend, Rig, on_cluster_backends};
 use tokio::net::TcpSocket;
 
@@ -82,10 +82,9 @@ fn missing_rights_are_named_before_anything_is_made(backend: Backend) {
 #[ignore = "needs cluster"]
 fn the_documented_role_is_enough_and_has_nothing_to_spare() {
     let (rig, mut suite) = (Rig::on(Backend::Kubernetes), Suite::default());
-    let page = std::fs::read_to_string(checkout("docs/kubernetes.md")).unwrap();
-    let mut blocks = page.split("```").filter_map(|block| block.strip_prefix("yaml\n"));
+    let blocks = code_blocks("docs/kubernetes.md", "yaml");
     let namespace = rig.namespace();
-    namespace.apply(blocks.find(|block| block.contains("kind: Role\n")).unwrap());
+    namespace.apply(blocks.iter().find(|block| block.contains("kind: Role\n")).unwrap());
     let checked = testrig_kube::rights::STEPS.iter().map(|right| {
         json!({"apiGroups": [right.group], "resources": [right.resource], "verbs": right.verbs})
     });

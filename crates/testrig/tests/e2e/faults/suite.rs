@@ -5,6 +5,8 @@ use std::fmt;
 use serde_json::{Value, json};
 use testrig_testkit::{Backend, DEFAULT_IMAGE};
 
+use crate::engine::manifest;
+
 /// The ways to say what a step runs. Each gives another kind of pod.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -43,8 +45,9 @@ impl Form {
     }
 }
 
+/// The kind, name and `spec` of each document.
 #[derive(Default)]
-pub struct Suite(Vec<Value>);
+pub struct Suite(Vec<(String, String, Value)>);
 
 /// The `spec` of a document in a suite.
 pub struct Spec<'a>(&'a mut Value);
@@ -72,13 +75,8 @@ impl Suite {
     }
 
     pub fn add(&mut self, kind: &str, name: &str, agent: Value) -> Spec<'_> {
-        let document = self.0.push_mut(json!({
-            "apiVersion": "testrig.dev/v1",
-            "kind": kind,
-            "metadata": {"name": name},
-            "spec": {"agent": agent},
-        }));
-        Spec(&mut document["spec"])
+        let (_, _, spec) = self.0.push_mut((kind.into(), name.into(), json!({"agent": agent})));
+        Spec(spec)
     }
 }
 
@@ -104,6 +102,8 @@ impl Spec<'_> {
 
 impl fmt::Display for Suite {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|document| writeln!(formatter, "---\n{document}"))
+        self.0.iter().try_for_each(|(kind, name, spec)| {
+            formatter.write_str(&manifest(kind, name, spec.clone()))
+        })
     }
 }

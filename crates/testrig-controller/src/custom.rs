@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use testrig_core::manifest::API_VERSION;
 use testrig_core::names::{self, LABEL_LIMIT, is_dns_label};
 use testrig_core::object::{Object, Profile, ReportAs, Spec};
 use testrig_core::outcome::{Millis, Verdict};
@@ -38,6 +40,10 @@ pub enum Kind {
 
 impl Kind {
     pub const BOTH: [Self; 2] = [Self::Test, Self::Resource];
+
+    pub fn of(object: &Object) -> Self {
+        if object.is_test() { Self::Test } else { Self::Resource }
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -191,6 +197,26 @@ impl Custom {
 
     pub fn has_finalizer(&self) -> bool {
         self.meta.finalizers.iter().flatten().any(|finalizer| finalizer == FINALIZER)
+    }
+
+    /// Whether anything of it would be left running or lying about if the controller went.
+    pub fn needs_controller(&self) -> bool {
+        let is_at_work = |status: &ObjectStatus| {
+            status.history.state.running().is_some()
+                || status.run.as_ref().is_some_and(|run| !run.at_rest)
+        };
+        self.has_finalizer() || self.status.as_ref().is_some_and(is_at_work)
+    }
+
+    /// For an object that Kubernetes is to delete along with this one.
+    pub fn as_owner(&self) -> OwnerReference {
+        OwnerReference {
+            api_version: API_VERSION.into(),
+            kind: self.kind.name().into(),
+            name: self.name().into(),
+            uid: self.uid().into(),
+            ..Default::default()
+        }
     }
 
     /// Sorts objects into the order of their plan.

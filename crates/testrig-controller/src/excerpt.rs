@@ -1,14 +1,13 @@
 //! The part of a step's evidence that is kept in its object's status, and so outlives the volume.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::Compression;
-use flate2::read::{GzDecoder, GzEncoder};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use testrig_core::outcome::{Action, Case};
+use testrig_kube::packed;
 use testrig_step::frame::Channel;
 use testrig_step::store::StepFolder;
 use testrig_step::workspace::read_end;
@@ -19,7 +18,6 @@ use crate::status::{SHORT_TEXT, clip};
 pub const STEPS_KEPT: u32 = 3;
 const TAIL_BYTES: u64 = 16 << 10;
 const PACKED_LIMIT: usize = 128 << 10;
-const UNPACKED_LIMIT: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -93,9 +91,8 @@ impl Excerpt {
 
 /// Nothing if they do not fit.
 pub fn pack(cases: &[Case]) -> Option<String> {
-    let (json, mut packed) = (serde_json::to_vec(cases).ok()?, Vec::new());
-    GzEncoder::new(&*json, Compression::default()).read_to_end(&mut packed).ok()?;
-    Some(BASE64_STANDARD.encode(packed)).filter(|text| text.len() <= PACKED_LIMIT)
+    Some(BASE64_STANDARD.encode(packed::pack(&cases).ok()?))
+        .filter(|text| text.len() <= PACKED_LIMIT)
 }
 
 fn pack_the_worst(mut cases: Vec<Case>) -> String {
@@ -111,10 +108,8 @@ fn pack_the_worst(mut cases: Vec<Case>) -> String {
     }
 }
 
-pub fn unpack(packed: &str) -> io::Result<Vec<Case>> {
-    let packed = BASE64_STANDARD.decode(packed).map_err(io::Error::other)?;
-    let json = io::BufReader::new(GzDecoder::new(&*packed).take(UNPACKED_LIMIT));
-    Ok(serde_json::from_reader(json)?)
+pub fn unpack(text: &str) -> io::Result<Vec<Case>> {
+    packed::unpack(&BASE64_STANDARD.decode(text).map_err(io::Error::other)?)
 }
 
 #[cfg(test)]

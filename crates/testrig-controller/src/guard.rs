@@ -23,6 +23,7 @@ use crate::{Config, NAME, vault};
 /// On a Secret that holds a ServiceAccount's token.
 const TOKEN_OF: &str = "kubernetes.io/service-account.name";
 
+#[derive(Clone)]
 pub struct Guarded {
     pub executor: KubeExecutor,
     pub connection: Connection,

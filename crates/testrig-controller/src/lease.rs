@@ -28,6 +28,8 @@ pub(crate) struct Election {
     identity: String,
     /// The lease's last version, and when it was first seen.
     seen: Option<(Option<String>, Instant)>,
+    /// The lease as this replica last wrote it. Should that be out of date, a renewal conflicts.
+    held: Option<Lease>,
     /// When the last renewal that succeeded was begun.
     renewed: Instant,
 }
@@ -35,7 +37,7 @@ pub(crate) struct Election {
 impl Election {
     pub fn new(connection: &Connection, identity: &str) -> Self {
         let (leases, identity) = (connection.api(), identity.to_owned());
-        Self { leases, identity, seen: None, renewed: Instant::now() }
+        Self { leases, identity, seen: None, held: None, renewed: Instant::now() }
     }
 
     /// Completes once this replica leads. `in_touch` is called whenever the API server answers.
@@ -87,7 +89,11 @@ impl Election {
             ..Default::default()
         });
         let params = PostParams::default();
-        match self.leases.get_opt(NAME).await? {
+        let current = match self.held.take() {
+            None => self.leases.get_opt(NAME).await?,
+            held => held,
+        };
+        let written = match current {
             Some(lease) if self.is_taken(&lease) => return Ok(false),
             Some(lease) => self.leases.replace(NAME, &params, &Lease { spec, ..lease }).await?,
             None => {
@@ -95,7 +101,7 @@ impl Election {
                 self.leases.create(&params, &Lease { metadata, spec }).await?
             }
         };
-        self.renewed = began;
+        (self.held, self.renewed) = (Some(written), began);
         Ok(true)
     }
 

@@ -22,7 +22,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
-use testrig_core::outcome::Millis;
 use testrig_core::record::Settings;
 use testrig_kube::connection::Connection;
 use testrig_kube::rights;
@@ -80,8 +79,4 @@ pub async fn serve(
     }
     election.resign().await;
     Ok(())
-}
-
-fn now() -> Millis {
-    jiff::Timestamp::now().as_millisecond().try_into().unwrap_or(0)
 }

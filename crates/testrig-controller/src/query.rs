@@ -20,10 +20,14 @@ pub fn selector(run: &str) -> String {
     if run == APPLIED { format!("!{}", labels::RUN) } else { format!("{}={run}", labels::RUN) }
 }
 
-/// The objects of both kinds that `selector` matches, in the order of their plans.
-pub async fn list(connection: &Connection, selector: &str) -> kube::Result<Vec<Custom>> {
+/// The objects of these `kinds` that `selector` matches, in the order of their plans.
+pub async fn list(
+    connection: &Connection,
+    kinds: &[Kind],
+    selector: &str,
+) -> kube::Result<Vec<Custom>> {
     let mut customs = Vec::new();
-    for kind in Kind::BOTH {
+    for &kind in kinds {
         let api = kind.api(connection);
         let mut params = ListParams::default().labels(selector).limit(10 * PAGE);
         loop {
@@ -48,8 +52,12 @@ pub enum Change {
 }
 
 /// Every change to the objects that `selector` matches. It recovers from failures by itself.
-pub fn watch(connection: &Connection, selector: &str) -> BoxStream<'static, Change> {
-    let of_kind = |kind: Kind| {
+pub fn watch(
+    connection: &Connection,
+    kinds: &[Kind],
+    selector: &str,
+) -> BoxStream<'static, Change> {
+    let of_kind = |&kind: &Kind| {
         let config = watcher::Config::default().labels(selector).page_size(PAGE);
         let mut listed = HashSet::new();
         let events = watcher(kind.api(connection), config).backoff(Steady);
@@ -74,7 +82,7 @@ pub fn watch(connection: &Connection, selector: &str) -> BoxStream<'static, Chan
         });
         changes.boxed()
     };
-    stream::select_all(Kind::BOTH.map(of_kind)).boxed()
+    stream::select_all(kinds.iter().map(of_kind)).boxed()
 }
 
 /// A growing pause would keep a run waiting long after the API server is back.

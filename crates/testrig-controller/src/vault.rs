@@ -1,18 +1,15 @@
 //! Each object's [`Memory`], in a Secret that the object owns.
 
 use std::collections::HashMap;
-use std::io::{BufReader, Read};
 
-use flate2::Compression;
-use flate2::read::{GzDecoder, GzEncoder};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
-use testrig_core::manifest::API_VERSION;
 use testrig_kube::connection::Connection;
 use testrig_kube::labels;
+use testrig_kube::packed::{pack, unpack};
 use testrig_kube::requests::{failed_to, or_already, patiently};
 use testrig_step::memory::Memory;
 
@@ -32,21 +29,18 @@ pub struct Vault {
 
 impl Vault {
     pub fn of(connection: &Connection, owner: &Custom) -> Self {
-        let (uid, kind) = (owner.uid(), owner.kind.name());
+        let uid = owner.uid();
         let name = format!("{NAME_PREFIX}{uid}");
         let metadata = json!({
             "name": name,
             "labels": {labels::MANAGED_BY: labels::TESTRIG, labels::RUN: owner.run_of_steps(), LABEL: uid},
-            "ownerReferences": [{"apiVersion": API_VERSION, "kind": kind, "name": owner.name(), "uid": uid}],
+            "ownerReferences": [owner.as_owner()],
         });
         Self { secrets: connection.api(), name, metadata }
     }
 
     pub async fn save(&self, memory: &Memory) -> anyhow::Result<()> {
-        let mut packed = Vec::new();
-        GzEncoder::new(&*serde_json::to_vec(memory)?, Compression::fast())
-            .read_to_end(&mut packed)?;
-        let data = json!({KEY: ByteString(packed)});
+        let data = json!({KEY: ByteString(pack(memory)?)});
         let secret =
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": self.metadata, "data": data});
         let (params, patch) = (PatchParams::apply(labels::TESTRIG).force(), Patch::Apply(secret));
@@ -64,7 +58,7 @@ impl Vault {
         let (secrets, ours) = (connection.api::<Secret>(), ListParams::default().labels(LABEL));
         let read = |secret: &Secret| {
             let packed = &secret.data.as_ref()?.get(KEY)?.0;
-            let memory = serde_json::from_reader(BufReader::new(GzDecoder::new(&**packed)))
+            let memory = unpack(packed)
                 .inspect_err(|_| tracing::error!("the Secret {} is damaged", secret.name_any()));
             Some((secret.labels().get(LABEL)?.clone(), memory.ok()?))
         };

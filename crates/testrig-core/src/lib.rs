@@ -3,6 +3,7 @@
 //! Nothing here does I/O or reads a clock. [`suite`] turns files into a [`plan::Plan`],
 //! [`engine`] decides what happens next, and [`record`] folds what happened into a run's state.
 
+pub mod cluster_names;
 pub mod duration;
 pub mod engine;
 pub mod manifest;

@@ -97,6 +97,17 @@ impl State {
         Self { phase: Phase::Finished, status: Some(status), ..self }
     }
 
+    /// Each deletion of the run gets its own tries at a destroy.
+    #[must_use]
+    pub fn at_deletion(self) -> Self {
+        Self { failed_destroys: 0, ..self }
+    }
+
+    /// Whether its destroy has failed, and it may still be there.
+    pub fn is_stuck(self) -> bool {
+        self.exists() && self.failed_destroys > 0
+    }
+
     #[must_use]
     pub fn abandoned(self) -> Self {
         Self { phase: Phase::Abandoned, ..self }

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{ObjectMeta, PostParams};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource};
 use testrig_core::names;
 use testrig_core::record::Cluster;
 
-use crate::requests::explain;
+use crate::requests::{explain, failed_to, is_missing, or_already, patiently};
 
 const FIRST_ANSWER: Duration = Duration::from_secs(7);
 
@@ -78,6 +80,18 @@ impl Connection {
 
     pub fn namespace(&self) -> &str {
         &self.cluster.namespace
+    }
+
+    pub async fn ensure_namespace(&self) -> anyhow::Result<()> {
+        let (api, name) = (Api::<Namespace>::all(self.client.clone()), self.namespace());
+        if !is_missing(&api, name).await {
+            return Ok(());
+        }
+        let metadata = ObjectMeta { name: Some(name.to_owned()), ..Default::default() };
+        let (namespace, params) =
+            (Namespace { metadata, ..Default::default() }, PostParams::default());
+        or_already(patiently(|| api.create(&params, &namespace)).await, 409)
+            .map_err(failed_to(format!("create the namespace {name}")))
     }
 
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {

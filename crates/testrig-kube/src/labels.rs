@@ -1,6 +1,6 @@
 //! The labels on what testrig makes in a cluster.
 
-pub const RUN: &str = "testrig.dev/run";
+pub const RUN: &str = testrig_core::cluster_names::RUN_LABEL;
 /// The Test or Resource.
 pub const NAME: &str = "testrig.dev/name";
 pub const ACTION: &str = "testrig.dev/action";
@@ -15,6 +15,14 @@ pub const REPORT: &str = "testrig.dev/report";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// The value of [`MANAGED_BY`], and the field manager.
 pub const TESTRIG: &str = "testrig";
+
+/// About as many Jobs as one selector may name, since it goes into a URL.
+pub(crate) const MOST_NAMES: usize = 64;
+
+/// Selects the objects of the steps with these Jobs.
+pub(crate) fn among(jobs: &[String]) -> String {
+    format!("{STEP} in ({})", jobs.join(","))
+}
 
 /// Selects the Jobs, pods and Secrets of one run's steps.
 pub fn steps_of(run: &str) -> String {

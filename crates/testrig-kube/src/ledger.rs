@@ -4,12 +4,9 @@
 //! has another, since its outputs alone can fill half of one.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use flate2::Compression;
-use flate2::read::{GzDecoder, GzEncoder};
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -27,6 +24,7 @@ use testrig_step::processes;
 
 use crate::connection::Connection;
 use crate::labels;
+use crate::packed::{pack, unpack};
 use crate::requests::{code, failed_to, once, or_already, patiently};
 
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -129,7 +127,8 @@ impl Ledger {
                 .filter(move |it| it.labels().get(labels::LEDGER).is_some_and(|it| it == kind))
         };
         let read = |secret: &Secret| {
-            let header: Header = decode(secret)?;
+            // Its driver may have reached this cluster by another address, as from inside it.
+            let header = Header { cluster: Some(connection.cluster.clone()), ..decode(secret)? };
             let debts =
                 of_kind("debt").filter(|it| it.labels().get(labels::RUN) == Some(&header.id));
             let debts = debts.map(decode).collect::<anyhow::Result<_>>()?;
@@ -170,9 +169,6 @@ impl Ledger {
             Some(pairs.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
         }
 
-        let mut packed = Vec::new();
-        GzEncoder::new(&*serde_json::to_vec(content)?, Compression::fast())
-            .read_to_end(&mut packed)?;
         let metadata = ObjectMeta {
             name: Some(name.clone()),
             labels: map([
@@ -185,7 +181,7 @@ impl Ledger {
                 .chain([(VERSION, FORMAT_VERSION.to_string())])),
             ..Default::default()
         };
-        let data = Some([(KEY.to_owned(), ByteString(packed))].into());
+        let data = Some([(KEY.to_owned(), ByteString(pack(content)?))].into());
         let patch = Patch::Apply(Secret { metadata, data, ..Default::default() });
         let params = PatchParams::apply(labels::TESTRIG).force();
         match patiently(|| self.secrets.patch(&name, &params, &patch)).await {
@@ -206,7 +202,7 @@ fn decode<T: DeserializeOwned>(secret: &Secret) -> anyhow::Result<T> {
             "it is from a newer testrig; upgrade"
         );
         let packed = secret.data.as_ref().and_then(|data| data.get(KEY)).context("it is empty")?;
-        Ok(serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(&*packed.0)))?)
+        Ok(unpack(&packed.0)?)
     };
     read().with_context(|| format!("cannot read the Secret {}", secret.name_any()))
 }

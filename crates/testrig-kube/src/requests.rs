@@ -1,7 +1,10 @@
 //! Requests that outlast a restart of the API server.
 
+use std::fmt::Debug;
 use std::time::Duration;
 
+use kube::{Api, Resource};
+use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 
 /// Reads have no timeout of their own.
@@ -39,6 +42,14 @@ pub async fn patiently<T, F: Future<Output = kube::Result<T>>>(
 /// One try, with a time limit.
 pub async fn once<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     timeout(REQUEST_TIMEOUT, request).await.map_err(|late| kube::Error::Service(late.into()))?
+}
+
+/// Whether an object is known not to exist. Who may not look at one may still be able to use it.
+pub async fn is_missing<K: Resource + Clone + DeserializeOwned + Debug>(
+    api: &Api<K>,
+    name: &str,
+) -> bool {
+    once(api.get_metadata(name)).await.err().as_ref().and_then(code) == Some(404)
 }
 
 /// The HTTP status with which the API server refused.

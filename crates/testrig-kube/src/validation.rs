@@ -2,19 +2,16 @@
 
 use anyhow::Context;
 use futures::future::{join_all, try_join_all};
-use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Pod, Service, ServiceAccount};
+use k8s_openapi::api::core::v1::{ConfigMap, Pod, Service, ServiceAccount};
 use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, Role, RoleBinding};
-use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, ListParams, ObjectMeta, Patch, PatchParams,
-    PostParams,
-};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
 use kube::runtime::wait::{await_condition, conditions};
 use kube::{Api, ResourceExt};
 use serde_json::Value;
 
 use crate::connection::Connection;
 use crate::labels;
-use crate::requests::{PATIENCE, code, failed_to, once, or_already, patiently};
+use crate::requests::{PATIENCE, failed_to, is_missing, patiently};
 use crate::rights::Right;
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -50,28 +47,9 @@ fn api(connection: &Connection, kind: &ApiResource, namespace: &str) -> Api<Dyna
     }
 }
 
-pub async fn ensure_namespace(connection: &Connection) -> anyhow::Result<()> {
-    let (api, name) = (Api::<Namespace>::all(connection.client.clone()), connection.namespace());
-    if !is_missing(&api, name).await {
-        return Ok(());
-    }
-    let metadata = ObjectMeta { name: Some(name.to_owned()), ..Default::default() };
-    let (namespace, params) = (Namespace { metadata, ..Default::default() }, PostParams::default());
-    or_already(patiently(|| api.create(&params, &namespace)).await, 409)
-        .map_err(failed_to(format!("create the namespace {name}")))
-}
-
 /// Whether the role is known not to exist. The API would bind it all the same.
 pub async fn lacks_cluster_role(connection: &Connection, name: &str) -> bool {
     is_missing(&Api::<ClusterRole>::all(connection.client.clone()), name).await
-}
-
-/// Someone who may not look at an object may still be able to use it.
-async fn is_missing<K>(api: &Api<K>, name: &str) -> bool
-where
-    K: kube::Resource + Clone + serde::de::DeserializeOwned + std::fmt::Debug,
-{
-    once(api.get_metadata(name)).await.err().as_ref().and_then(code) == Some(404)
 }
 
 /// Applies manifests on the server's side, in the connection's namespace unless they name one.

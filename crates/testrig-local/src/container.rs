@@ -14,7 +14,7 @@ use testrig_step::workspace::Workspace;
 
 const RUNTIME_VARIABLE: &str = "TESTRIG_CONTAINER_RUNTIME";
 const WORKSPACE: &str = "/testrig";
-const TESTRIG: &str = "/usr/local/bin/testrig";
+const TESTRIG: &str = testrig_core::cluster_names::TESTRIG_BINARY;
 
 pub(crate) struct Runtime(PathBuf);
 

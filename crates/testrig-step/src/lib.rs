@@ -5,6 +5,7 @@
 //! An [`executor`] connects the two sides, and [`perform`] takes a step from templates to verdict.
 
 mod cases;
+pub mod clock;
 pub mod collect;
 pub mod evidence;
 pub mod executor;

@@ -38,6 +38,8 @@ pub struct Assignment {
     /// The object's `sensitiveOutputs`, and those of its built-in agent.
     pub sensitive_outputs: Vec<String>,
     pub earlier: Earlier,
+    /// See [`History::earlier_statuses`].
+    pub earlier_statuses: Vec<Option<Status>>,
     /// The folder with the evidence of the whole run.
     pub steps_folder: PathBuf,
 }
@@ -118,19 +120,13 @@ pub async fn perform(
         Some(exit) => exit.unstarted(),
         None => executor.run(&step, &mut evidence, cancel).await,
     };
-    let declared = assignment.object.resource().map_or(&[][..], |it| &it.sensitive_outputs);
-    let died_creating = action == Action::Create && exit.ending != Ending::Exited(0);
-    let (mut memory, remarks) = evidence.finish(if died_creating { declared } else { &[] });
+    let (mut memory, remarks) = evidence.finish();
     exit.message = secrets.masker().mask_end(&exit.message);
     let mut outcome = conclude(&assignment, &step, &exit, remarks, &folder, secrets, cancel);
 
-    let status = outcome.verdict.status;
-    if status.is_bad() && attempt <= assignment.object.retries() {
-        // Without it, a later skip is only inconclusive.
-        let _ = folder.save_status(status);
-    }
-    if action == Action::Create && status == Status::Passed {
+    if action == Action::Create && outcome.verdict.status == Status::Passed {
         memory.created = true;
+        let declared = assignment.object.resource().map_or(&[][..], |it| &it.sensitive_outputs);
         if let Some(missing) = declared.iter().find_map(|key| memory.output(key).err()) {
             let note = format!("A key of `sensitiveOutputs` hides nothing: {missing}");
             outcome.notes.push(secrets.masker().mask_text(&note));
@@ -146,15 +142,6 @@ impl Assignment {
     /// The name of the step's Job or container.
     pub fn label(&self) -> String {
         self.unresolved_step().label()
-    }
-
-    /// Of each attempt before this one. The state has only the last.
-    fn earlier_statuses(&self) -> Vec<Option<Status>> {
-        let stored = |attempt| {
-            StepFolder::new(&self.steps_folder, &self.object.name, Action::Test, attempt).status()
-        };
-        let before_last = 1..self.state.attempts.saturating_sub(1);
-        before_last.map(stored).chain(self.state.status.map(Some)).collect()
     }
 
     fn unresolved_step(&self) -> Step {
@@ -236,7 +223,7 @@ fn conclude(
     assignment: &Assignment,
     step: &Step,
     exit: &Exit,
-    Remarks { mut notes, mut lost, merged_streams, held_back_for }: Remarks,
+    Remarks { mut notes, mut lost, merged_streams }: Remarks,
     folder: &StepFolder,
     secrets: &Secrets,
     cancel: &Cancel,
@@ -266,13 +253,7 @@ fn conclude(
     let decisive_loss = lost.as_deref().filter(|_| step.id.action != Action::Destroy);
     let mut verdict = judge::by_evidence(by_exit, &cases, reports.problem, decisive_loss);
     if verdict.status == Status::Skipped {
-        verdict = judge::by_earlier_attempts(verdict, &assignment.earlier_statuses());
-    }
-    if let Some(key) = held_back_for {
-        verdict.message += &format!(
-            "\nIts output may show the sensitive `{key}`, which it never wrote, so it is kept only \
-             as artifacts: see `testrig results`"
-        );
+        verdict = judge::by_earlier_attempts(verdict, &assignment.earlier_statuses);
     }
     notes.extend(lost.filter(|lost| *lost != verdict.message).map(|lost| masker.mask_text(&lost)));
     verdict.message = masker.mask_text(&verdict.message);

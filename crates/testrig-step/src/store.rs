@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use testrig_core::outcome::{Action, Case, Status};
+use testrig_core::outcome::{Action, Case};
 use testrig_report::model::{Artifact, TAIL_BYTES, TAIL_LINES, Tail};
 
 use crate::frame::Channel;
@@ -30,21 +30,6 @@ impl StepFolder {
 
     pub fn results(&self) -> PathBuf {
         self.0.join("results")
-    }
-
-    /// The artifact that takes the place of a log which could not be masked.
-    pub(crate) fn held_back(&self, channel: Channel) -> PathBuf {
-        self.results().join(format!("held-back-{}.log", channel.name()))
-    }
-
-    /// How an attempt ended that was to be retried.
-    pub(crate) fn status(&self) -> Option<Status> {
-        serde_json::from_slice(&fs::read(self.0.join("status.json")).ok()?).ok()
-    }
-
-    pub(crate) fn save_status(&self, status: Status) -> io::Result<()> {
-        fs::create_dir_all(&self.0)?;
-        fs::write(self.0.join("status.json"), serde_json::to_vec(&status)?)
     }
 
     pub fn cases_file(&self) -> PathBuf {

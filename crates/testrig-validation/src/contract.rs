@@ -2,6 +2,10 @@
 
 use std::time::Duration;
 
+pub use testrig_core::cluster_names::{
+    RUN_LABEL, TERMINATION_LOG, TESTRIG_BINARY, VALIDATOR_CONTAINER as CONTAINER,
+};
+
 use crate::Phase;
 
 pub const DEFAULT_NAMESPACE: &str = "aicr-validation";
@@ -9,18 +13,10 @@ pub const DEFAULT_NAMESPACE: &str = "aicr-validation";
 /// An image with the libraries that `nvidia-smi` needs. NVIDIA's runtime adds the program.
 pub const DEFAULT_GPU_IMAGE: &str = "nvcr.io/nvidia/cuda:12.8.1-base-ubuntu24.04";
 
-/// The container of a validator's pod.
-pub const CONTAINER: &str = "validator";
-/// Where testrig's own image has the binary.
-pub const TESTRIG_BINARY: &str = "/usr/local/bin/testrig";
-pub const TERMINATION_LOG: &str = "/dev/termination-log";
-
 /// The resource and the label by which NVIDIA's components mark a GPU node.
 pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
 pub const GPU_LABEL: &str = "nvidia.com/gpu.present";
 
-/// Whatever carries this label, with the run's id, is removed with the run.
-pub const RUN_LABEL: &str = "testrig.dev/run";
 /// On the objects that a run makes for its validators.
 pub const APP_LABEL: (&str, &str) = ("app.kubernetes.io/name", "aicr-validator");
 pub const REPORT_KEY: &str = "report.json";

@@ -8,6 +8,7 @@ use testrig_core::plan::Index;
 use testrig_core::record::{History, Record, StepRecord, Stop};
 use testrig_core::template::as_text;
 use testrig_report::model::{Conclusion, Entry, Kind, Leftover, Node, Report, Step};
+use testrig_step::clock::now;
 use testrig_step::frame::Channel;
 use testrig_step::perform::Earlier;
 use testrig_step::store::StepFolder;
@@ -15,7 +16,6 @@ use testrig_step::store::StepFolder;
 use crate::cli::Globals;
 use crate::exit;
 use crate::runs::{Life, Run};
-use crate::state::now;
 
 /// Thousands of noisy steps share this, so that their report still fits in memory.
 const TAIL_BYTES_IN_ALL: usize = 64 << 20;
@@ -201,9 +201,11 @@ impl Assembler<'_> {
     }
 
     fn unfinished(&self) -> Verdict {
-        Verdict::other(match self.run.life {
-            Life::Running => "Not finished: the run is still going",
-            _ => "Not finished: the run was abandoned",
-        })
+        match (self.run.life, &self.run.record.stop) {
+            (Life::Running, _) => Verdict::other("Not finished: the run is still going"),
+            // The controller has no one to tell of a Test that was deleted.
+            (Life::Ended, Some(stop)) => stop.verdict(),
+            _ => Verdict::other("Not finished: the run was abandoned"),
+        }
     }
 }

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use testrig_core::record::Header;
-use testrig_kube::KubeExecutor;
 use testrig_kube::connection::Connection;
 use testrig_kube::ledger::Ledger;
 use testrig_kube::watches::Watches;
-use testrig_kube::{labels, validation};
+use testrig_kube::{KubeExecutor, Removal, labels, validation};
 use testrig_local::LocalExecutor;
 use testrig_step::executor::Executor;
 use testrig_validation::contract::access_name;
@@ -36,8 +35,8 @@ impl Site {
             return Ok(Self { executor, ledger: None, validation: None });
         };
         let watches = Watches::start(connection, &labels::steps_of(run));
-        let keep_jobs = header.options.no_cleanup;
-        let executor = KubeExecutor::new(connection.clone(), watches, run, settings, keep_jobs);
+        let removal = Removal::of_run(header);
+        let executor = KubeExecutor::new(connection.clone(), watches, run, settings, removal);
         let ledger = Ledger::new(connection, run);
         ledger.open(header).await?;
         let validation = header.validation.then(|| (connection.clone(), header.clone()));

@@ -3,11 +3,10 @@
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, ListParams};
-use testrig_core::manifest::DestructionPolicy;
-use testrig_core::record::Record;
 use testrig_kube::connection::Connection;
 use testrig_kube::labels;
 use testrig_kube::requests::{RETRY_PAUSE, explain, patiently};
+use testrig_step::clock::now;
 use testrig_step::executor::Executor;
 
 use super::World;
@@ -15,7 +14,6 @@ use super::group::Group;
 use super::member::{Member, Uid};
 use super::steps::{News, OURS};
 use crate::custom::Custom;
-use crate::now;
 use crate::vault::Vault;
 
 impl Group {
@@ -64,23 +62,8 @@ impl Group {
         member.has_vault && !self.needs_memory_of(member)
     }
 
-    fn has_chores(&self, member: &Member) -> bool {
+    pub fn has_chores(&self, member: &Member) -> bool {
         member.ended.is_some() || self.must_sweep(member) || self.must_forget(member)
-    }
-
-    /// Only while there is something to undo, so that what has ended never blocks a deletion.
-    pub fn needs_finalizer(&self, member: &Member) -> bool {
-        let custom = &member.custom;
-        let is_let_go = self.run.as_ref().is_some_and(|run| run.status.released)
-            || custom.is_deleted()
-                && custom.object.policy() == DestructionPolicy::Never
-                && self.engine.used_by(member.index).is_none();
-        member.is_running()
-            || member.history.state.exists() && !is_let_go
-            || member.has_jobs
-            || member.is_at_chores
-            || self.has_chores(member)
-            || member.has_finalizer && custom.unreadable.is_some()
     }
 
     fn begin_chores(&mut self, uid: &str, world: &mut World) {
@@ -94,7 +77,7 @@ impl Group {
         self.chores += 1;
         let (ended, connection, uid) = (member.ended.take(), world.connection.clone(), uid.into());
         world.spawn(&self.header.id, async move {
-            if let Some((executor, step, status)) = ended {
+            if let Some((executor, step, status)) = ended.map(|ended| *ended) {
                 executor.release(&step, status).await;
             }
             if let Some(jobs) = jobs {
@@ -118,7 +101,7 @@ impl Group {
 
     pub fn finish_closing(&mut self, closed: anyhow::Result<Vec<String>>) {
         self.rebuild();
-        let owes = self.owes();
+        let owes = !self.states_as_record().debts().is_empty();
         let Some(run) = &mut self.run else { return };
         let status = &mut run.status;
         (run.is_closing, status.at_rest) = (false, true);
@@ -129,15 +112,7 @@ impl Group {
         self.is_stale = true;
     }
 
-    fn owes(&self) -> bool {
-        let mut record = Record::new(self.header.clone(), self.plan.clone());
-        for (history, uid) in record.histories.iter_mut().zip(&self.order) {
-            history.state = self.members[uid].history.state;
-        }
-        !record.debts().is_empty()
-    }
-
-    /// The object is gone. If its finalizer was taken off by force, it may leave a step behind.
+    /// The object is gone. If it had no finalizer, or lost it by force, it may leave a step behind.
     pub fn dismiss(&mut self, uid: &str, world: &mut World) {
         let Some(member) = self.members.remove(uid) else { return };
         self.is_stale = true;
@@ -145,16 +120,20 @@ impl Group {
         self.chores -= usize::from(member.is_at_chores);
         member.cancel.request("Cancelled: it was deleted".into());
         let steps = world.steps_folder(&member.custom);
+        // A run's evidence stays while any of its objects does, and until its last step has ended.
         let is_last = self.run.is_none() || self.members.is_empty();
-        let evidence = if is_last { steps.clone() } else { steps.join(&member.custom.object.name) };
-        let jobs = member.has_finalizer.then(|| steps_of(&member.custom));
+        let writers = self.run.as_ref().map(|_| self.evidence_writers.clone());
+        let jobs = (member.has_finalizer || member.is_running()).then(|| steps_of(&member.custom));
         let connection = world.connection.clone();
         world.tasks.spawn(async move {
             if let Some(jobs) = jobs {
                 insist("delete Jobs", || sweep(&connection, &jobs)).await;
             }
-            if steps.join(OURS).exists() {
-                let _ = tokio::fs::remove_dir_all(evidence).await;
+            if let Some(writers) = writers.filter(|_| is_last) {
+                writers.closed().await;
+            }
+            if is_last && steps.join(OURS).exists() {
+                let _ = tokio::fs::remove_dir_all(steps).await;
             }
         });
     }

@@ -4,19 +4,20 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use testrig_builtins::agents;
 use testrig_core::engine::{Decision, Engine, Options};
 use testrig_core::outcome::Action;
-use testrig_core::plan::{Flaw, Plan};
-use testrig_core::record::{Event, Header, Record, Settings, Stop};
+use testrig_core::plan::Plan;
+use testrig_core::record::{Event, Header, Settings, Stop};
+use testrig_kube::Removal;
+use testrig_step::clock::now;
 use testrig_step::mask::Secrets;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::member::{Member, Uid};
 use super::{World, announce};
-use crate::custom::{self, Custom};
+use crate::custom::Custom;
 use crate::guard::Guarded;
-use crate::now;
 use crate::status::{self, RunStatus};
 
 pub struct Group {
@@ -39,14 +40,16 @@ pub struct Group {
     pub has_stale_messages: bool,
     /// How many members are at their chores.
     pub chores: usize,
+    /// Each step holds a receiver, for as long as it may write evidence.
+    pub evidence_writers: watch::Sender<()>,
 }
 
 pub struct Run {
-    size: usize,
+    pub size: usize,
     /// It has been whole, or is being deleted. Until then, what its engine would decide is wrong.
     has_begun: bool,
     pub status: RunStatus,
-    pub executor: Arc<Guarded>,
+    pub executor: Guarded,
     /// Its Jobs are being swept up, so none may start.
     pub is_closing: bool,
 }
@@ -75,11 +78,7 @@ impl Group {
             size: membership.size,
             has_begun: false,
             status: RunStatus::default(),
-            executor: world.executor(
-                &header.id,
-                header.settings.clone(),
-                header.options.no_cleanup,
-            ),
+            executor: world.executor(&header.id, header.settings.clone(), Removal::of_run(&header)),
             is_closing: false,
         });
         Self {
@@ -95,6 +94,7 @@ impl Group {
             active: BTreeSet::new(),
             has_stale_messages: false,
             chores: 0,
+            evidence_writers: watch::Sender::new(()),
         }
     }
 
@@ -162,89 +162,6 @@ impl Group {
         }
     }
 
-    pub fn rebuild(&mut self) {
-        let mut customs = Vec::from_iter(self.members.values().map(|member| &member.custom));
-        customs.sort_by_cached_key(|custom| custom.place());
-        let (plan, mut flaws) = custom::plan_of(&customs);
-        for (index, object) in plan.objects().iter().enumerate() {
-            flaws.extend(agents::flaws(index, object));
-            let objection = agents::objection_to_pods(object);
-            flaws.extend(objection.map(|it| Flaw::new(index, "spec.agent.uses", it)));
-            flaws.extend(customs[index].unreadable.as_ref().map(|it| Flaw::new(index, "spec", it)));
-        }
-        self.order = customs.iter().map(|custom| custom.uid().to_owned()).collect();
-        self.plan = Arc::new(plan);
-        // There is no need to wait for a Resource that only stands in the way.
-        flaws.retain(|flaw| flaw.missing.is_none() || !flaw.path.contains(&"conflictsWith".into()));
-        // Of an object's flaws, the last is shown: the one that waiting cannot mend.
-        flaws.sort_by_key(|flaw| flaw.missing.is_none());
-        let mut flaws: HashMap<_, _> = flaws.into_iter().map(|flaw| (flaw.object, flaw)).collect();
-        for (index, uid) in self.order.iter().enumerate() {
-            if let Some(member) = self.members.get_mut(uid) {
-                (member.index, member.flaw) = (index, flaws.remove(&index));
-            }
-        }
-        self.heed_requests();
-
-        let members = || self.order.iter().map(|uid| &self.members[uid]);
-        let mut record = Record::new(self.header.clone(), self.plan.clone());
-        for (history, member) in record.histories.iter_mut().zip(members()) {
-            history.state = member.history.state;
-        }
-        self.run.iter().for_each(|run| run.status.copy_into(&mut record));
-        // `kubectl delete` cannot be told of a failure, so the destroy goes on being tried.
-        if members().any(|member| member.custom.is_deleted()) {
-            record.header.options.destroy_tries = u32::MAX;
-        }
-        self.engine = record.engine();
-        for member in members() {
-            if member.custom.is_deleted() {
-                self.engine.delete(member.index);
-            }
-            // What exists no longer needs the tests that it was made from.
-            if member.flaw.is_some() && !member.history.state.exists() {
-                self.engine.hold(member.index);
-            }
-        }
-        self.active.extend(self.order.iter().cloned());
-        self.unrecorded
-            .extend(members().filter(|it| it.has_finalizer).map(|it| it.custom.uid().into()));
-        (self.is_stale, self.has_stale_messages) = (false, true);
-    }
-
-    /// Takes up what users ask of a run, by annotation or by deleting its objects.
-    fn heed_requests(&mut self) {
-        let Some(run) = &self.run else { return };
-        let members = || self.order.iter().map(|uid| &self.members[uid]);
-        let deletion = members().find_map(|member| member.custom.asks_to_delete.clone());
-        let deletion =
-            deletion.filter(|it| !run.is_closing && Some(it) != run.status.deletion.as_ref());
-        let is_cut = self.order.len() < run.size || members().any(|it| it.custom.is_deleted());
-        let flawed = members().find_map(|it| Some((&it.custom.object.name, it.flaw.as_ref()?)));
-        let reasons = [
-            members().any(|member| member.custom.asks_to_stop).then_some(Stop::Interrupted),
-            deletion.is_some().then_some(Stop::Deleted),
-            is_cut.then(|| Stop::Broken("one of the run's objects was deleted".into())),
-            flawed.map(|(name, flaw)| Stop::Broken(format!("{name}: {}", flaw.message))),
-        ];
-        reasons.into_iter().flatten().for_each(|reason| self.stop(reason));
-
-        let Some(Run { status, .. }) = &mut self.run else { return };
-        if status.began == 0 {
-            status.began = now();
-        }
-        if deletion.is_some() {
-            (status.deletion, status.at_rest) = (deletion, false);
-            // Each deletion gets its own tries.
-            for (uid, member) in &mut self.members {
-                if std::mem::take(&mut member.history.state.failed_destroys) > 0 {
-                    self.unrecorded.insert(uid.clone());
-                }
-            }
-        }
-        self.unrecorded.extend(self.order.first().cloned());
-    }
-
     fn decide(&mut self) {
         for uid in Vec::from_iter(self.active.iter().cloned()) {
             let Some(member) = self.members.get(&uid).filter(|it| it.custom.is_abandoned) else {
@@ -253,7 +170,7 @@ impl Group {
             let state = member.history.state;
             match state.running() {
                 Some((Action::Destroy, _)) => member.cancel.request("It was abandoned".into()),
-                None if state.exists() && state.failed_destroys > 0 => self.abandon(&uid),
+                None if state.is_stuck() => self.abandon(&uid),
                 _ => {}
             }
         }

@@ -13,6 +13,7 @@ use testrig_step::mask::MASK;
 use testrig_step::memory::Memory;
 use testrig_step::step::Step;
 use testrig_step::store::StepFolder;
+use tokio::time::Instant;
 
 use super::World;
 use crate::custom::Custom;
@@ -34,6 +35,8 @@ pub struct Member {
     pub outputs: Outputs,
     /// Its status as last written, without the excerpts.
     pub written: Option<ObjectStatus>,
+    /// When that was, or else when it was first seen.
+    pub written_at: Instant,
     pub unwritten_excerpt: Option<(Action, u32, Excerpt)>,
     pub announcements: Vec<Announcement>,
     pub has_finalizer: bool,
@@ -49,9 +52,13 @@ pub struct Member {
     pub is_attended: bool,
     /// Why that step's process has yet to start.
     pub stall: String,
+    /// When this process saw it start.
+    pub running_since: Option<Instant>,
     pub progress: String,
+    /// Whether that step has met an obstacle or told of its progress.
+    pub is_eventful: bool,
     /// A step that has ended, to be released once its outcome is written.
-    pub ended: Option<(Arc<Guarded>, Box<Step>, Status)>,
+    pub ended: Option<Box<(Guarded, Step, Status)>>,
     pub is_at_chores: bool,
 }
 
@@ -71,6 +78,8 @@ impl Member {
                 let _ = excerpt.restore_cases(&folder);
             }
         }
+        let mut jobs = history.steps.iter().filter_map(|step| step.handle.as_deref());
+        let has_jobs = custom.has_finalizer() || jobs.any(|job| world.watches.has(job));
         let has_vault = memory.is_some();
         let memory = memory.unwrap_or_else(|| {
             let shown = outputs.clone().into_iter().filter(|(_, value)| value != MASK);
@@ -83,16 +92,19 @@ impl Member {
             memory: Arc::new(memory),
             outputs,
             written,
+            written_at: Instant::now(),
             unwritten_excerpt: None,
             announcements: Vec::new(),
             has_finalizer: custom.has_finalizer(),
             has_vault,
-            has_jobs: custom.has_finalizer(),
+            has_jobs,
             cancel: Cancel::default(),
             is_adopted: true,
             is_attended: false,
             stall: String::new(),
+            running_since: None,
             progress: String::new(),
+            is_eventful: false,
             ended: None,
             is_at_chores: false,
             custom,
@@ -111,6 +123,10 @@ impl Member {
         self.custom = Custom { status: None, membership, ..seen };
         self.custom.object.name = name;
         is_changed
+    }
+
+    pub fn is_test_of_a_run(&self) -> bool {
+        self.custom.membership.is_some() && self.custom.object.is_test()
     }
 
     pub fn is_running(&self) -> bool {

@@ -5,8 +5,10 @@
 
 mod announce;
 mod chores;
+mod finalizer;
 mod group;
 mod member;
+mod rebuild;
 mod show;
 mod steps;
 mod write;
@@ -21,7 +23,7 @@ use testrig_core::record::Settings;
 use testrig_kube::connection::Connection;
 use testrig_kube::requests::{RETRY_PAUSE, explain};
 use testrig_kube::watches::Watches;
-use testrig_kube::{KubeExecutor, labels};
+use testrig_kube::{KubeExecutor, Removal, labels};
 use testrig_step::memory::Memory;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -54,11 +56,11 @@ struct World {
 }
 
 impl World {
-    fn executor(&self, run: &str, settings: Settings, keep_jobs: bool) -> Arc<Guarded> {
+    fn executor(&self, run: &str, settings: Settings, removal: Removal) -> Guarded {
         let (connection, watches) = (self.connection.clone(), self.watches.clone());
         let executor =
-            KubeExecutor::new(connection.clone(), watches, run, settings.clone(), keep_jobs);
-        Arc::new(Guarded { executor, connection, config: self.config.clone(), settings })
+            KubeExecutor::new(connection.clone(), watches, run, settings.clone(), removal);
+        Guarded { executor, connection, config: self.config.clone(), settings }
     }
 
     fn steps_folder(&self, custom: &Custom) -> PathBuf {
@@ -98,7 +100,7 @@ pub async fn lead(connection: &Connection, config: &Arc<Config>, monitor: &Arc<M
         sleep(RETRY_PAUSE).await;
     };
     let (sender, mut news) = mpsc::unbounded_channel();
-    let mut changes = query::watch(connection, "");
+    let mut changes = query::watch(connection, &Kind::BOTH, "");
     let mut tasks = JoinSet::new();
     let world = World {
         connection: connection.clone(),
@@ -109,6 +111,8 @@ pub async fn lead(connection: &Connection, config: &Arc<Config>, monitor: &Arc<M
         news: sender,
         tasks,
     };
+    // New members look there for the Jobs that an earlier leader has left.
+    world.watches.listed().await;
     let (groups, homes, touched, next_leisure) = Default::default();
     let unlisted = Kind::BOTH.into();
     let mut it = Reconciler { world, groups, homes, touched, memories, unlisted, next_leisure };

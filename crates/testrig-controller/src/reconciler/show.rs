@@ -19,7 +19,7 @@ impl Group {
         let reason = match (state.phase, verdict) {
             (_, Some(verdict)) => format!("{verdict:?}"),
             (Phase::Waiting, _) if is_invalid => "Invalid".into(),
-            _ if state.failed_destroys > 0 && state.exists() => "DestroyFailed".into(),
+            _ if state.is_stuck() => "DestroyFailed".into(),
             _ if state.is_ready() => "Created".into(),
             _ if !custom.object.is_test()
                 && state.status.is_some_and(|it| it != Status::Passed) =>

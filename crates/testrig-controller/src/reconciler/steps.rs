@@ -11,22 +11,25 @@ use testrig_core::outcome::Verdict;
 use testrig_core::plan::Index;
 use testrig_core::record::{Event, Stop};
 use testrig_core::state::Phase;
+use testrig_kube::Removal;
 use testrig_kube::requests::patiently;
+use testrig_step::clock::now;
 use testrig_step::evidence::{Host, Notice};
 use testrig_step::memory::Memory;
 use testrig_step::perform::{Assignment, Earlier, Performed, perform};
 use testrig_step::step::Mode;
 use testrig_step::store::StepFolder;
 use tokio::sync::{Mutex, mpsc};
+use tokio::time::Instant;
 
 use super::World;
 use super::group::Group;
 use super::member::{Member, Uid};
 use crate::excerpt::{self, Excerpt};
+use crate::export;
 use crate::guard::Guarded;
 use crate::status::{SHORT_TEXT, bounded_outputs, clip};
 use crate::vault::Vault;
-use crate::{export, now};
 
 /// A file that marks a run's folder of evidence as the controller's to remove.
 pub const OURS: &str = ".testrig";
@@ -34,7 +37,9 @@ pub const OURS: &str = ".testrig";
 /// What the background tells a group.
 pub enum News {
     Launched(Uid, String),
+    Starting(Uid, String),
     Stalled(Uid, String),
+    Running(Uid),
     Progress(Uid, String),
     Remembered(Uid, Arc<Memory>),
     StoreFailed(String),
@@ -44,7 +49,7 @@ pub enum News {
 }
 
 pub struct Ended {
-    executor: Arc<Guarded>,
+    executor: Guarded,
     /// Absent after a fault of testrig's own.
     performed: Option<Performed>,
     excerpt: Excerpt,
@@ -56,10 +61,14 @@ impl Group {
         let member = &self.members[uid];
         let Some((action, attempt)) = member.history.state.running() else { return };
         let (mut assignment, is_adopted) = (self.assignment(member, world), member.is_adopted);
-        let executor = match &self.run {
+        let mut executor = match &self.run {
             Some(run) => run.executor.clone(),
-            None => world.executor(&assignment.run, self.header.settings.clone(), false),
+            None => world.executor(&assignment.run, self.header.settings.clone(), Removal::AtOnce),
         };
+        // Its Job may outlast its finalizer, if it gets one at all.
+        if member.is_test_of_a_run() {
+            executor.executor = executor.executor.on_behalf_of(member.custom.as_owner());
+        }
         let host = Arc::new(StepHost {
             run: self.header.id.clone(),
             uid: uid.into(),
@@ -71,6 +80,7 @@ impl Group {
         let (secrets, cancel) = (self.secrets.clone(), member.cancel.clone());
         let steps = assignment.steps_folder.clone();
         let folder = StepFolder::new(&steps, &assignment.object.name, action, attempt);
+        let writing = self.evidence_writers.subscribe();
         world.spawn(&self.header.id, async move {
             let uid = host.uid.clone();
             if is_adopted && assignment.mode == Mode::Start {
@@ -78,13 +88,14 @@ impl Group {
             }
             // Where this fails, the step reports that its evidence cannot be stored.
             let _ = std::fs::create_dir_all(&steps).and(std::fs::write(steps.join(OURS), ""));
-            let step = AssertUnwindSafe(perform(assignment, &*executor, host, &secrets, &cancel));
+            let step = AssertUnwindSafe(perform(assignment, &executor, host, &secrets, &cancel));
             let performed = step.catch_unwind().await.ok();
             let excerpt = tokio::task::spawn_blocking(move || {
                 let _ = export::seal(&folder);
                 Excerpt::of(&folder)
             });
             let excerpt = excerpt.await.unwrap_or_default();
+            drop(writing);
             News::Ended(uid, Box::new(Ended { executor, performed, excerpt }))
         });
         let keeps_jobs = self.keeps_jobs_of(member);
@@ -120,6 +131,7 @@ impl Group {
                 .map(remembered)
                 .collect(),
             sensitive_outputs: agents::sensitive_outputs(&object),
+            earlier_statuses: history.earlier_statuses(),
             earlier: Earlier::of(history, &steps_folder, &object.name)
                 .or_else(inherited)
                 .unwrap_or_default(),
@@ -138,8 +150,16 @@ impl Group {
                     false => self.record(&uid, &launched),
                 }
             }
-            News::Stalled(uid, reason) => self.reword(&uid, |member| member.stall = reason),
-            News::Progress(uid, line) => self.reword(&uid, |member| member.progress = line),
+            News::Starting(uid, stage) => self.reword(&uid, |member| member.stall = stage),
+            News::Stalled(uid, reason) => {
+                self.reword(&uid, |member| (member.stall, member.is_eventful) = (reason, true));
+            }
+            News::Running(uid) => self.reword(&uid, |member| {
+                (member.stall, member.running_since) = (String::new(), Some(Instant::now()));
+            }),
+            News::Progress(uid, line) => {
+                self.reword(&uid, |member| (member.progress, member.is_eventful) = (line, true));
+            }
             News::Remembered(uid, memory) => {
                 self.reword(&uid, |member| (member.memory, member.has_vault) = (memory, true));
             }
@@ -173,7 +193,7 @@ impl Group {
                 let sensitive = agents::sensitive_outputs(&member.custom.object);
                 member.outputs = bounded_outputs(memory.public_outputs(&self.secrets, &sensitive));
                 member.memory = Arc::new(memory);
-                member.ended = Some((executor, Box::new(step), outcome.verdict.status));
+                member.ended = Some(Box::new((executor, step, outcome.verdict.status)));
                 outcome
             }
             None => {
@@ -181,7 +201,9 @@ impl Group {
                 Verdict::other("testrig itself failed; see the controller's log").into()
             }
         };
-        (member.is_attended, member.stall, member.progress) = Default::default();
+        (member.is_attended, member.is_eventful, member.stall, member.progress) =
+            Default::default();
+        member.running_since = None;
         member.unwritten_excerpt = Some((action, attempt, excerpt));
         world.monitor.count_step(action, outcome.verdict.status);
         self.record(uid, &Event::Finished { at: now(), name: String::new(), outcome });
@@ -247,7 +269,8 @@ impl Host for StepHost {
         self.tell(match notice {
             Notice::Launched(handle) => News::Launched(uid, handle.into()),
             Notice::Waiting(reason) => News::Stalled(uid, clip(reason, SHORT_TEXT)),
-            Notice::Running => News::Stalled(uid, String::new()),
+            Notice::Starting(stage) => News::Starting(uid, stage.into()),
+            Notice::Running => News::Running(uid),
             Notice::Progress(line) => News::Progress(uid, clip(line, SHORT_TEXT)),
             Notice::StoreFailed(cause) => News::StoreFailed(cause.into()),
             Notice::Printed(..) => return,

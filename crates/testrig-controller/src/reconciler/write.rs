@@ -1,5 +1,7 @@
 //! Writes statuses and finalizers, and only those that have changed.
 
+use std::time::Duration;
+
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::Api;
@@ -7,6 +9,7 @@ use kube::api::{DynamicObject, ObjectMeta, Patch, PatchParams};
 use serde_json::{Value, json};
 use testrig_core::manifest::API_VERSION;
 use testrig_kube::requests::{code, explain, or_already, patiently};
+use tokio::time::Instant;
 
 use super::World;
 use super::group::Group;
@@ -20,6 +23,8 @@ const AT_ONCE: usize = 16;
 const BATCH: usize = 64;
 /// Steps wait while messages are written, so a large suite gets them a few at a time.
 const MESSAGES_AT_ONCE: usize = 100;
+/// How long the routine news of a run's test waits, since its outcome often overtakes it.
+const ROUTINE_LAG: Duration = Duration::from_secs(10);
 
 struct Update {
     uid: Uid,
@@ -33,13 +38,35 @@ struct Update {
 }
 
 impl Group {
+    /// Marks the members whose status or finalizer is due, and notes whether others will be.
     pub fn find_stale_messages(&mut self) {
-        let members = self.order.iter().map(|uid| (uid, &self.members[uid]));
-        let stale =
-            members.filter(|(_, it)| is_writable(it) && it.written != Some(self.status_of(it)));
-        let stale = Vec::from_iter(stale.map(|(uid, _)| uid.clone()).take(MESSAGES_AT_ONCE));
-        self.has_stale_messages = stale.len() == MESSAGES_AT_ONCE;
-        self.unrecorded.extend(stale);
+        let (mut due, mut any_later) = (Vec::new(), false);
+        for uid in &self.order {
+            let member = &self.members[uid];
+            if !is_writable(member) {
+                continue;
+            }
+            let is_stale = member.written != Some(self.status_of(member));
+            if is_stale && !self.news_can_wait(member) || self.finalizer_change(member).is_some() {
+                due.push(uid.clone());
+            } else {
+                any_later |= is_stale || member.is_running() && !member.has_finalizer;
+            }
+            if due.len() == MESSAGES_AT_ONCE {
+                break;
+            }
+        }
+        self.has_stale_messages = any_later || due.len() == MESSAGES_AT_ONCE;
+        self.unrecorded.extend(due);
+    }
+
+    fn news_can_wait(&self, member: &Member) -> bool {
+        // A status on the last object tells a later leader that the run was whole.
+        let proves_start = member.written.is_none() && member.index + 1 == self.order.len();
+        member.is_test_of_a_run()
+            && !member.is_eventful
+            && !proves_start
+            && member.written_at.elapsed() < ROUTINE_LAG
     }
 
     /// Members whose update fails stay unrecorded, and nothing is done for them.
@@ -70,11 +97,7 @@ impl Group {
         let member = self.members.get(uid).filter(|member| is_writable(member))?;
         let status = self.status_of(member);
         let is_changed = member.written.as_ref() != Some(&status);
-        let finalizer = match (member.has_finalizer, self.needs_finalizer(member)) {
-            (false, true) if member.is_running() && !member.custom.is_deleted() => Some(true),
-            (true, false) => Some(false),
-            _ => None,
-        };
+        let finalizer = self.finalizer_change(member);
         (is_changed || finalizer.is_some()).then(|| Update {
             uid: uid.into(),
             api: member.custom.kind.api(&world.connection),
@@ -88,6 +111,7 @@ impl Group {
     fn acknowledge(&mut self, update: Update, world: &World) {
         let Some(member) = self.members.get_mut(&update.uid) else { return };
         (member.written, member.unwritten_excerpt) = (Some(update.status), None);
+        member.written_at = Instant::now();
         member.has_finalizer = update.finalizer.unwrap_or(member.has_finalizer);
         member.custom.meta.resource_version = update.meta.resource_version;
         member.custom.meta.finalizers = update.meta.finalizers;

@@ -68,6 +68,9 @@ pub struct Settings {
     pub artifact_limit: u64,
     pub secrets_dir: Option<PathBuf>,
     pub no_containers: bool,
+    /// A script may stand in its Job. A run of release 0.1.0 has an image that takes none from there.
+    #[serde(default)]
+    pub inline_scripts: bool,
 }
 
 impl Settings {
@@ -84,6 +87,7 @@ impl Default for Settings {
             artifact_limit: 1 << 30,
             secrets_dir: None,
             no_containers: false,
+            inline_scripts: true,
         }
     }
 }

@@ -146,6 +146,16 @@ impl History {
         self.steps.iter().rev().filter(|it| it.action == action).find_map(|it| it.outcome.as_ref())
     }
 
+    /// How each attempt of a test before its latest ended, where the history still has it.
+    pub fn earlier_statuses(&self) -> Vec<Option<Status>> {
+        let tests = self.steps.iter().filter(|step| step.action == Action::Test);
+        let status = |attempt| {
+            let step = tests.clone().find(|step| step.attempt == attempt)?;
+            Some(step.outcome.as_ref()?.verdict.status)
+        };
+        (1..self.state.attempts).map(status).collect()
+    }
+
     /// A test's final verdict.
     pub fn verdict(&self) -> Option<&Verdict> {
         let last_attempt = self.last_outcome(Action::Test).map(|outcome| &outcome.verdict);

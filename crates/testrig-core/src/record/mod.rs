@@ -144,8 +144,7 @@ impl Record {
                 }
                 if *reason == Stop::Deleted {
                     (self.deleted, self.at_rest) = (true, false);
-                    // Each deletion gets its own tries.
-                    self.histories.iter_mut().for_each(|it| it.state.failed_destroys = 0);
+                    self.histories.iter_mut().for_each(|it| it.state = it.state.at_deletion());
                 }
                 None
             }
@@ -198,6 +197,15 @@ impl Record {
         let mut engine = self.engine();
         engine.decide();
         self.plan.indices().filter_map(|it| Some((it, engine.why_not_created(it)?))).collect()
+    }
+
+    /// The events that end the run as deleted, with whatever it still owes abandoned.
+    pub fn giving_up(&self, at: Millis) -> Vec<Event> {
+        let abandoned = |index| Event::Abandoned { at, name: self.plan.object(index).name.clone() };
+        let mut events = vec![Event::Stopped { at, reason: Stop::Deleted }];
+        events.extend(self.debts().into_iter().map(abandoned));
+        events.push(Event::Ended { at, kept: Vec::new(), leftover: None });
+        events
     }
 
     /// The resources that deleting the run would destroy.

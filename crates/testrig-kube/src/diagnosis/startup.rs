@@ -22,6 +22,16 @@ pub(crate) enum Startup {
     Stalled(Stall, String),
 }
 
+/// The stages of a start that nothing is in the way of.
+const NO_POD: &str = "the Job has made no pod yet";
+const NO_NODE: &str = "the scheduler has not answered";
+const NO_CONTAINERS: &str = "its containers are being created";
+
+/// Whether every pod has this reason for a stall, for a moment.
+pub(crate) fn is_routine(reason: &str) -> bool {
+    [NO_POD, NO_NODE, NO_CONTAINERS].contains(&reason)
+}
+
 /// A step fails once it has been in one sort of stall for too long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stall {
@@ -85,7 +95,7 @@ pub(crate) fn startup(view: &View, job: &str, shape: Shape, settings: &Settings)
                 (Stall::Refused, format!("The pod was refused: {}", it.message))
             }
             (_, Some(it)) => (Stall::Unscheduled, it.message.clone()),
-            (_, None) => (Stall::Unscheduled, "the Job has made no pod yet".into()),
+            (_, None) => (Stall::Unscheduled, NO_POD.into()),
         };
         return Startup::Stalled(stall, reason);
     };
@@ -143,14 +153,14 @@ fn pod_stall(view: &View, pod: &PodView) -> (Stall, String) {
         let mut conditions = pod.status.conditions.iter().flatten();
         let reason =
             conditions.find(|it| it.type_ == "PodScheduled").and_then(|it| it.message.clone());
-        return (Stall::Unscheduled, reason.unwrap_or("the scheduler has not answered".into()));
+        return (Stall::Unscheduled, reason.unwrap_or(NO_NODE.into()));
     }
     match view.pod_warning.as_ref().filter(|warning| warning.reason != "FailedScheduling") {
         Some(it) if it.reason == "FailedMount" && is_missing(&it.message) && !has_sandbox(pod) => {
             (Stall::Refused, format!("FailedMount: {}", it.message))
         }
         Some(it) => (Stall::Starting, format!("{}: {}", it.reason, it.message)),
-        None => (Stall::Starting, "its containers are being created".into()),
+        None => (Stall::Starting, NO_CONTAINERS.into()),
     }
 }
 

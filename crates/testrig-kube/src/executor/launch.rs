@@ -34,12 +34,17 @@ impl KubeExecutor {
             keep: self.keeps(step),
             confidential: evidence.is_confidential(),
         };
-        let objects = blueprint
+        let mut objects = blueprint
             .build()
             .map_err(|error| Exit::fault(format!("No Job can run it: {error:#}")))?;
-        if let Some(secret) = &objects.secret {
+        let owners = self.owner.clone().map(|owner| vec![owner]);
+        if let Some(secret) = &mut objects.secret {
+            secret.metadata.owner_references.clone_from(&owners);
             self.create(secret, evidence, cancel).await?;
+        } else {
+            self.seen().without_secret.insert(step.label());
         }
+        objects.job.metadata.owner_references = owners;
         let made = self.create(&objects.job, evidence, cancel).await?;
         evidence.launched(&step.label());
         Ok(made)
@@ -67,6 +72,7 @@ impl KubeExecutor {
                     return Err(Exit::fault(format!("The {} was refused: {cause}", K::kind(&()))));
                 }
                 evidence.waiting(&cause);
+                let _held_up = self.backlog.count_held_up();
                 sleep(RETRY_PAUSE).await;
             }
         };

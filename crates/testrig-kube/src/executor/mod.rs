@@ -1,11 +1,12 @@
 //! A step's objects in the cluster, from their creation to their removal.
 
+mod backlog;
 mod launch;
 mod removal;
 
 use std::collections::HashSet;
 use std::fmt::Debug;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -13,11 +14,12 @@ use futures::future::BoxFuture;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Pod, Secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use testrig_core::outcome::Status;
-use testrig_core::record::Settings;
+use testrig_core::record::{Header, Settings};
 use testrig_step::evidence::Evidence;
 use testrig_step::executor::{Cancel, Executor, Exit};
 use testrig_step::memory::{Blob, SecretData};
@@ -30,19 +32,45 @@ use crate::follow::Follower;
 use crate::job::{Form, Shape};
 use crate::requests::{failed_to, patiently};
 use crate::watches::{Watches, until_gone};
+pub(crate) use backlog::Backlog;
 use launch::Made;
 
 /// Runs the steps of one run.
+#[derive(Clone)]
 pub struct KubeExecutor {
     connection: Connection,
     watches: Watches,
     run: String,
     settings: Settings,
-    /// Every Job stays until the run is deleted.
-    keep_jobs: bool,
-    splits_logs: OnceCell<bool>,
-    /// The Jobs whose step has ended or can no longer start.
-    harmless: Mutex<HashSet<String>>,
+    removal: Removal,
+    owner: Option<OwnerReference>,
+    splits_logs: Arc<OnceCell<bool>>,
+    seen: Arc<Mutex<Seen>>,
+    backlog: Arc<Backlog>,
+}
+
+/// When the Job of a released step is deleted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Removal {
+    AtOnce,
+    /// A test's may wait for others, so the executor must be closed in the end.
+    Batched,
+    /// When the run is deleted.
+    Kept,
+}
+
+/// What this executor has seen for itself of steps, by the names of their Jobs.
+#[derive(Default)]
+struct Seen {
+    /// They have ended or can no longer start.
+    harmless: HashSet<String>,
+    without_secret: HashSet<String>,
+}
+
+impl Removal {
+    pub fn of_run(header: &Header) -> Self {
+        if header.options.no_cleanup { Self::Kept } else { Self::Batched }
+    }
 }
 
 trait Namespaced:
@@ -64,18 +92,25 @@ impl KubeExecutor {
         watches: Watches,
         run: &str,
         settings: Settings,
-        keep_jobs: bool,
+        removal: Removal,
     ) -> Self {
-        let (run, splits_logs, harmless) = (run.to_owned(), OnceCell::new(), Mutex::default());
-        Self { connection, watches, run, settings, keep_jobs, splits_logs, harmless }
+        let (run, backlog) = (run.to_owned(), Arc::new(Backlog::of_jobs(connection.api())));
+        let (owner, splits_logs, seen) = Default::default();
+        Self { connection, watches, run, settings, removal, owner, splits_logs, seen, backlog }
+    }
+
+    /// The same executor, but that Kubernetes deletes what it makes along with `owner`.
+    #[must_use]
+    pub fn on_behalf_of(&self, owner: OwnerReference) -> Self {
+        Self { owner: Some(owner), ..self.clone() }
     }
 
     fn keeps(&self, step: &Step) -> bool {
-        self.keep_jobs || step.agent.keep_running
+        self.removal == Removal::Kept || step.agent.keep_running
     }
 
-    fn harmless(&self) -> MutexGuard<'_, HashSet<String>> {
-        self.harmless.lock().unwrap_or_else(PoisonError::into_inner)
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn follower<'a>(&'a self, step: &'a Step, job: &'a str, cancel: &'a Cancel) -> Follower<'a> {
@@ -93,7 +128,7 @@ impl KubeExecutor {
     }
 
     async fn run_step(&self, step: &Step, evidence: &mut Evidence, cancel: &Cancel) -> Exit {
-        let job = step.label();
+        let (job, _running) = (step.label(), self.backlog.count_running());
         let follower = self.follower(step, &job, cancel);
         let launched = match step.mode {
             Mode::Start => self.launch(step, evidence, cancel).await,
@@ -104,7 +139,7 @@ impl KubeExecutor {
             if launched? == Made::Earlier {
                 self.find(&job).await?;
             }
-            follower.until_started(evidence).await
+            follower.until_started(evidence, &self.backlog).await
         };
         let is_wrapped = follower.shape.is_wrapped();
         let exit = match started.await {
@@ -116,7 +151,7 @@ impl KubeExecutor {
         };
         // What the driver has given up on must not run on beside the next step, or start later.
         if follower.has_ended() || is_wrapped && (exit.unstarted || exit.duration_ms.is_some()) {
-            self.harmless().insert(job.clone());
+            self.seen().harmless.insert(job.clone());
         } else if self.delete::<Job>(&job).await.is_ok() {
             let patience = step.agent.grace_period().0 + Duration::from_secs(30);
             let _ = timeout(patience, until_gone(follower.view.clone())).await;
@@ -154,15 +189,10 @@ impl Executor for KubeExecutor {
 
     fn release<'a>(&'a self, step: &'a Step, _: Status) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            let job = step.label();
-            let has_collector = Shape::of(step).form != Form::Bare;
             if !self.keeps(step) {
-                let _ = self.delete::<Job>(&job).await;
-                if has_collector {
-                    let _ = self.delete::<Secret>(&job).await;
-                }
-            } else if has_collector && !step.agent.keep_running {
-                self.follower(step, &job, &Cancel::default()).release_collector().await;
+                self.remove_step(step).await;
+            } else if Shape::of(step).form != Form::Bare && !step.agent.keep_running {
+                self.follower(step, &step.label(), &Cancel::default()).release_collector().await;
             }
         })
     }

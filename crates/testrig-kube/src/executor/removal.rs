@@ -6,14 +6,41 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
 use kube::api::{DeleteParams, ListParams};
+use testrig_core::object::Profile;
+use testrig_core::outcome::Action;
+use testrig_step::step::Step;
 use tokio::time::timeout;
 
-use super::{KubeExecutor, Namespaced};
+use super::{KubeExecutor, Namespaced, Removal};
 use crate::labels;
 use crate::requests::{PATIENCE, failed_to, or_already, patiently};
 use crate::watches::until_gone;
 
+const SLICE: usize = 8;
+
+/// Whether the step is a test whose pod has claimed nothing, such as a GPU or a volume.
+fn holds_nothing(step: &Step) -> bool {
+    let agent = &step.agent;
+    (step.id.action, step.profile) == (Action::Test, Profile::Agent)
+        && agent.requests.is_empty()
+        && agent.limits.is_empty()
+        && agent.pod_template.is_none()
+}
+
 impl KubeExecutor {
+    /// Deletes the Job and the Secret of a step that has ended.
+    pub(super) async fn remove_step(&self, step: &Step) {
+        let job = step.label();
+        let has_secret = !self.seen().without_secret.remove(&job);
+        if self.removal == Removal::Batched && !has_secret && holds_nothing(step) {
+            return self.backlog.add(job);
+        }
+        let _ = self.delete::<Job>(&job).await;
+        if has_secret {
+            let _ = self.delete::<Secret>(&job).await;
+        }
+    }
+
     pub(super) async fn delete<K: Namespaced>(&self, name: &str) -> kube::Result<()> {
         let (api, params) = (self.connection.api::<K>(), DeleteParams::background());
         or_already(patiently(|| api.delete(name, &params)).await, 404)
@@ -21,28 +48,30 @@ impl KubeExecutor {
 
     async fn delete_all<K: Namespaced>(
         &self,
-        which: &ListParams,
+        selectors: &[String],
         how: DeleteParams,
     ) -> anyhow::Result<()> {
         let api = self.connection.api::<K>();
-        let deleted = patiently(|| api.delete_collection(&how, which)).await;
-        deleted.map(drop).map_err(failed_to(format!("delete the run's {}", K::plural(&()))))
+        let delete = async |selector: &String| {
+            let which = ListParams::default().labels(selector);
+            patiently(|| api.delete_collection(&how, &which)).await.map(drop)
+        };
+        let results = join_all(selectors.iter().map(delete)).await;
+        let deleted: kube::Result<()> = results.into_iter().collect();
+        deleted.map_err(failed_to(format!("delete the run's {}", K::plural(&()))))
     }
 
     pub(super) async fn remove_steps(&self, everything: bool) -> anyhow::Result<Vec<String>> {
-        let steps = labels::steps_of(&self.run);
-        let mut kept = Vec::new();
-        let mut doomed = ListParams::default().labels(&steps);
+        self.backlog.clear();
+        let (mut doomed, mut kept) = (labels::steps_of(&self.run), Vec::new());
         if !everything {
-            let (jobs, params) = (
-                self.connection.api::<Job>(),
-                doomed.clone().labels(&format!("{steps},{}", labels::KEEP)),
-            );
+            let jobs = self.connection.api::<Job>();
+            let params = ListParams::default().labels(&format!("{doomed},{}", labels::KEEP));
             let listed = patiently(|| jobs.list_metadata(&params)).await;
             kept.extend(
                 listed.map_err(failed_to("list the run's Jobs"))?.iter().map(ResourceExt::name_any),
             );
-            doomed = doomed.labels(&format!("{steps},!{}", labels::KEEP));
+            doomed += &format!(",!{}", labels::KEEP);
         }
         timeout(PATIENCE, self.watches.listed()).await.context("cannot watch the run's pods")?;
         let (jobs, views): (Vec<_>, Vec<_>) = self
@@ -52,15 +81,16 @@ impl KubeExecutor {
             .filter(|(job, _)| !kept.contains(job))
             .unzip();
         // With no step running there is nothing to be graceful to.
-        let is_harmless = |job: &String| self.harmless().contains(job);
+        let is_harmless = |job: &String| self.seen().harmless.contains(job);
         let pods = match jobs.iter().all(is_harmless) {
             true => DeleteParams::default().grace_period(0),
             false => DeleteParams::default(),
         };
-        self.delete_all::<Job>(&doomed, DeleteParams::background()).await?;
+        let slices = slices(&doomed, &jobs);
+        self.delete_all::<Job>(&slices, DeleteParams::background()).await?;
         tokio::try_join!(
-            self.delete_all::<Pod>(&doomed, pods),
-            self.delete_all::<Secret>(&doomed, DeleteParams::default()),
+            self.delete_all::<Pod>(&slices, pods),
+            self.delete_all::<Secret>(std::slice::from_ref(&doomed), DeleteParams::default()),
         )?;
         timeout(PATIENCE, join_all(views.into_iter().map(until_gone))).await.map_err(|_| {
             anyhow!(
@@ -70,5 +100,32 @@ impl KubeExecutor {
             )
         })?;
         Ok(kept.into_iter().map(|job| format!("Job {job}")).collect())
+    }
+}
+
+/// Selectors that share out what `selector` matches. The API server deletes a collection one object
+/// after another, so many go sooner in several requests at once.
+fn slices(selector: &str, jobs: &[String]) -> Vec<String> {
+    if jobs.len() <= 2 * SLICE {
+        return vec![selector.to_owned()];
+    }
+    let named = &jobs[..jobs.len().min(labels::MOST_NAMES)];
+    let rest = format!("{} notin ({})", labels::STEP, named.join(","));
+    let slices = named.chunks(SLICE).map(labels::among).chain([rest]);
+    slices.map(|slice| format!("{selector},{slice}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slices_also_cover_the_jobs_that_they_do_not_name() {
+        let jobs = Vec::from_iter((0..100).map(|job| job.to_string()));
+        assert_eq!(slices("a=b", &jobs[..16]), ["a=b"]);
+        let slices = slices("a=b", &jobs);
+        assert_eq!(slices.len(), 9);
+        assert_eq!(slices[7], "a=b,testrig.dev/step in (56,57,58,59,60,61,62,63)");
+        assert_eq!(slices[8], format!("a=b,testrig.dev/step notin ({})", jobs[..64].join(",")));
     }
 }

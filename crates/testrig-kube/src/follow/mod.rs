@@ -22,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::connection::Connection;
 use crate::diagnosis::{self, Stall, Startup};
+use crate::executor::Backlog;
 use crate::job::{Form, Shape};
 use crate::requests::patiently;
 use crate::watches::{PodView, View};
@@ -51,14 +52,20 @@ pub(crate) struct Follower<'a> {
 type Frames = mpsc::Sender<Frame>;
 
 impl Follower<'_> {
-    pub async fn until_started(&self, evidence: &Evidence) -> Result<(), Exit> {
+    pub async fn until_started(&self, evidence: &Evidence, backlog: &Backlog) -> Result<(), Exit> {
         let mut view = self.view.clone();
         let mut stalled = None;
         loop {
             let startup =
                 diagnosis::startup(&view.borrow_and_update(), self.job, self.shape, self.settings);
             let Startup::Stalled(stall, reason) = startup else { return Ok(()) };
-            evidence.waiting(&reason);
+            let _held_up = if diagnosis::is_routine(&reason) {
+                evidence.starting(&reason);
+                None
+            } else {
+                evidence.waiting(&reason);
+                Some(backlog.count_held_up())
+            };
             stalled.take_if(|(earlier, _)| *earlier != stall);
             let (_, since) = *stalled.get_or_insert((stall, Instant::now()));
             tokio::select! {

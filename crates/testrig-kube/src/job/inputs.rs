@@ -1,23 +1,34 @@
-//! The Secret that carries a step's files, and those of its variables that are secret.
+//! How a step's files and variables reach its pod: in its Job, or else in a Secret.
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::ByteString;
 use serde_json::{Value, json};
+use testrig_core::record::Settings;
 use testrig_step::mask::Masker;
+use testrig_step::step::Step;
+
+use crate::pod;
+
+/// A Job is copied to its pod and to every watcher, and an argument holds at most 128 KiB.
+const INLINE_LIMIT: usize = 32 << 10;
 
 pub(super) struct Inputs<'a> {
     /// The Secret's name.
     name: &'a str,
     masker: &'a Masker,
     pub data: BTreeMap<String, ByteString>,
+    /// The files in the Secret, as the items of its volume.
     files: Vec<Value>,
+    /// Or else the arguments with which testrig writes them in the pod.
+    pub inline_files: Vec<String>,
     pub env: Vec<Value>,
 }
 
 impl<'a> Inputs<'a> {
     pub fn new(name: &'a str, masker: &'a Masker) -> Self {
-        Self { name, masker, data: BTreeMap::new(), files: Vec::new(), env: Vec::new() }
+        let (data, files, inline_files, env) = Default::default();
+        Self { name, masker, data, files, inline_files, env }
     }
 
     fn store(&mut self, bytes: Vec<u8>) -> String {
@@ -26,9 +37,28 @@ impl<'a> Inputs<'a> {
         key
     }
 
-    pub fn add_file(&mut self, path: &str, bytes: Vec<u8>) {
-        let key = self.store(bytes);
-        self.files.push(json!({"key": key, "path": path}));
+    /// A script may stand in the Job, as a command does. Anything else needs the Secret.
+    pub fn add_files(&mut self, step: &Step, settings: &Settings) {
+        let mut files = step.inputs();
+        files.push((pod::INITIAL_OUTPUTS.into(), step.initial_outputs()));
+        let has_data = step.agent.configuration.is_some()
+            || !step.secrets.is_empty()
+            || !step.outputs.is_empty()
+            || step.failed.is_some();
+        let fits = |bytes: &[u8]| {
+            bytes.len() <= INLINE_LIMIT && !bytes.contains(&0) && !self.masker.finds(bytes)
+        };
+        let is_inline =
+            settings.inline_scripts && !has_data && files.iter().all(|(_, bytes)| fits(bytes));
+        for (path, bytes) in files {
+            if is_inline {
+                let argument = pod::input_argument(&path, &String::from_utf8_lossy(&bytes));
+                self.inline_files.push(literal(&argument));
+            } else {
+                let key = self.store(bytes);
+                self.files.push(json!({"key": key, "path": path}));
+            }
+        }
     }
 
     pub fn add_variable(&mut self, name: &str, value: &str) {
@@ -51,8 +81,13 @@ impl<'a> Inputs<'a> {
         format!("$({name})")
     }
 
-    pub fn volume(&self) -> Value {
-        json!({"secretName": self.name, "items": self.files})
+    pub fn volume(&self, name: &str) -> Value {
+        match self.files.is_empty() {
+            true => json!({"name": name, "emptyDir": {}}),
+            false => {
+                json!({"name": name, "secret": {"secretName": self.name, "items": self.files}})
+            }
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The forms that a step's pod takes.
 
+use testrig_core::cluster_names::VALIDATOR_CONTAINER;
 use testrig_core::object::Profile;
 use testrig_step::step::{Program, Step};
 
@@ -25,7 +26,7 @@ impl Shape {
     pub fn of(step: &Step) -> Self {
         let (container, unwrapped) = match step.profile {
             Profile::Agent => ("agent", Form::Entrypoint),
-            Profile::Validator => ("validator", Form::Bare),
+            Profile::Validator => (VALIDATOR_CONTAINER, Form::Bare),
         };
         let is_known = !matches!(step.program(), Program::Entrypoint);
         Self { container, form: if is_known { Form::Wrapped } else { unwrapped } }

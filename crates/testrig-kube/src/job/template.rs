@@ -75,9 +75,8 @@ impl Blueprint<'_> {
         if shape.form != Form::Bare {
             let contract = step.contract(Path::new(pod::INPUTS), &pod::workspace());
             variables.extend(contract.into_iter().map(|(name, value)| (name.to_owned(), value)));
-            step.inputs().into_iter().for_each(|(path, bytes)| inputs.add_file(&path, bytes));
-            inputs.add_file(pod::INITIAL_OUTPUTS, step.initial_outputs());
-            mounts.extend(shared_mounts());
+            inputs.add_files(step, self.settings);
+            mounts.extend(shared_mounts(false));
         }
         if shape.form == Form::Entrypoint {
             // No wrapper is there to put testrig on the PATH.
@@ -129,7 +128,11 @@ impl Blueprint<'_> {
     }
 
     fn own_parts(&self, inputs: &Inputs) -> Value {
-        let container = |name: &str, arguments: &[&str]| {
+        let container = |name: &str, mut arguments: Vec<String>, is_first: bool| {
+            let writes_inputs = is_first && !inputs.inline_files.is_empty();
+            if writes_inputs {
+                arguments.extend_from_slice(&inputs.inline_files);
+            }
             let image = &self.settings.testrig_image;
             json!({
                 "name": name,
@@ -149,7 +152,7 @@ impl Blueprint<'_> {
                     "runAsNonRoot": true,
                     "seccompProfile": {"type": "RuntimeDefault"},
                 },
-                "volumeMounts": shared_mounts(),
+                "volumeMounts": shared_mounts(writes_inputs),
             })
         };
         let needs_installer = !self.awaits_installation() && !self.runs_own_image();
@@ -159,21 +162,20 @@ impl Blueprint<'_> {
             self.awaits_installation().then_some("--install"),
             indefinitely.then_some("--indefinitely"),
         ];
+        let hold = hold.into_iter().flatten().map(String::from).collect();
+        let installer = needs_installer.then(|| container(INSTALLER, vec!["install".into()], true));
         json!({"spec": {
-            "initContainers": Vec::from_iter(needs_installer.then(|| container(INSTALLER, &["install"]))),
-            "containers": [container(COLLECTOR, &Vec::from_iter(hold.into_iter().flatten()))],
-            "volumes": [
-                {"name": "testrig", "emptyDir": {}},
-                {"name": "testrig-inputs", "secret": inputs.volume()},
-            ],
+            "initContainers": Vec::from_iter(installer),
+            "containers": [container(COLLECTOR, hold, !needs_installer)],
+            "volumes": [{"name": "testrig", "emptyDir": {}}, inputs.volume("testrig-inputs")],
         }})
     }
 }
 
-fn shared_mounts() -> [Value; 2] {
+fn shared_mounts(writes_inputs: bool) -> [Value; 2] {
     [
         json!({"name": "testrig", "mountPath": pod::SHARED}),
-        json!({"name": "testrig-inputs", "mountPath": pod::INPUTS, "readOnly": true}),
+        json!({"name": "testrig-inputs", "mountPath": pod::INPUTS, "readOnly": !writes_inputs}),
     ]
 }
 

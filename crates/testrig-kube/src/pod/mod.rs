@@ -6,6 +6,7 @@
 //! other things by leaving [`Flag`]s.
 
 mod hold;
+mod prepare;
 mod stream;
 mod wrapper;
 
@@ -14,15 +15,17 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{fs, io};
 
+use testrig_core::cluster_names::{TERMINATION_LOG, TESTRIG_BINARY};
 use testrig_step::workspace::Workspace;
 
+pub(crate) use prepare::input_argument;
 pub(crate) use stream::{Order, stream_command};
 pub(crate) use wrapper::wrapper_arguments;
 
-/// The hidden subcommand that calls [`main`]. A change to what driver and pod say to each other
-/// needs a new number, so that an image of another version refuses instead of misunderstanding.
+/// The hidden subcommand that calls [`main`]. A change that an image of another version would
+/// misunderstand, rather than refuse, needs a new number.
 pub const SUBCOMMAND: &str = "pod-v1";
-pub const IN_OWN_IMAGE: &str = "/usr/local/bin/testrig";
+pub const IN_OWN_IMAGE: &str = TESTRIG_BINARY;
 pub(crate) const SHARED: &str = "/testrig";
 pub(crate) const INPUTS: &str = "/testrig-inputs";
 pub(crate) const INITIAL_OUTPUTS: &str = "initial-outputs";
@@ -37,7 +40,7 @@ const HOLD_TIME: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Install,
+    Install(prepare::Args),
     Hold(hold::Args),
     Wrap(wrapper::Args),
     Stream(stream::Args),
@@ -45,7 +48,7 @@ pub enum Command {
 
 pub async fn main(command: Command) -> ExitCode {
     let result = match command {
-        Command::Install => hold::prepare(true).map(|()| ExitCode::SUCCESS),
+        Command::Install(args) => prepare::prepare(&args, true).map(|()| ExitCode::SUCCESS),
         Command::Hold(args) => hold::hold(args).await,
         Command::Wrap(args) => wrapper::wrap(args).await,
         Command::Stream(args) => stream::stream(args),
@@ -57,7 +60,7 @@ pub async fn main(command: Command) -> ExitCode {
 }
 
 pub(crate) fn workspace() -> Workspace {
-    Workspace::new(Path::new(SHARED).join("work")).with_message("/dev/termination-log")
+    Workspace::new(Path::new(SHARED).join("work")).with_message(TERMINATION_LOG)
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -71,6 +71,11 @@ impl Watches {
         board.views.entry(job.to_owned()).or_default().subscribe()
     }
 
+    /// Whether the step still has its Job or its pod.
+    pub fn has(&self, job: &str) -> bool {
+        lock(&self.board).views.get(job).is_some_and(|view| view.borrow().exists())
+    }
+
     /// The steps of `run` that still have a Job or a pod.
     pub fn existing(&self, run: &str) -> Vec<(String, watch::Receiver<View>)> {
         let board = lock(&self.board);

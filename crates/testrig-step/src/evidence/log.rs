@@ -35,22 +35,6 @@ impl Log {
         (masked, stored)
     }
 
-    pub fn is_holding(&self) -> bool {
-        self.held.as_ref().is_some_and(|held| held.exists())
-    }
-
-    /// Moves what was held back to `path`, and shows it.
-    pub fn release_to(
-        &self,
-        path: &Path,
-        masker: &Masker,
-        show: impl Fn(&[u8]),
-    ) -> anyhow::Result<()> {
-        let Some(held) = &self.held else { return Ok(()) };
-        let copied = copy_masked(held, path, masker, show);
-        fs::remove_file(held).and(copied).with_context(|| cannot_write(path))
-    }
-
     /// Stores and shows what was held back. With `learned`, what is stored is masked once more.
     pub fn finish(
         &mut self,
@@ -58,8 +42,9 @@ impl Log {
         learned: bool,
         show: impl Fn(&[u8]),
     ) -> anyhow::Result<()> {
-        if self.is_holding() {
-            return self.release_to(&self.path, masker, show);
+        if let Some(held) = self.held.as_ref().filter(|held| held.exists()) {
+            let copied = copy_masked(held, &self.path, masker, show);
+            return fs::remove_file(held).and(copied).with_context(|| cannot_write(&self.path));
         }
         let rest = self.stream.finish(masker, &[]);
         if !rest.is_empty() {

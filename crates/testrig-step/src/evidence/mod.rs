@@ -30,7 +30,9 @@ pub trait Host: Send + Sync {
 pub enum Notice<'a> {
     /// The process or Job exists, and the executor can find it again by this handle.
     Launched(&'a str),
-    /// Why the process has not started yet.
+    /// How far a start has got that nothing is in the way of.
+    Starting(&'a str),
+    /// What keeps the process from starting.
     Waiting(&'a str),
     Running,
     Progress(&'a str),
@@ -47,7 +49,6 @@ pub struct Evidence {
     logs: [Log; 2],
     artifacts: Artifacts,
     outputs: OutputsFile,
-    folder: StepFolder,
     remarks: Remarks,
 }
 
@@ -58,8 +59,6 @@ pub(crate) struct Remarks {
     /// The first thing that could not be kept.
     pub lost: Option<String>,
     pub merged_streams: bool,
-    /// The sensitive output without which the logs could not be masked, so that they are artifacts.
-    pub held_back_for: Option<String>,
 }
 
 impl Evidence {
@@ -78,7 +77,6 @@ impl Evidence {
             logs: Channel::BOTH.map(|channel| Log::new(folder.log(channel), held)),
             artifacts: Artifacts::new(folder.results()),
             outputs: OutputsFile::new(memory, sensitive_keys),
-            folder: folder.clone(),
             remarks: Remarks::default(),
         }
     }
@@ -94,6 +92,10 @@ impl Evidence {
 
     pub fn launched(&self, handle: &str) {
         self.host.notice(Notice::Launched(handle));
+    }
+
+    pub fn starting(&self, stage: &str) {
+        self.host.notice(Notice::Starting(stage));
     }
 
     pub fn waiting(&self, reason: &str) {
@@ -144,24 +146,16 @@ impl Evidence {
         }
     }
 
-    /// Completes the stored logs, now that the step will tell no further secret. `owed` are the
-    /// sensitive outputs that it may have printed and then died without writing.
-    pub(crate) fn finish(mut self, owed: &[String]) -> (Memory, Remarks) {
+    /// Completes the stored logs, now that the step will tell no further secret.
+    pub(crate) fn finish(mut self) -> (Memory, Remarks) {
         self.outputs.finish(self.held, &self.secrets);
         if let Some(cause) = self.outputs.flaw() {
             self.lose(format!("TESTRIG_OUTPUTS cannot be used: {cause}"));
         }
         let masker = self.masker();
-        let unwritten = owed.iter().find(|key| !self.outputs.has_value(key));
         for channel in Channel::BOTH {
-            let log = &mut self.logs[channel as usize];
-            let stored = if unwritten.is_some() && log.is_holding() {
-                self.remarks.held_back_for = unwritten.cloned();
-                log.release_to(&self.folder.held_back(channel), &masker, |_| ())
-            } else {
-                let show = |bytes: &[u8]| self.host.notice(Notice::Printed(channel, bytes));
-                log.finish(&masker, self.outputs.had_secret, show)
-            };
+            let show = |bytes: &[u8]| self.host.notice(Notice::Printed(channel, bytes));
+            let stored = self.logs[channel as usize].finish(&masker, self.outputs.had_secret, show);
             self.check(stored);
         }
         self.remarks.notes.iter_mut().for_each(|note| *note = masker.mask_text(note));

@@ -88,14 +88,6 @@ impl OutputsFile {
     pub fn flaw(&self) -> Option<&str> {
         self.malformed.as_ref().map(|(_, cause)| cause.as_str())
     }
-
-    /// Whether the step has written something for the output at `path`.
-    pub fn has_value(&self, path: &str) -> bool {
-        let values = values_at(&self.memory.outputs, &[path.to_owned()]);
-        let quoted_key = format!("\"{}\"", path.rsplit('.').next().unwrap_or(path));
-        values.iter().any(|value| !value.trim_ascii().is_empty())
-            || self.malformed.as_ref().is_some_and(|(text, _)| text.contains(&quoted_key))
-    }
 }
 
 fn parse(text: &str) -> Result<Outputs, String> {

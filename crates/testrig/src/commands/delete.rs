@@ -7,6 +7,7 @@ use testrig_controller::custom::APPLIED;
 use testrig_core::record::{Backend, Event, Record};
 use testrig_kube::connection::Connection;
 use testrig_kube::ledger::{self, Ledger};
+use testrig_step::clock::now;
 
 use super::confirm;
 use crate::assemble;
@@ -17,9 +18,9 @@ use crate::interrupts::Interrupts;
 use crate::remote;
 use crate::runs::{self, Life, Run};
 use crate::site::Site;
+use crate::state::RunFolder;
 use crate::state::journal::Journal;
 use crate::state::vault::Vault;
-use crate::state::{RunFolder, now};
 use crate::terminal::say;
 
 const LOCK_POLL: Duration = Duration::from_millis(100);
@@ -192,8 +193,7 @@ impl Deleter<'_> {
             tokio::time::sleep(LEDGER_POLL).await;
         };
         let state = self.globals.state_folder()?;
-        let mut record = Run::from_ledger(&entry, &state).record;
-        record.header.cluster = Some(connection.cluster.clone());
+        let record = Run::from_ledger(&entry, &state).record;
         // The memories come first: a journal without them would have debts that cannot be paid.
         for debt in &entry.debts {
             Vault::of(&run.folder).save(&debt.object.name, &debt.memory)?;
@@ -221,12 +221,7 @@ fn abandon_everything(
     mut journal: Journal,
     folder: RunFolder,
 ) -> anyhow::Result<Run> {
-    let at = now();
-    let debts = record.debts().into_iter().map(|index| record.plan.object(index).name.clone());
-    let mut events = vec![Event::Stopped { at, reason: testrig_core::record::Stop::Deleted }];
-    events.extend(debts.map(|name| Event::Abandoned { at, name }));
-    events.push(Event::Ended { at, kept: Vec::new(), leftover: None });
-    for event in &events {
+    for event in &record.giving_up(now()) {
         journal.commit(event)?;
         record.apply(event);
     }

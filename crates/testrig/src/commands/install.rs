@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::{Namespace, Pod};
+use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
-use kube::api::{DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
 use kube::runtime::wait::await_condition;
 use serde_json::Value;
 use testrig_controller::custom::Kind;
@@ -17,7 +17,7 @@ use testrig_core::quantity::Quantity;
 use testrig_core::yaml;
 use testrig_kube::connection::Connection;
 use testrig_kube::labels;
-use testrig_kube::requests::{RETRY_PAUSE, code, failed_to, once, or_already, patiently};
+use testrig_kube::requests::{RETRY_PAUSE, code, failed_to, once, patiently};
 
 use super::controller::Policy;
 use crate::cli::Globals;
@@ -77,7 +77,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         if args.crds_only {
             return Ok("The CRDs are installed.".into());
         }
-        create_namespace(&connection).await?;
+        connection.ensure_namespace().await?;
         for object in objects {
             let api =
                 Api::default_namespaced_with(connection.client.clone(), &resource_of(&object));
@@ -130,19 +130,6 @@ async fn define(connection: &Connection, kind: Kind) -> anyhow::Result<()> {
         tokio::time::sleep(CRD_POLL).await;
     }
     Ok(())
-}
-
-async fn create_namespace(connection: &Connection) -> anyhow::Result<()> {
-    let (namespaces, name) =
-        (Api::<Namespace>::all(connection.client.clone()), connection.namespace());
-    // Whoever may not read namespaces was given one.
-    if !matches!(once(namespaces.get_opt(name)).await, Ok(None)) {
-        return Ok(());
-    }
-    let metadata = ObjectMeta { name: Some(name.into()), ..Default::default() };
-    let namespace = Namespace { metadata, ..Default::default() };
-    or_already(once(namespaces.create(&PostParams::default(), &namespace)).await, 409)
-        .map_err(failed_to(format!("create the namespace {name}")))
 }
 
 fn is_rolled_out(deployment: Option<&Deployment>) -> bool {

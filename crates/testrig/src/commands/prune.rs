@@ -3,11 +3,11 @@ use std::process::ExitCode;
 use anyhow::Context;
 use testrig_core::duration::Period;
 use testrig_report::text::count;
+use testrig_step::clock::now;
 
 use crate::cli::Globals;
 use crate::exit::Exit;
 use crate::runs::Run;
-use crate::state::now;
 use crate::terminal::say;
 
 /// Remove old runs from the state folder, but never one that still owes a destroy

@@ -11,6 +11,7 @@ use testrig_core::record::{Backend, Header, Record, Settings};
 use testrig_kube::connection::Connection;
 use testrig_kube::rights;
 use testrig_local::LocalExecutor;
+use testrig_step::clock::now;
 use testrig_step::perform::Earlier;
 
 use crate::assemble;
@@ -20,7 +21,7 @@ use crate::exit::{Exit, Failure};
 use crate::input::SuiteArgs;
 use crate::remote;
 use crate::reports::ReportArgs;
-use crate::state::{new_run_id, now};
+use crate::state::new_run_id;
 
 /// Run a suite: create its resources, run its tests, report, and tear down
 #[derive(clap::Args)]

@@ -31,8 +31,8 @@ pub struct Args {
 pub async fn main(args: Args, globals: &Globals) -> Exit {
     let connection = Connection::open(&globals.target()).await?;
     let namespace = connection.namespace();
-    let customs = remote::customs(&connection, "").await?;
-    let needy = customs.iter().filter(|custom| custom.has_finalizer()).take(NAMES_SHOWN);
+    let customs = remote::customs(&connection, &Kind::BOTH, "").await?;
+    let needy = customs.iter().filter(|custom| custom.needs_controller()).take(NAMES_SHOWN);
     let describe = |custom: &Custom| format!("{} {}", custom.kind.name(), custom.name());
     let needy = Vec::from_iter(needy.map(describe)).join(", ");
     if !needy.is_empty() {

@@ -12,6 +12,7 @@ use testrig_core::yaml;
 use testrig_kube::connection::Connection;
 use testrig_kube::{rights, validation};
 use testrig_report::model::{Conclusion, Report};
+use testrig_step::clock::now;
 use testrig_validation::contract::{DEFAULT_NAMESPACE, REPORT_KEY, env};
 use testrig_validation::image::Overrides;
 use testrig_validation::{Data, Placement, Selection, Snapshot, Toleration, Validation};
@@ -23,7 +24,7 @@ use crate::driver::Driver;
 use crate::exit::{self, Exit, Failure};
 use crate::reports::ReportArgs;
 use crate::runs::Life;
-use crate::state::{new_run_id, now};
+use crate::state::new_run_id;
 use crate::terminal::say;
 use crate::validation::inputs::{InputArgs, Inputs};
 use crate::validation::place::{ConfigMapName, Place};
@@ -136,7 +137,7 @@ async fn admit(connection: &Connection, cluster_role: Option<&str>) -> Result<()
             "--cluster-role: there is no ClusterRole `{role}`"
         )));
     }
-    Ok(validation::ensure_namespace(connection).await?)
+    Ok(connection.ensure_namespace().await?)
 }
 
 fn conclude(args: &Args, selection: &Selection, mut report: Report) -> ExitCode {

@@ -2,12 +2,12 @@
 
 use testrig_core::plan::Index;
 use testrig_core::record::{Event, Stop};
+use testrig_step::clock::now;
 use testrig_step::executor::Cancel;
 use testrig_step::step::Mode;
 
 use super::Driver;
 use crate::runs::{Life, Run};
-use crate::state::now;
 
 impl Driver {
     /// Stops and collects the steps that a dead driver left, and turns the run to deleting itself.
@@ -29,10 +29,7 @@ impl Driver {
 
     /// Gives up on the resources that could not be destroyed. Returns whether there were any.
     pub fn abandon_stuck(&mut self) -> bool {
-        let is_stuck = |&index: &Index| {
-            let state = self.record.histories[index].state;
-            state.exists() && state.failed_destroys > 0
-        };
+        let is_stuck = |&index: &Index| self.record.histories[index].state.is_stuck();
         let stuck = Vec::from_iter(self.record.plan.indices().filter(is_stuck));
         for &index in &stuck {
             self.record(Event::Abandoned { at: now(), name: self.name(index) });

@@ -14,6 +14,7 @@ use testrig_core::plan::Index;
 use testrig_core::record::{Event, Record, Stop};
 use testrig_kube::connection::Connection;
 use testrig_kube::ledger::HEARTBEAT;
+use testrig_step::clock::now;
 use testrig_step::executor::Cancel;
 use testrig_step::mask::Secrets;
 use testrig_step::memory::Memory;
@@ -28,10 +29,10 @@ use crate::exit::Failure;
 use crate::interrupts::Interrupts;
 use crate::runs;
 use crate::site::Site;
+use crate::state::RunFolder;
 use crate::state::journal::Journal;
 use crate::state::vault::Vault;
-use crate::state::{RunFolder, now};
-use crate::terminal::Terminal;
+use crate::terminal::{Terminal, say};
 use host::Message;
 
 const TICK: Duration = Duration::from_millis(250);
@@ -226,7 +227,7 @@ impl Driver {
             () = self.interrupts.second() => self.leaving = true,
             () = self.interrupts.first(), if !self.interrupted => {
                 self.interrupted = true;
-                self.terminal.say("Interrupted: tearing down. Interrupt again to leave at once.");
+                say("Interrupted: tearing down. Interrupt again to leave at once.");
                 self.stop(Stop::Interrupted);
             }
             () = tokio::time::sleep_until(deadline.unwrap_or(self.next_tick)), if deadline.is_some() => {
@@ -249,7 +250,7 @@ impl Driver {
             Message::StoreFailed(cause) => self.fail_store(&cause),
             Message::StopRequested if self.record.deleted => {}
             Message::StopRequested => {
-                self.terminal.say("The run is being deleted: tearing down.");
+                say("The run is being deleted: tearing down.");
                 self.stop(Stop::Deleted);
             }
         }
@@ -287,7 +288,7 @@ impl Driver {
     /// Without a record no debt can be trusted to survive, so only teardown goes on.
     fn fail_store(&mut self, cause: &str) {
         if !std::mem::replace(&mut self.store_failed, true) {
-            self.terminal.say(&format!("error: {cause}; starting nothing more, and tearing down"));
+            say(&format!("error: {cause}; starting nothing more, and tearing down"));
             self.stop(Stop::Broken(cause.to_owned()));
         }
     }

@@ -8,13 +8,13 @@ use testrig_builtins::agents;
 use testrig_core::outcome::{Status, Verdict};
 use testrig_core::plan::Index;
 use testrig_core::record::Event;
+use testrig_step::clock::now;
 use testrig_step::executor::Cancel;
 use testrig_step::perform::{Assignment, Earlier, Performed, perform};
 use testrig_step::step::{Mode, Step};
 
 use super::Driver;
 use super::host::StepHost;
-use crate::state::now;
 
 impl Driver {
     pub(super) fn spawn(&mut self, index: Index, mode: Mode, cancel: Cancel) {
@@ -52,6 +52,7 @@ impl Driver {
             memory: self.memories.get(&index).cloned().unwrap_or_default(),
             dependencies: plan.links(index).dependencies.iter().filter_map(remembered).collect(),
             sensitive_outputs: agents::sensitive_outputs(&object),
+            earlier_statuses: history.earlier_statuses(),
             earlier: Earlier::of(history, &steps_folder, &object.name)
                 .or_else(|| self.inherited.get(&index).cloned())
                 .unwrap_or_default(),

@@ -6,15 +6,15 @@ use serde_json::json;
 use testrig_controller::custom::{ABANDON, APPLIED, Custom, DELETE, Kind};
 use testrig_controller::query;
 use testrig_controller::status::RunStatus;
-use testrig_core::record::{Event, Stop};
 use testrig_kube::connection::Connection;
 use testrig_kube::requests::{failed_to, or_already, patiently};
+use testrig_step::clock::now;
 
 use super::mirror::{self, Wanted};
 use super::{follow, submit};
 use crate::cli::Globals;
 use crate::runs::{Life, Run};
-use crate::state::{new_run_id, now};
+use crate::state::new_run_id;
 use crate::terminal::{Terminal, say};
 
 /// Leaves `run` as the deletion left it. With `abandon`, what cannot be destroyed is given up.
@@ -69,8 +69,7 @@ async fn pay(
         let is_done = |run: &RunStatus| run.at_rest && run.deletion.as_ref() == Some(&request);
         follow::until(globals, run, connection, terminal, is_done).await;
         let is_stuck = |custom: &&Custom| {
-            let state = custom.status.as_ref().map(|status| status.history.state);
-            state.is_some_and(|state| state.exists() && state.failed_destroys > 0)
+            custom.status.as_ref().is_some_and(|status| status.history.state.is_stuck())
         };
         let customs = run.remote.iter().flat_map(|remote| remote.customs.values());
         let stuck = Vec::from_iter(customs.filter(is_stuck));
@@ -83,21 +82,17 @@ async fn pay(
     }
 }
 
-/// Records the run as deleted, and whatever it still owes as abandoned.
 async fn give_up(globals: &Globals, run: &mut Run) -> anyhow::Result<()> {
-    let (record, at) = (&mut run.record, now());
-    for index in record.debts() {
-        record.apply(&Event::Abandoned { at, name: record.plan.object(index).name.clone() });
+    for event in run.record.giving_up(now()) {
+        run.record.apply(&event);
     }
-    record.apply(&Event::Stopped { at, reason: Stop::Deleted });
-    record.apply(&Event::Ended { at, kept: Vec::new(), leftover: None });
     run.life = Life::Ended;
     super::save(&globals.state_folder()?, run).await
 }
 
 /// Annotates the run's first object, which speaks for all.
 pub async fn ask(connection: &Connection, run: &str, key: &str, value: &str) -> anyhow::Result<()> {
-    match super::customs(connection, &query::selector(run)).await?.first() {
+    match super::customs(connection, &Kind::BOTH, &query::selector(run)).await?.first() {
         Some(first) => annotate(connection, first.kind, first.name(), key, value).await,
         None => Ok(()),
     }

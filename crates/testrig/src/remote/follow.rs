@@ -1,6 +1,6 @@
 //! Shows a run while the controller drives it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::time::Duration;
@@ -72,7 +72,9 @@ pub async fn until(
     terminal: &Terminal,
     is_over: impl Fn(&RunStatus) -> bool,
 ) {
-    let mut changes = query::watch(connection, &query::selector(run.id()));
+    let kinds = Vec::from_iter(BTreeSet::from_iter(run.record.plan.objects().iter().map(Kind::of)));
+    let selector = query::selector(run.id());
+    let mut changes = query::watch(connection, &kinds, &selector);
     let mut view = View {
         mirror: Mirror::new(globals, connection, &run.folder),
         engine: run.record.engine(),
@@ -80,11 +82,12 @@ pub async fn until(
         shown: BTreeMap::new(),
         is_quiet: globals.quiet,
     };
-    let (mut present, mut listed) = ([HashSet::new(), HashSet::new()], [false; 2]);
+    // The uids of each kind that has been listed.
+    let mut present = BTreeMap::<Kind, HashSet<String>>::new();
     let mut ticks = interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let watching = async {
-        while listed != [true; 2] || present.iter().any(|uids| !uids.is_empty()) {
+        while present.len() < kinds.len() || present.values().any(|uids| !uids.is_empty()) {
             let change = tokio::select! {
                 Some(change) = changes.next() => change,
                 _ = ticks.tick() => {
@@ -94,18 +97,16 @@ pub async fn until(
             };
             match change {
                 Change::Seen(custom) => {
-                    present[custom.kind as usize].insert(custom.uid().to_owned());
+                    if let Some(uids) = present.get_mut(&custom.kind) {
+                        uids.insert(custom.uid().to_owned());
+                    }
                     view.show(run, &custom).await;
                     if custom.status.and_then(|status| status.run).is_some_and(|it| is_over(&it)) {
                         break;
                     }
                 }
-                Change::Gone(uid) => {
-                    Kind::BOTH.iter().for_each(|&it| drop(present[it as usize].take(&uid)))
-                }
-                Change::Listed(kind, uids) => {
-                    (present[kind as usize], listed[kind as usize]) = (uids, true)
-                }
+                Change::Gone(uid) => present.values_mut().for_each(|uids| drop(uids.take(&uid))),
+                Change::Listed(kind, uids) => drop(present.insert(kind, uids)),
                 Change::Failed(_) => {}
             }
         }
@@ -116,7 +117,7 @@ pub async fn until(
     }
     // The two kinds are watched apart, so the end may have overtaken other news.
     let customs = loop {
-        match super::customs(connection, &query::selector(run.id())).await {
+        match super::customs(connection, &kinds, &selector).await {
             Ok(customs) => break customs,
             Err(error) => say(&format!("warning: {error:#}")),
         }
@@ -136,6 +137,7 @@ pub async fn until(
 async fn warn_of_silence(connection: &Connection) {
     let (mut last_version, mut has_warned) = (None, false);
     loop {
+        sleep(lease::DURATION).await;
         let lease = submit::lease(connection).await.ok().flatten();
         let version = Some(lease.and_then(|lease| lease.metadata.resource_version));
         let is_silent = std::mem::replace(&mut last_version, version) == last_version;
@@ -147,7 +149,6 @@ async fn warn_of_silence(connection: &Connection) {
             ));
         }
         has_warned = is_silent;
-        sleep(2 * lease::DURATION).await;
     }
 }
 

@@ -10,18 +10,19 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use testrig_controller::custom::{self, APPLIED, Custom};
+use testrig_controller::custom::{self, APPLIED, Custom, Kind};
 use testrig_controller::query;
 use testrig_core::manifest::DestructionPolicy;
 use testrig_core::record::{Backend, Event, Header, Record, Settings, Stop};
 use testrig_core::state::Phase;
 use testrig_kube::connection::Connection;
 use testrig_kube::requests::{code, failed_to};
+use testrig_step::clock::now;
 
 use crate::cli::Globals;
 use crate::runs::{Life, Run};
+use crate::state::StateDir;
 use crate::state::vault::Vault;
-use crate::state::{StateDir, now};
 use crate::terminal::say;
 
 /// How often a command that keeps showing a run asks the cluster.
@@ -39,8 +40,12 @@ pub struct Remote {
 }
 
 /// Without the CRDs there are none.
-pub async fn customs(connection: &Connection, selector: &str) -> anyhow::Result<Vec<Custom>> {
-    match query::list(connection, selector).await {
+pub async fn customs(
+    connection: &Connection,
+    kinds: &[Kind],
+    selector: &str,
+) -> anyhow::Result<Vec<Custom>> {
+    match query::list(connection, kinds, selector).await {
         Err(error) if code(&error) == Some(404) => Ok(Vec::new()),
         listed => listed.map_err(failed_to("list Tests and Resources")),
     }
@@ -53,7 +58,7 @@ pub async fn add_runs(
     known: &mut Vec<Run>,
 ) -> anyhow::Result<()> {
     let mut by_run = BTreeMap::<String, Vec<Custom>>::new();
-    for custom in customs(connection, "").await? {
+    for custom in customs(connection, &Kind::BOTH, "").await? {
         by_run.entry(custom.run().into()).or_default().push(custom);
     }
     for run in known.iter_mut().filter(|run| run.record.header.backend == Backend::Controller) {
@@ -110,7 +115,7 @@ async fn reload(globals: &Globals, run: &mut Run) -> anyhow::Result<Connection> 
         (None, Some(cluster)) => Connection::reopen(cluster, &globals.target()).await?,
         (None, None) => anyhow::bail!("its record names no cluster"),
     };
-    let customs = customs(&connection, &query::selector(run.id())).await?;
+    let customs = customs(&connection, &Kind::BOTH, &query::selector(run.id())).await?;
     update(run, &connection, customs);
     if run.folder.exists() {
         save(&globals.state_folder()?, run).await?;

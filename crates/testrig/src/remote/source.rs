@@ -36,11 +36,13 @@ impl Source {
             .labels(&format!("{POD_LABEL}={NAME}"))
             .fields(&format!("spec.serviceAccountName={NAME},status.phase=Running"));
         let (pods, leases) = (connection.api::<Pod>(), connection.api());
-        let (listed, lease) =
-            tokio::try_join!(once(pods.list_metadata(&ours)), once(leases.get_opt(NAME)))
-                .map_err(failed_to("find the controller"))?;
+        let listed =
+            once(pods.list_metadata(&ours)).await.map_err(failed_to("find the controller"))?;
         let mut names = Vec::from_iter(listed.iter().map(ResourceExt::name_any));
-        names.sort_by_key(|name| Some(name.as_str()) != lease.as_ref().and_then(lease::holder));
+        if names.len() > 1 {
+            let lease = once(leases.get_opt(NAME)).await.map_err(failed_to("find the leader"))?;
+            names.sort_by_key(|name| Some(name.as_str()) != lease.as_ref().and_then(lease::holder));
+        }
         let (mut sources, mut failure) = (Vec::new(), None);
         for name in names {
             match Self::in_pod(connection, &name).await {

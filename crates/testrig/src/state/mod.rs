@@ -14,19 +14,13 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use anyhow::Context;
-use testrig_core::outcome::Millis;
 use testrig_core::record::{Event, Record};
 
 use journal::Journal;
 
 const ID_LENGTH: usize = 8;
-
-pub fn now() -> Millis {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as Millis)
-}
 
 /// A letter first, so that YAML never takes it for a number; no vowels, so that it spells nothing.
 pub fn new_run_id() -> String {

@@ -91,11 +91,6 @@ impl Terminal {
         }
     }
 
-    /// Something that the user must see even with `--quiet`.
-    pub fn say(&self, line: &str) {
-        say(line);
-    }
-
     /// An event of the object at `index`, which is already part of its `history`.
     pub fn event(&self, index: Index, event: &Event, history: &History) {
         let change = match (event, history.steps.last()) {
@@ -120,7 +115,7 @@ impl Terminal {
     pub fn notice(&self, index: Index, notice: &Notice) {
         let change = match *notice {
             _ if self.quiet => return,
-            Notice::Waiting(reason) => Change::Held(reason.into()),
+            Notice::Starting(reason) | Notice::Waiting(reason) => Change::Held(reason.into()),
             Notice::Running => Change::Running,
             Notice::Progress(line) => Change::Progress(line.into()),
             Notice::Printed(channel, bytes) => return self.printed(index, channel, bytes),

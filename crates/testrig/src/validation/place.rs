@@ -116,7 +116,7 @@ impl ConfigMapName {
             "data": {key: text},
         });
         if self.namespace == connection.namespace() {
-            testrig_kube::validation::ensure_namespace(connection).await?;
+            connection.ensure_namespace().await?;
         }
         testrig_kube::validation::apply(connection, &[manifest]).await
     }

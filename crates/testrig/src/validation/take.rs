@@ -15,8 +15,9 @@ use testrig_core::outcome::{Action, Status};
 use testrig_core::plan::Plan;
 use testrig_core::record::{Backend, Header, Record};
 use testrig_kube::connection::Connection;
-use testrig_kube::{rights, validation};
+use testrig_kube::rights;
 use testrig_report::model::Conclusion;
+use testrig_step::clock::now;
 use testrig_step::frame::Channel;
 use testrig_step::store::StepFolder;
 use testrig_validation::contract::{self, TESTRIG_BINARY};
@@ -28,7 +29,7 @@ use crate::cli::Globals;
 use crate::driver::Driver;
 use crate::exit::Failure;
 use crate::runs::Run;
-use crate::state::{new_run_id, now};
+use crate::state::new_run_id;
 use crate::terminal::say;
 
 // A Job each, so that a refused mount or a missing image costs only its own part.
@@ -59,7 +60,7 @@ pub async fn from_cluster(
     let ready = async {
         let node = node?;
         rights::check(connection, rights::STEPS).await?;
-        validation::ensure_namespace(connection).await?;
+        connection.ensure_namespace().await?;
         anyhow::Ok(node)
     };
     match ready.await {

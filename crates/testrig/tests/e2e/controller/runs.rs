@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::json;
 use testrig_testkit::{Backend, Cli, CommandExt, Rig, wait_until};
 
-use super::{await_status, gate, restart};
-use crate::engine::{World, test};
+use super::{PODS, await_status, gate, restart};
+use crate::engine::{World, script, test};
 
 /// `testrig ARGS --on controller` on a machine that has only the kubeconfig.
 fn elsewhere<'a>(rig: &'a Rig, machine: &str, args: &[&str]) -> Cli<'a> {
@@ -104,10 +104,39 @@ fn deleting_an_object_stops_its_run_and_a_partial_run_starts_nothing() {
     copy["spec"]["destructionPolicy"] = "onDeletion".into();
     copy.as_object_mut().unwrap().remove("status");
     namespace.apply(&copy.to_string().replace(&id, "partial"));
-    rig.run(&crate::engine::script("later", "true")).finish().assert_code(0);
+    rig.run(&script("later", "true")).finish().assert_code(0);
     assert!(namespace.get("resource/partial-server")["status"].is_null());
     elsewhere(&rig, "second", &["delete", "partial", "--yes"]).finish().assert_code(0);
     assert_eq!((namespace.list("resources").len(), world.log().len()), (1, 2));
+    rig.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs cluster"]
+fn a_deleted_test_takes_its_job_with_it_and_one_that_has_run_a_while_has_its_last_word() {
+    let rig = Rig::on(Backend::Controller);
+    let namespace = rig.namespace();
+    let stuck = json!({"agent": {"script": "true", "nodeSelector": {"planet": "mars"}}});
+    let lasting = script("lasting", "trap 'echo last word; exit' TERM; sleep 1000 & wait");
+    let run = rig.run(&(test("stuck", stuck) + &lasting)).arg("--quiet").spawn();
+    let held =
+        "--output=jsonpath={.items[?(@.metadata.finalizers)].metadata.labels.testrig\\.dev/name}";
+    wait_until("a finalizer", || namespace.kubectl(&["get", "tests", held]) == "lasting");
+    rig.testrig(["uninstall"]).finish().assert_code(2);
+
+    // With no controller, only Kubernetes can remove a Job.
+    let scale = |replicas| namespace.kubectl(&["scale", "deployment/testrig-controller", replicas]);
+    scale("--replicas=0");
+    namespace.kubectl(&["wait", "--for=delete", "pods", PODS, "--timeout=2m"]);
+    namespace.kubectl(&["delete", "tests", "--all", "--wait=false"]);
+    wait_until("one Job to go", || namespace.list("jobs").len() == 1);
+    scale("--replicas=1");
+    // The run is cut short or deleted, whichever the CLI hears of first.
+    let run = run.finish();
+    assert!(matches!(run.status.code(), Some(3 | 130)), "{run}");
+    let report = run.ctrf();
+    report.assert_entry("stuck", "other", "deleted").assert_entry("lasting", "other", "deleted");
+    assert_eq!(report.stdout("lasting"), ["last word"]);
     rig.assert_nothing_left();
 }
 

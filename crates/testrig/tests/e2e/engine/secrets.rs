@@ -144,23 +144,15 @@ fn an_output_is_secret_as_soon_as_its_step_says_so() {
     assert_eq!(run.ctrf().stdout("t"), ["before ***"]);
 }
 
-on_every_backend!(a_create_that_dies_before_it_names_its_secret_shows_nothing_and_loses_nothing);
-fn a_create_that_dies_before_it_names_its_secret_shows_nothing_and_loses_nothing(backend: Backend) {
+on_every_backend!(a_create_that_fails_before_it_has_its_secret_still_says_why);
+fn a_create_that_fails_before_it_has_its_secret_still_says_why(backend: Backend) {
     let rig = Rig::on(backend);
-    let create = r#"echo "login canary-made-$(echo 91c4) refused" >&2; echo token= > "$TESTRIG_OUTPUTS"; exit 1"#;
-    let agent = json!({"create": create, "destroy": "true"});
+    let agent = json!({"create": "echo login refused >&2; exit 1", "destroy": "true"});
     let suite = resource("db", json!({"sensitiveOutputs": ["token"], "agent": agent}));
     let run = rig.run(&(suite + &needing("t", "db"))).finish();
-    let report = run.assert_code(3).assert_stderr_has("testrig results").ctrf();
-    report.assert_entry("create db", "other", "the sensitive `token`, which it never wrote");
-    let logs = rig.testrig(["logs", "latest", "db"]).finish();
-    assert!(!format!("{run}{logs}{}", report.json).contains(MADE), "{run}{logs}");
-
-    rig.testrig(["results", "latest", "db", "--output", "out"]).finish().assert_code(0);
-    assert_eq!(rig.read("out/held-back-stderr.log"), format!("login {MADE} refused\n"));
-    let artifact =
-        format!("runs/{}/steps/db/create-1/results/held-back-stderr.log", report.run_id());
-    assert_eq!(leaks_under(&rig.state_dir()), [artifact]);
+    run.assert_code(3).ctrf().assert_entry("create db", "other", "login refused");
+    let logs = rig.testrig(["logs", "latest", "db", "--action", "create"]).finish();
+    assert!(logs.to_string().contains("login refused"), "{logs}");
 }
 
 #[test]

@@ -124,3 +124,46 @@ fn no_cleanup_keeps_jobs_and_lets_their_pods_end(backend: Backend) {
     assert_eq!(destroy_logs(&rig, "made-entrypoint"), "{\"key\":\"value\"}\n");
     rig.assert_nothing_left();
 }
+
+on_cluster_backends!(only_a_short_script_stands_in_its_job);
+fn only_a_short_script_stands_in_its_job(backend: Backend) {
+    let (rig, mut suite) = (Rig::on(backend), Suite::default());
+    let script = format!(
+        "cat \"$TESTRIG_CONFIG\" - <<'END'\n{TEXT}\nEND\n\
+         if touch \"$TESTRIG_CONFIG\"; then exit 1; fi"
+    );
+    suite.script("short", &script);
+    suite.script("long", &format!("#{}\n{script}", "-".repeat(200_000)));
+    suite.script("configured", &script).with(json!({"configuration": {"key": "private"}}));
+
+    let suite = suite.to_string().replace('\u{7f}', "\\u007f").replace('\u{85}', "\\u0085");
+    rig.run(&suite).arg("--no-cleanup").finish().assert_code(0);
+    let configured = r#"{"key":"private"}"#;
+    for (name, configuration) in [("short", "{}"), ("long", "{}"), ("configured", configured)] {
+        assert_eq!(super::logs(&rig, name), format!("{configuration}{TEXT}\n"), "{name}");
+    }
+    let namespace = rig.namespace();
+    let owners = "--output=jsonpath={.items[*].metadata.labels.testrig\\.dev/name}";
+    let with_secret = namespace.kubectl(&["get", "secrets", "--selector=testrig.dev/step", owners]);
+    assert_eq!(with_secret, "configured long");
+    assert!(!json!(namespace.list("jobs")).to_string().contains("private"));
+    rig.testrig(["delete", "latest"]).finish().assert_code(0);
+    rig.assert_nothing_left();
+}
+
+on_cluster_backends!(an_ended_job_goes_while_its_run_goes_on);
+fn an_ended_job_goes_while_its_run_goes_on(backend: Backend) {
+    let (rig, mut suite) = (Rig::on(backend), Suite::default());
+    let namespace = rig.namespace();
+    suite.script("first", "true");
+    let gated = "echo ready; until [ -e /tmp/go ]; do sleep 0.2; done";
+    suite.script("second", gated).set("dependsOn", json!(["first"]));
+
+    let run = rig.run(&suite.to_string()).spawn();
+    super::wait_for_pods_to_print(&rig, "ready", 1);
+    wait_until("the first Job to go", || namespace.list("jobs").len() == 1);
+    let pods = namespace.list("pods");
+    namespace.kubectl(&["exec", name_of(object_of(&pods, "second")), "--", "touch", "/tmp/go"]);
+    run.finish().assert_code(0);
+    rig.assert_nothing_left();
+}

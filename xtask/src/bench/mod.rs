@@ -96,6 +96,10 @@ impl Bench {
         if self.trial { (full / 100).max(2) } else { full }
     }
 
+    fn each_round<T>(&self, round: impl Fn() -> Result<T>) -> Result<Vec<T>> {
+        (0..self.rounds).map(|_| round()).collect()
+    }
+
     fn local_rig(&self) -> Rig {
         Rig::new(Backend::Local, self.binary.clone(), None)
     }

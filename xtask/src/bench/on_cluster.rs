@@ -87,12 +87,11 @@ pub fn burst(bench: &Bench, backend: Backend) -> Result<Row> {
     )
 }
 
-/// A check rather than a comparison, so it runs once.
 pub fn soak(bench: &Bench) -> Result<Row> {
     const MAX_MIB: f64 = 64.0;
     let count = bench.size(500);
     let (rig, suite) = (bench.cluster_rig(Backend::Kubernetes)?, suites::mixed_verdicts(count));
-    let samples = [suite.run(&rig, &["--jobs", "20"])?];
+    let samples = bench.each_round(|| suite.run(&rig, &["--jobs", "20"]))?;
     let peak_mib = measure::peak_mib(&samples);
     Ok(Row {
         workload: format!("{count} tests, `--on kubernetes --jobs 20`"),

@@ -23,11 +23,11 @@ pub fn per_step(bench: &Bench, backend: Backend) -> Result<Row> {
     let (few, many) = if bench.trial { (2, 4) } else { (10, 200) };
     let rig = bench.cluster_rig(backend)?;
     write_kubeconfig(&rig)?;
-    // Counts do not vary as times do, so each size runs once.
-    let ((of_few, small), (of_many, large)) =
-        (count_requests(&rig, few)?, count_requests(&rig, many)?);
-    let (of_few, of_many) = (of_few as f64 / few as f64, of_many as f64 / many as f64);
-    let samples = [small, large];
+    let rounds =
+        bench.each_round(|| Ok([count_requests(&rig, few)?, count_requests(&rig, many)?]))?;
+    let [of_few, of_many] =
+        [0, 1].map(|size| measure::median(&Vec::from_iter(rounds.iter().map(|it| it[size].0))));
+    let samples = Vec::from_iter(rounds.iter().flatten().map(|(_, sample)| *sample));
     Ok(Row {
         workload: format!("API requests per step, {many} steps, `--on {}`", backend.name()),
         result: format!("{of_many:.1}"),
@@ -52,7 +52,8 @@ fn write_kubeconfig(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
-fn count_requests(rig: &Rig, steps: usize) -> Result<(usize, Sample)> {
+/// Returns the requests per step.
+fn count_requests(rig: &Rig, steps: usize) -> Result<(f64, Sample)> {
     let path = rig.namespace().cluster().audit_log();
     let mut log = File::open(&path).context("this needs the audit log of `scripts/cluster`")?;
     log.seek(SeekFrom::End(0))?;
@@ -67,7 +68,7 @@ fn count_requests(rig: &Rig, steps: usize) -> Result<(usize, Sample)> {
     }
     eprintln!("  {steps} steps: {:?}", requests.by_kind);
     ensure!(requests.ids.len() >= steps, "the audit log shows fewer requests than steps");
-    Ok((requests.ids.len(), sample))
+    Ok((requests.ids.len() as f64 / steps as f64, sample))
 }
 
 #[derive(Default)]

@@ -12,6 +12,7 @@ mod controller;
 mod engine;
 mod examples;
 mod faults;
+mod formats;
 mod harness;
 mod manual;
 mod results;

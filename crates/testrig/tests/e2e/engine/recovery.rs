@@ -216,22 +216,3 @@ fn deleting_all_is_not_green_while_a_journal_is_damaged() {
     let deletion = rig.testrig(["delete", "--all", "--yes"]).finish();
     deletion.assert_code(3).assert_stderr_has("is damaged");
 }
-
-/// `tests/formats` holds a state folder of each released format. Those files never change.
-#[test]
-fn a_run_stored_in_format_1_opens_whole_and_its_debts_are_paid() {
-    let rig = Rig::local();
-    let stored = testrig_testkit::settings::checkout("crates/testrig/tests/formats/v1");
-    assert!(
-        rig.command("cp").arg("-r").args([stored, rig.state_dir()]).status().unwrap().success()
-    );
-    let report = rig.testrig(["report", "latest"]).with_ctrf().finish().assert_code(0).ctrf();
-    let statuses =
-        [("flaky", "passed"), ("case", "passed"), ("fails", "failed"), ("follows", "skipped")];
-    assert_eq!(report.assert_statuses(&statuses).stdout("flaky"), ["attempt 2"]);
-
-    rig.testrig(["delete", "latest"]).finish().assert_code(0);
-    let destroy =
-        |name| rig.testrig(["logs", "latest", name, "--action", "destroy"]).finish().stdout;
-    assert_eq!([destroy("db"), destroy("network")], ["10.42 *** 16 13\n", "releasing 10.42\n"]);
-}

@@ -1,9 +1,10 @@
 //! Times whole commands, and compares a workload with its baseline.
 
-use std::fs::File;
-use std::time::Instant;
+use std::fs::{self, File};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use testrig_testkit::{Cli, Rig};
 
 use super::Bench;
@@ -15,7 +16,27 @@ pub struct Sample {
     pub peak_mib: f64,
 }
 
+/// A node goes on taking pods down after they are deleted, which the next to be timed would pay for.
+fn await_idle_machine() -> Result<()> {
+    const WINDOW: Duration = Duration::from_millis(500);
+    const TRIES: usize = 120;
+    let idle_seconds = || {
+        let uptime = fs::read_to_string("/proc/uptime")?;
+        anyhow::Ok(uptime.split_whitespace().last().unwrap_or_default().parse::<f64>()?)
+    };
+    let available = WINDOW.as_secs_f64() * thread::available_parallelism()?.get() as f64;
+    for _ in 0..TRIES {
+        let before = idle_seconds()?;
+        thread::sleep(WINDOW);
+        if idle_seconds()? - before > 0.85 * available {
+            return Ok(());
+        }
+    }
+    bail!("the machine has been busy for a minute; stop what else runs on it")
+}
+
 pub fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    await_idle_machine()?;
     let start = Instant::now();
     work()?;
     Ok(start.elapsed().as_secs_f64())

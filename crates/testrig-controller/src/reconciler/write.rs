@@ -24,7 +24,7 @@ const BATCH: usize = 64;
 /// Steps wait while messages are written, so a large suite gets them a few at a time.
 const MESSAGES_AT_ONCE: usize = 100;
 /// How long the routine news of a run's test waits, since its outcome often overtakes it.
-const ROUTINE_LAG: Duration = Duration::from_secs(10);
+const ROUTINE_LAG: Duration = Duration::from_secs(20);
 
 struct Update {
     uid: Uid,

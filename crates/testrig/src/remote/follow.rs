@@ -27,6 +27,8 @@ use crate::runs::Run;
 use crate::terminal::{Terminal, say};
 
 const TICK: Duration = Duration::from_millis(250);
+/// Asking for a step's output goes through the API server and the node, so many steps take turns.
+const ASKED_PER_TICK: usize = 4;
 /// How long a second interrupt waits for the first to reach the cluster.
 const LAST_WORD: Duration = Duration::from_secs(2);
 const CHUNK: u64 = 256 << 10;
@@ -80,6 +82,7 @@ pub async fn until(
         engine: run.record.engine(),
         terminal,
         shown: BTreeMap::new(),
+        next_asked: 0,
         is_quiet: globals.quiet,
     };
     // The uids of each kind that has been listed.
@@ -158,6 +161,7 @@ struct View<'a> {
     engine: Engine,
     /// For each running step, how much of its logs the terminal has had.
     shown: BTreeMap<Index, [u64; 2]>,
+    next_asked: Index,
     is_quiet: bool,
 }
 
@@ -217,7 +221,11 @@ impl View<'_> {
     async fn tick(&mut self, run: &Run) {
         self.engine.decide();
         self.terminal.tick(&self.engine);
-        for index in Vec::from_iter(self.shown.keys().copied().filter(|_| !self.is_quiet)) {
+        let in_turn =
+            self.shown.range(self.next_asked..).chain(self.shown.range(..self.next_asked));
+        let most = if self.is_quiet { 0 } else { ASKED_PER_TICK };
+        for index in Vec::from_iter(in_turn.map(|(&index, _)| index).take(most)) {
+            self.next_asked = index + 1;
             if let Some(step) = run.record.histories[index].steps.last() {
                 self.show_output(run, index, step, None).await;
             }

@@ -137,11 +137,15 @@ impl Deleter<'_> {
             taken = taken => taken?,
             () = self.interrupts.first() => return Ok(run),
         };
-        let Some((journal, record)) = taken else {
+        let Some((journal, mut record)) = taken else {
             let mut record = Record::new(run.record.header, Default::default());
             record.apply(&Event::Ended { at: now(), kept: Vec::new(), leftover: None });
             return Ok(Run { record, life: Life::Ended, ..run });
         };
+        // The image that the run used may be gone, or of another version.
+        if let Some(image) = &self.globals.testrig_image {
+            record.header.settings.testrig_image.clone_from(image);
+        }
         let site = async { Site::open(&record.header, &run.folder, connection?.as_ref()).await };
         match site.await {
             Ok(site) => self.pay(record, journal, run.folder, site).await,
@@ -155,15 +159,11 @@ impl Deleter<'_> {
 
     async fn pay(
         &self,
-        mut record: Record,
+        record: Record,
         journal: Journal,
         folder: RunFolder,
         site: Site,
     ) -> anyhow::Result<Run> {
-        // The image that the run used may be gone, or of another version.
-        if let Some(image) = &self.globals.testrig_image {
-            record.header.settings.testrig_image.clone_from(image);
-        }
         let interrupts = self.interrupts.clone();
         let mut driver = Driver::new(self.globals, record, journal, folder, site, interrupts)?;
         if let Err(error) = driver.turn_to_deletion().await {

@@ -247,10 +247,11 @@ pub fn submission(
     let mut object = plan.object(index).clone();
     object.rename_references(|name| plan.find(name).map(|_| name_in_cluster(run, name)));
     let configuration = object.agent_mut().configuration.take_if(|it| !it.is_object());
+    let kind = Kind::of(&object);
     let Object { name, spec, stage, preset, report, profile, folder: _ } = object;
-    let (kind, spec) = match spec {
-        Spec::Test(spec) => (Kind::Test, json!(spec)),
-        Spec::Resource(spec) => (Kind::Resource, json!(spec)),
+    let spec = match spec {
+        Spec::Test(spec) => json!(spec),
+        Spec::Resource(spec) => json!(spec),
     };
     let mut custom = DynamicObject::new(&name_in_cluster(run, &name), &kind.resource());
     let labels = [(labels::RUN, run.clone()), (labels::NAME, name.clone())];

@@ -107,15 +107,13 @@ pub(crate) fn by_evidence(
         .unwrap_or(verdict)
 }
 
-/// A retry cannot skip its way out of a failure. `earlier` has the status of each attempt before
-/// it, where that is still known.
-pub(crate) fn by_earlier_attempts(skip: Verdict, earlier: &[Option<Status>]) -> Verdict {
-    if earlier.contains(&Some(Status::Failed)) {
-        Verdict::failed(format!("Failed, and then skipped its retry: {}", skip.message))
-    } else if earlier.contains(&None) {
-        Verdict::other(format!("Skipped after an attempt whose result is lost: {}", skip.message))
-    } else {
-        skip
+/// A retry cannot skip its way out of a failure.
+pub(crate) fn by_earlier_attempts(skip: Verdict, failed_before: Option<bool>) -> Verdict {
+    let reason = &skip.message;
+    match failed_before {
+        Some(true) => Verdict::failed(format!("Failed, and then skipped its retry: {reason}")),
+        None => Verdict::other(format!("Skipped after an attempt whose result is lost: {reason}")),
+        Some(false) => skip,
     }
 }
 
@@ -133,11 +131,11 @@ mod tests {
 
     #[test]
     fn a_skip_stands_only_if_no_attempt_can_have_failed() {
-        let (failed, other) = (Some(Status::Failed), Some(Status::Other));
-        let after = |earlier: &[_]| by_earlier_attempts(Verdict::skipped("gone"), earlier).status;
-        assert_eq!([after(&[]), after(&[other, other])], [Status::Skipped; 2]);
-        assert_eq!([after(&[failed, other]), after(&[None, failed])], [Status::Failed; 2]);
-        assert_eq!(after(&[None, other]), Status::Other);
+        let after = |failed| by_earlier_attempts(Verdict::skipped("gone"), failed).status;
+        assert_eq!(
+            [Some(false), Some(true), None].map(after),
+            [Status::Skipped, Status::Failed, Status::Other]
+        );
     }
 
     #[test]

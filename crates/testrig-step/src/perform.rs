@@ -38,8 +38,8 @@ pub struct Assignment {
     /// The object's `sensitiveOutputs`, and those of its built-in agent.
     pub sensitive_outputs: Vec<String>,
     pub earlier: Earlier,
-    /// See [`History::earlier_statuses`].
-    pub earlier_statuses: Vec<Option<Status>>,
+    /// See [`History::failed_before`].
+    pub failed_before: Option<bool>,
     /// The folder with the evidence of the whole run.
     pub steps_folder: PathBuf,
 }
@@ -253,7 +253,7 @@ fn conclude(
     let decisive_loss = lost.as_deref().filter(|_| step.id.action != Action::Destroy);
     let mut verdict = judge::by_evidence(by_exit, &cases, reports.problem, decisive_loss);
     if verdict.status == Status::Skipped {
-        verdict = judge::by_earlier_attempts(verdict, &assignment.earlier_statuses);
+        verdict = judge::by_earlier_attempts(verdict, assignment.failed_before);
     }
     notes.extend(lost.filter(|lost| *lost != verdict.message).map(|lost| masker.mask_text(&lost)));
     verdict.message = masker.mask_text(&verdict.message);

@@ -17,9 +17,12 @@ pub struct Sample {
 }
 
 /// A node goes on taking pods down after they are deleted, which the next to be timed would pay for.
-fn await_idle_machine() -> Result<()> {
+fn await_idle_machine(bench: &Bench) -> Result<()> {
     const WINDOW: Duration = Duration::from_millis(500);
     const TRIES: usize = 120;
+    if bench.trial {
+        return Ok(());
+    }
     let idle_seconds = || {
         let uptime = fs::read_to_string("/proc/uptime")?;
         anyhow::Ok(uptime.split_whitespace().last().unwrap_or_default().parse::<f64>()?)
@@ -36,7 +39,6 @@ fn await_idle_machine() -> Result<()> {
 }
 
 pub fn seconds(work: impl FnOnce() -> Result<()>) -> Result<f64> {
-    await_idle_machine()?;
     let start = Instant::now();
     work()?;
     Ok(start.elapsed().as_secs_f64())
@@ -91,7 +93,8 @@ impl Comparison {
     ) -> Result<Row> {
         let (mut baselines, mut samples) = (Vec::new(), Vec::new());
         for round in 1..=bench.rounds {
-            let (baseline, sample) = (baseline()?, workload()?);
+            let baseline = await_idle_machine(bench).and_then(|()| baseline())?;
+            let sample = await_idle_machine(bench).and_then(|()| workload())?;
             eprintln!("  round {round}: {:.2} s against {baseline:.2} s", sample.seconds);
             baselines.push(baseline);
             samples.push(sample);

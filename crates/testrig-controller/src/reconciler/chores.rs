@@ -122,17 +122,16 @@ impl Group {
         let steps = world.steps_folder(&member.custom);
         // A run's evidence stays while any of its objects does, and until its last step has ended.
         let is_last = self.run.is_none() || self.members.is_empty();
-        let writers = self.run.as_ref().map(|_| self.evidence_writers.clone());
+        let writers = is_last.then(|| member.evidence_writers.clone());
         let jobs = (member.has_finalizer || member.is_running()).then(|| steps_of(&member.custom));
         let connection = world.connection.clone();
         world.tasks.spawn(async move {
             if let Some(jobs) = jobs {
                 insist("delete Jobs", || sweep(&connection, &jobs)).await;
             }
-            if let Some(writers) = writers.filter(|_| is_last) {
-                writers.closed().await;
-            }
-            if is_last && steps.join(OURS).exists() {
+            let Some(writers) = writers else { return };
+            writers.closed().await;
+            if steps.join(OURS).exists() {
                 let _ = tokio::fs::remove_dir_all(steps).await;
             }
         });

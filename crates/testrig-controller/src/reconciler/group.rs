@@ -40,8 +40,6 @@ pub struct Group {
     pub has_stale_messages: bool,
     /// How many members are at their chores.
     pub chores: usize,
-    /// Each step holds a receiver, for as long as it may write evidence.
-    pub evidence_writers: watch::Sender<()>,
 }
 
 pub struct Run {
@@ -52,6 +50,8 @@ pub struct Run {
     pub executor: Guarded,
     /// Its Jobs are being swept up, so none may start.
     pub is_closing: bool,
+    /// Its members share a folder of evidence.
+    evidence_writers: watch::Sender<()>,
 }
 
 impl Group {
@@ -80,6 +80,7 @@ impl Group {
             status: RunStatus::default(),
             executor: world.executor(&header.id, header.settings.clone(), Removal::of_run(&header)),
             is_closing: false,
+            evidence_writers: watch::Sender::default(),
         });
         Self {
             header,
@@ -94,12 +95,14 @@ impl Group {
             active: BTreeSet::new(),
             has_stale_messages: false,
             chores: 0,
-            evidence_writers: watch::Sender::new(()),
         }
     }
 
-    pub fn admit(&mut self, member: Member) {
+    pub fn admit(&mut self, mut member: Member) {
         member.memory.recall_into(&self.secrets);
+        if let Some(run) = &self.run {
+            member.evidence_writers = run.evidence_writers.clone();
+        }
         if let (Some(run), Some(written)) = (&mut self.run, &member.written) {
             run.has_begun = true;
             run.status = written.run.clone().unwrap_or(std::mem::take(&mut run.status));

@@ -13,6 +13,7 @@ use testrig_step::mask::MASK;
 use testrig_step::memory::Memory;
 use testrig_step::step::Step;
 use testrig_step::store::StepFolder;
+use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::World;
@@ -60,6 +61,8 @@ pub struct Member {
     /// A step that has ended, to be released once its outcome is written.
     pub ended: Option<Box<(Guarded, Step, Status)>>,
     pub is_at_chores: bool,
+    /// Each step holds a receiver, for as long as it may write to its folder of evidence.
+    pub evidence_writers: watch::Sender<()>,
 }
 
 impl Member {
@@ -107,6 +110,7 @@ impl Member {
             is_eventful: false,
             ended: None,
             is_at_chores: false,
+            evidence_writers: watch::Sender::default(),
             custom,
         }
     }

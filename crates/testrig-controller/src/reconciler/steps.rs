@@ -80,7 +80,7 @@ impl Group {
         let (secrets, cancel) = (self.secrets.clone(), member.cancel.clone());
         let steps = assignment.steps_folder.clone();
         let folder = StepFolder::new(&steps, &assignment.object.name, action, attempt);
-        let writing = self.evidence_writers.subscribe();
+        let writing = member.evidence_writers.subscribe();
         world.spawn(&self.header.id, async move {
             let uid = host.uid.clone();
             if is_adopted && assignment.mode == Mode::Start {
@@ -131,7 +131,7 @@ impl Group {
                 .map(remembered)
                 .collect(),
             sensitive_outputs: agents::sensitive_outputs(&object),
-            earlier_statuses: history.earlier_statuses(),
+            failed_before: history.failed_before(),
             earlier: Earlier::of(history, &steps_folder, &object.name)
                 .or_else(inherited)
                 .unwrap_or_default(),

@@ -146,19 +146,49 @@ impl History {
         self.steps.iter().rev().filter(|it| it.action == action).find_map(|it| it.outcome.as_ref())
     }
 
-    /// How each attempt of a test before its latest ended, where the history still has it.
-    pub fn earlier_statuses(&self) -> Vec<Option<Status>> {
-        let tests = self.steps.iter().filter(|step| step.action == Action::Test);
-        let status = |attempt| {
-            let step = tests.clone().find(|step| step.attempt == attempt)?;
-            Some(step.outcome.as_ref()?.verdict.status)
-        };
-        (1..self.state.attempts).map(status).collect()
+    /// Whether an attempt of a test before its latest failed. Unknown if none that the history
+    /// still has did, but it lacks one.
+    pub fn failed_before(&self) -> Option<bool> {
+        let earlier = self.state.attempts.saturating_sub(1);
+        let steps =
+            self.steps.iter().filter(|it| it.action == Action::Test && it.attempt <= earlier);
+        let mut outcomes = steps.filter_map(|step| step.outcome.as_ref());
+        let is_whole = outcomes.clone().count() >= earlier as usize;
+        let has_failed = outcomes.any(|outcome| outcome.verdict.status == Status::Failed);
+        (has_failed || is_whole).then_some(has_failed)
     }
 
     /// A test's final verdict.
     pub fn verdict(&self) -> Option<&Verdict> {
         let last_attempt = self.last_outcome(Action::Test).map(|outcome| &outcome.verdict);
         last_attempt.or(self.settled.as_ref()).filter(|_| self.state.phase == Phase::Finished)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_attempt_may_have_failed() {
+        let failed_before = |verdicts: &[&Verdict], lost| {
+            let (mut history, at, name) = (History::default(), 0, String::new);
+            let started = Event::Started { at, name: name(), action: Action::Test };
+            for &verdict in verdicts {
+                history.apply(&started, 9);
+                history.apply(
+                    &Event::Finished { at, name: name(), outcome: verdict.clone().into() },
+                    9,
+                );
+            }
+            history.apply(&started, 9);
+            history.steps.drain(..lost);
+            history.failed_before()
+        };
+        let (failed, other) = (&Verdict::failed("no"), &Verdict::other("lost"));
+        assert_eq!([failed_before(&[], 0), failed_before(&[other, other], 0)], [Some(false); 2]);
+        assert_eq!(failed_before(&[failed, other], 0), Some(true));
+        assert_eq!(failed_before(&[other, failed], 1), Some(true));
+        assert_eq!(failed_before(&[failed, other], 1), None);
     }
 }

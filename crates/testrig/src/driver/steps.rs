@@ -52,7 +52,7 @@ impl Driver {
             memory: self.memories.get(&index).cloned().unwrap_or_default(),
             dependencies: plan.links(index).dependencies.iter().filter_map(remembered).collect(),
             sensitive_outputs: agents::sensitive_outputs(&object),
-            earlier_statuses: history.earlier_statuses(),
+            failed_before: history.failed_before(),
             earlier: Earlier::of(history, &steps_folder, &object.name)
                 .or_else(|| self.inherited.get(&index).cloned())
                 .unwrap_or_default(),

@@ -35,7 +35,8 @@ impl Guarded {
     /// Judges the finished pod, so it does not matter by which field something got into it.
     async fn check_step(&self, step: &Step, evidence: &Evidence) -> anyhow::Result<()> {
         let (settings, masker) = (&self.settings, &evidence.masker());
-        let blueprint = Blueprint { step, settings, masker, keep: false, confidential: false };
+        let blueprint =
+            Blueprint { step, settings, masker, keep: false, confidential: false, listens: false };
         // The executor explains a Job that cannot be built.
         let Ok(objects) = blueprint.build() else { return Ok(()) };
         let pod = &json!(objects.job)["spec"]["template"]["spec"];

@@ -54,11 +54,12 @@ pub fn resource_of(object: &Value) -> ApiResource {
 }
 
 impl Installation {
-    /// In the order in which to apply them.
-    pub fn objects(&self) -> Vec<Value> {
+    /// In the order in which to apply them. The controller also gets the `optional` rights.
+    pub fn objects(&self, optional: &[Right]) -> Vec<Value> {
         const RBAC: &str = "rbac.authorization.k8s.io";
         let rule = |right: &Right| json!({"apiGroups": [right.group], "resources": [right.resource], "verbs": right.verbs});
-        let mut rules = Vec::from_iter(STEPS.iter().chain(CONTROLLER_RIGHTS).map(rule));
+        let mut rules =
+            Vec::from_iter([STEPS, optional, CONTROLLER_RIGHTS].concat().iter().map(rule));
         rules.push(json!({
             "apiGroups": ["coordination.k8s.io"],
             "resources": ["leases"],

@@ -24,6 +24,11 @@ pub(crate) fn among(jobs: &[String]) -> String {
     format!("{STEP} in ({})", jobs.join(","))
 }
 
+/// Selects the objects of all other steps.
+pub(crate) fn not_among(jobs: &[String]) -> String {
+    format!("{STEP} notin ({})", jobs.join(","))
+}
+
 /// Selects the Jobs, pods and Secrets of one run's steps.
 pub fn steps_of(run: &str) -> String {
     format!("{RUN}={run},{STEP}")

@@ -22,7 +22,7 @@ pub struct Right {
     pub verbs: &'static [&'static str],
 }
 
-/// All that the executor and the ledger do, in one namespace.
+/// All that the executor and the ledger need, in one namespace.
 pub const STEPS: &[Right] = &[
     Right {
         group: "batch",
@@ -39,6 +39,10 @@ pub const STEPS: &[Right] = &[
     },
     Right { group: "", resource: "events", verbs: &["list", "watch"] },
 ];
+
+/// With this, steps start with less work for the node.
+pub const OPTIONAL: &[Right] =
+    &[Right { group: "", resource: "pods/portforward", verbs: &["create", "get"] }];
 
 /// Fails, naming every missing verb, unless the user has all of `rights` in the namespace.
 pub async fn check(connection: &Connection, rights: &[Right]) -> anyhow::Result<()> {

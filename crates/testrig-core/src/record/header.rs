@@ -68,9 +68,10 @@ pub struct Settings {
     pub artifact_limit: u64,
     pub secrets_dir: Option<PathBuf>,
     pub no_containers: bool,
-    /// A script may stand in its Job. A run of release 0.1.0 has an image that takes none from there.
+    /// Pods may take a script from their Job, and listen for the driver. A run of release 0.1.0
+    /// has an image that does neither.
     #[serde(default)]
-    pub inline_scripts: bool,
+    pub lean_pods: bool,
 }
 
 impl Settings {
@@ -87,7 +88,7 @@ impl Default for Settings {
             artifact_limit: 1 << 30,
             secrets_dir: None,
             no_containers: false,
-            inline_scripts: true,
+            lean_pods: true,
         }
     }
 }

@@ -19,17 +19,18 @@ const OWN_IMAGE_ADVICE: &str = "\nThis is testrig's own image. Build it with `ca
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Startup {
     Started,
+    /// A stage that every pod passes through, with nothing in its way.
+    Proceeding(Stall, &'static str),
     Stalled(Stall, String),
 }
 
-/// The stages of a start that nothing is in the way of.
-const NO_POD: &str = "the Job has made no pod yet";
-const NO_NODE: &str = "the scheduler has not answered";
-const NO_CONTAINERS: &str = "its containers are being created";
-
-/// Whether every pod has this reason for a stall, for a moment.
-pub(crate) fn is_routine(reason: &str) -> bool {
-    [NO_POD, NO_NODE, NO_CONTAINERS].contains(&reason)
+impl Startup {
+    pub fn stall(&self) -> Option<Stall> {
+        match self {
+            Self::Started => None,
+            Self::Proceeding(stall, _) | Self::Stalled(stall, _) => Some(*stall),
+        }
+    }
 }
 
 /// A step fails once it has been in one sort of stall for too long.
@@ -95,7 +96,9 @@ pub(crate) fn startup(view: &View, job: &str, shape: Shape, settings: &Settings)
                 (Stall::Refused, format!("The pod was refused: {}", it.message))
             }
             (_, Some(it)) => (Stall::Unscheduled, it.message.clone()),
-            (_, None) => (Stall::Unscheduled, NO_POD.into()),
+            (_, None) => {
+                return Startup::Proceeding(Stall::Unscheduled, "the Job has made no pod yet");
+            }
         };
         return Startup::Stalled(stall, reason);
     };
@@ -123,8 +126,7 @@ pub(crate) fn startup(view: &View, job: &str, shape: Shape, settings: &Settings)
         return Startup::Stalled(Stall::Hopeless, reason.unwrap_or("The pod ended early".into()));
     }
     let stalled = pod.containers().find_map(|status| container_stall(status, settings));
-    let (stall, reason) = stalled.unwrap_or_else(|| pod_stall(view, pod));
-    Startup::Stalled(stall, reason)
+    stalled.map_or_else(|| pod_stall(view, pod), |(stall, reason)| Startup::Stalled(stall, reason))
 }
 
 fn container_stall(status: &ContainerStatus, settings: &Settings) -> Option<(Stall, String)> {
@@ -148,19 +150,23 @@ fn container_stall(status: &ContainerStatus, settings: &Settings) -> Option<(Sta
     Some((stall, format!("{reason}: cannot pull the image {image}: {detail}{advice}")))
 }
 
-fn pod_stall(view: &View, pod: &PodView) -> (Stall, String) {
+fn pod_stall(view: &View, pod: &PodView) -> Startup {
     if !pod.scheduled {
         let mut conditions = pod.status.conditions.iter().flatten();
-        let reason =
-            conditions.find(|it| it.type_ == "PodScheduled").and_then(|it| it.message.clone());
-        return (Stall::Unscheduled, reason.unwrap_or(NO_NODE.into()));
+        return match conditions
+            .find(|it| it.type_ == "PodScheduled")
+            .and_then(|it| it.message.clone())
+        {
+            Some(reason) => Startup::Stalled(Stall::Unscheduled, reason),
+            None => Startup::Proceeding(Stall::Unscheduled, "the scheduler has not answered"),
+        };
     }
     match view.pod_warning.as_ref().filter(|warning| warning.reason != "FailedScheduling") {
         Some(it) if it.reason == "FailedMount" && is_missing(&it.message) && !has_sandbox(pod) => {
-            (Stall::Refused, format!("FailedMount: {}", it.message))
+            Startup::Stalled(Stall::Refused, format!("FailedMount: {}", it.message))
         }
-        Some(it) => (Stall::Starting, format!("{}: {}", it.reason, it.message)),
-        None => (Stall::Starting, NO_CONTAINERS.into()),
+        Some(it) => Startup::Stalled(Stall::Starting, format!("{}: {}", it.reason, it.message)),
+        None => Startup::Proceeding(Stall::Starting, "its containers are being created"),
     }
 }
 
@@ -184,10 +190,7 @@ mod tests {
 
     fn stall_of(view: &View) -> Stall {
         let shape = Shape { container: "agent", form: Form::Wrapped };
-        match startup(view, "job", shape, &Settings::default()) {
-            Startup::Stalled(stall, _) => stall,
-            Startup::Started => panic!("{view:?} has not started"),
-        }
+        startup(view, "job", shape, &Settings::default()).stall().unwrap()
     }
 
     #[test]

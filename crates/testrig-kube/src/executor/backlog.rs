@@ -3,13 +3,15 @@
 //! Taking a pod down costs a node as much as starting one, so doing it at once would slow the steps
 //! that are still starting.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use k8s_openapi::api::batch::v1::Job;
 use kube::Api;
 use kube::api::{DeleteParams, ListParams};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::labels::{self, MOST_NAMES};
@@ -22,6 +24,8 @@ const FEWEST_JOBS: usize = 8;
 #[derive(Default)]
 struct State {
     jobs: Vec<String>,
+    /// Whether a task is waiting to take them.
+    is_draining: bool,
     running: usize,
     most_running: usize,
     /// The steps that cannot start, perhaps for lack of the room that these Jobs take.
@@ -38,9 +42,10 @@ impl State {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Backlog {
     state: watch::Sender<State>,
-    _task: JoinSet<()>,
+    delete: Arc<dyn Fn(Vec<String>) -> BoxFuture<'static, ()> + Send + Sync>,
 }
 
 /// Counts a step until it is dropped.
@@ -65,26 +70,38 @@ impl Backlog {
         })
     }
 
-    fn new<F: Future<Output = ()> + Send>(
-        delete: impl Fn(Vec<String>) -> F + Send + 'static,
+    fn new<F: Future<Output = ()> + Send + 'static>(
+        delete: impl Fn(Vec<String>) -> F + Send + Sync + 'static,
     ) -> Self {
-        let (state, mut changes) = watch::channel(State::default());
-        let (shared, mut task) = (state.clone(), JoinSet::new());
-        task.spawn(async move {
-            while changes.wait_for(|state| !state.jobs.is_empty()).await.is_ok() {
-                let _ = timeout(LONGEST_WAIT, changes.wait_for(State::is_due)).await;
-                let mut batch = Vec::new();
-                shared.send_modify(|state| batch = state.take_batch());
-                if !batch.is_empty() {
-                    delete(batch).await;
-                }
-            }
-        });
-        Self { state, _task: task }
+        Self {
+            state: watch::Sender::default(),
+            delete: Arc::new(move |batch| delete(batch).boxed()),
+        }
     }
 
     pub fn add(&self, job: String) {
-        self.state.send_modify(|state| state.jobs.push(job));
+        self.state.send_modify(|state| {
+            state.jobs.push(job);
+            if !std::mem::replace(&mut state.is_draining, true) {
+                tokio::spawn(self.clone().drain());
+            }
+        });
+    }
+
+    async fn drain(self) {
+        let mut is_draining = true;
+        while is_draining {
+            let _ = timeout(LONGEST_WAIT, self.state.subscribe().wait_for(State::is_due)).await;
+            let mut batch = Vec::new();
+            self.state.send_modify(|state| {
+                batch = state.take_batch();
+                is_draining = !state.jobs.is_empty();
+                state.is_draining = is_draining;
+            });
+            if !batch.is_empty() {
+                (self.delete)(batch).await;
+            }
+        }
     }
 
     /// For when the caller is about to delete every Job anyway.

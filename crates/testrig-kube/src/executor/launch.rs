@@ -6,11 +6,11 @@ use k8s_openapi::api::batch::v1::Job;
 use kube::api::PostParams;
 use testrig_step::evidence::Evidence;
 use testrig_step::executor::{Cancel, Ending, Exit};
-use testrig_step::step::Step;
 use tokio::time::{sleep, timeout};
 
 use super::{KubeExecutor, Namespaced};
 use crate::diagnosis::{is_quota, pod_not_found};
+use crate::follow::Follower;
 use crate::job::Blueprint;
 use crate::requests::{PATIENCE, RETRY_PAUSE, code, explain, patiently};
 
@@ -23,9 +23,8 @@ pub(super) enum Made {
 impl KubeExecutor {
     pub(super) async fn launch(
         &self,
-        step: &Step,
+        &Follower { step, cancel, listens, .. }: &Follower<'_>,
         evidence: &Evidence,
-        cancel: &Cancel,
     ) -> Result<Made, Exit> {
         let blueprint = Blueprint {
             step,
@@ -33,6 +32,7 @@ impl KubeExecutor {
             masker: &evidence.masker(),
             keep: self.keeps(step),
             confidential: evidence.is_confidential(),
+            listens,
         };
         let mut objects = blueprint
             .build()

@@ -4,7 +4,7 @@ mod backlog;
 mod launch;
 mod removal;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -18,17 +18,17 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use testrig_core::outcome::Status;
 use testrig_core::record::{Header, Settings};
 use testrig_step::evidence::Evidence;
 use testrig_step::executor::{Cancel, Executor, Exit};
 use testrig_step::memory::{Blob, SecretData};
 use testrig_step::step::{Mode, Step};
-use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use crate::connection::Connection;
-use crate::follow::Follower;
+use crate::follow::{Follower, Learned};
 use crate::job::{Form, Shape};
 use crate::requests::{failed_to, patiently};
 use crate::watches::{Watches, until_gone};
@@ -44,9 +44,9 @@ pub struct KubeExecutor {
     settings: Settings,
     removal: Removal,
     owner: Option<OwnerReference>,
-    splits_logs: Arc<OnceCell<bool>>,
+    learned: Arc<Learned>,
     seen: Arc<Mutex<Seen>>,
-    backlog: Arc<Backlog>,
+    backlog: Backlog,
 }
 
 /// When the Job of a released step is deleted.
@@ -63,7 +63,7 @@ pub enum Removal {
 #[derive(Default)]
 struct Seen {
     /// They have ended or can no longer start.
-    harmless: HashSet<String>,
+    harmless: HashMap<String, Shape>,
     without_secret: HashSet<String>,
 }
 
@@ -94,9 +94,9 @@ impl KubeExecutor {
         settings: Settings,
         removal: Removal,
     ) -> Self {
-        let (run, backlog) = (run.to_owned(), Arc::new(Backlog::of_jobs(connection.api())));
-        let (owner, splits_logs, seen) = Default::default();
-        Self { connection, watches, run, settings, removal, owner, splits_logs, seen, backlog }
+        let (run, backlog) = (run.to_owned(), Backlog::of_jobs(connection.api()));
+        let (owner, learned, seen) = Default::default();
+        Self { connection, watches, run, settings, removal, owner, learned, seen, backlog }
     }
 
     /// The same executor, but that Kubernetes deletes what it makes along with `owner`.
@@ -122,16 +122,28 @@ impl KubeExecutor {
             shape: Shape::of(step),
             view: self.watches.subscribe(job),
             cancel,
-            splits_logs: &self.splits_logs,
+            learned: &self.learned,
+            listens: false,
             attached: Default::default(),
         }
     }
 
+    /// Others can reach a port, if they may forward one or if it is the node's. So secrets take `exec`.
+    fn may_listen(&self, step: &Step, evidence: &Evidence) -> bool {
+        self.settings.lean_pods
+            && self.learned.forwards_ports.get() != Some(&false)
+            && step.mode == Mode::Start
+            && Shape::of(step).is_wrapped()
+            && !evidence.is_confidential()
+            && json!(step.agent.pod_template)["spec"]["hostNetwork"] != true
+    }
+
     async fn run_step(&self, step: &Step, evidence: &mut Evidence, cancel: &Cancel) -> Exit {
         let (job, _running) = (step.label(), self.backlog.count_running());
-        let follower = self.follower(step, &job, cancel);
+        let listens = self.may_listen(step, evidence);
+        let follower = Follower { listens, ..self.follower(step, &job, cancel) };
         let launched = match step.mode {
-            Mode::Start => self.launch(step, evidence, cancel).await,
+            Mode::Start => self.launch(&follower, evidence).await,
             Mode::Resume { .. } => Ok(Made::Earlier),
         };
         let is_fresh = !matches!(launched, Ok(Made::Earlier));
@@ -151,7 +163,7 @@ impl KubeExecutor {
         };
         // What the driver has given up on must not run on beside the next step, or start later.
         if follower.has_ended() || is_wrapped && (exit.unstarted || exit.duration_ms.is_some()) {
-            self.seen().harmless.insert(job.clone());
+            self.seen().harmless.insert(job.clone(), follower.shape);
         } else if self.delete::<Job>(&job).await.is_ok() {
             let patience = step.agent.grace_period().0 + Duration::from_secs(30);
             let _ = timeout(patience, until_gone(follower.view.clone())).await;

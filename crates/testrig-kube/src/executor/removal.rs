@@ -1,11 +1,15 @@
 //! Deletes the objects of one step, or of a whole run.
 
+use std::time::Duration;
+
 use anyhow::{Context, anyhow};
 use futures::future::join_all;
+use futures::{StreamExt, stream};
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::ResourceExt;
-use kube::api::{DeleteParams, ListParams};
+use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
+use serde_json::json;
 use testrig_core::object::Profile;
 use testrig_core::outcome::Action;
 use testrig_step::step::Step;
@@ -16,7 +20,12 @@ use crate::labels;
 use crate::requests::{PATIENCE, failed_to, or_already, patiently};
 use crate::watches::until_gone;
 
+/// So many steps go as quickly without any further request.
+const FEW: usize = 16;
 const SLICE: usize = 8;
+const AT_ONCE: usize = 64;
+const UNTRACKING_TIME: Duration = Duration::from_secs(10);
+const JOB_FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 
 /// Whether the step is a test whose pod has claimed nothing, such as a GPU or a volume.
 fn holds_nothing(step: &Step) -> bool {
@@ -61,6 +70,23 @@ impl KubeExecutor {
         deleted.map_err(failed_to(format!("delete the run's {}", K::plural(&()))))
     }
 
+    /// Frees the pods of deleted Jobs from the Job controller's finalizer, as that controller
+    /// would, but at 20 requests a second. If it has yet to hear of the deletion, it may replace
+    /// such a pod, so this is only for steps that cannot start without a driver.
+    async fn untrack(&self, jobs: &[String]) {
+        let (pods, params) = (self.connection.api::<Pod>(), PatchParams::default());
+        let patch = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [JOB_FINALIZER]}});
+        let patch = Patch::Strategic(patch);
+        let untrack = async |job: &String| {
+            let is_wrapped = self.seen().harmless.get(job).is_some_and(|it| it.is_wrapped());
+            if let Some(pod) = self.watches.pod_of(job).filter(|_| is_wrapped) {
+                let _ = pods.patch_metadata(&pod, &params, &patch).await;
+            }
+        };
+        let all = stream::iter(jobs).for_each_concurrent(AT_ONCE, untrack);
+        let _ = timeout(UNTRACKING_TIME, all).await;
+    }
+
     pub(super) async fn remove_steps(&self, everything: bool) -> anyhow::Result<Vec<String>> {
         self.backlog.clear();
         let (mut doomed, mut kept) = (labels::steps_of(&self.run), Vec::new());
@@ -81,13 +107,16 @@ impl KubeExecutor {
             .filter(|(job, _)| !kept.contains(job))
             .unzip();
         // With no step running there is nothing to be graceful to.
-        let is_harmless = |job: &String| self.seen().harmless.contains(job);
+        let is_harmless = |job: &String| self.seen().harmless.contains_key(job);
         let pods = match jobs.iter().all(is_harmless) {
             true => DeleteParams::default().grace_period(0),
             false => DeleteParams::default(),
         };
         let slices = slices(&doomed, &jobs);
         self.delete_all::<Job>(&slices, DeleteParams::background()).await?;
+        if jobs.len() > FEW {
+            self.untrack(&jobs).await;
+        }
         tokio::try_join!(
             self.delete_all::<Pod>(&slices, pods),
             self.delete_all::<Secret>(std::slice::from_ref(&doomed), DeleteParams::default()),
@@ -106,12 +135,11 @@ impl KubeExecutor {
 /// Selectors that share out what `selector` matches. The API server deletes a collection one object
 /// after another, so many go sooner in several requests at once.
 fn slices(selector: &str, jobs: &[String]) -> Vec<String> {
-    if jobs.len() <= 2 * SLICE {
+    if jobs.len() <= FEW {
         return vec![selector.to_owned()];
     }
     let named = &jobs[..jobs.len().min(labels::MOST_NAMES)];
-    let rest = format!("{} notin ({})", labels::STEP, named.join(","));
-    let slices = named.chunks(SLICE).map(labels::among).chain([rest]);
+    let slices = named.chunks(SLICE).map(labels::among).chain([labels::not_among(named)]);
     slices.map(|slice| format!("{selector},{slice}")).collect()
 }
 

@@ -2,24 +2,20 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
-use k8s_openapi::api::core::v1::Pod;
-use kube::api::{AttachParams, AttachedProcess};
 use testrig_step::executor::{Ending, Exit};
 use testrig_step::frame::{Frame, Kind};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::link::Link;
 use super::{Follower, Frames, OVERRUN, expiry};
 use crate::job::COLLECTOR;
-use crate::pod::{Order, stream_command};
-use crate::requests::{RETRY_PAUSE, explain, once};
+use crate::pod::Order;
+use crate::requests::RETRY_PAUSE;
 
 /// The stream gives a sign of life every second.
 const SILENCE: Duration = Duration::from_secs(30);
-const BUFFER: usize = 64 << 10;
-const FAREWELL: Duration = Duration::from_secs(2);
 
 /// What has come in over all the streams of a step.
 struct Progress {
@@ -35,8 +31,10 @@ impl Follower<'_> {
         container_ended: &CancellationToken,
     ) -> Result<Option<Exit>, Ending> {
         let mut progress = Progress { offsets: [0, 0], heard: Instant::now() };
+        let mut by_port = self.link_by_port().await;
         loop {
-            let cause = match self.stream_once(frames, container_ended, &mut progress).await {
+            let link = by_port.take();
+            let cause = match self.stream_once(link, frames, container_ended, &mut progress).await {
                 Ok(finished) => return finished,
                 Err(error) => error,
             };
@@ -61,15 +59,18 @@ impl Follower<'_> {
     /// An error is a broken stream, which another one can take up.
     async fn stream_once(
         &self,
+        link: Option<Link>,
         frames: &Frames,
         container_ended: &CancellationToken,
         progress: &mut Progress,
     ) -> anyhow::Result<Result<Option<Exit>, Ending>> {
-        let mut process = self.attach(progress.offsets).await?;
-        let (mut stdin, mut stdout) = process.stdin().zip(process.stdout()).context("no pipes")?;
+        let mut link = match link {
+            Some(link) => link,
+            None => self.link_by_exec(progress.offsets).await?,
+        };
         let reading = async {
             loop {
-                let frame = timeout(SILENCE, Frame::read_from(&mut stdout)).await??;
+                let frame = timeout(SILENCE, Frame::read_from(&mut link.frames)).await??;
                 progress.heard = Instant::now();
                 self.attached.cancel();
                 let end = match &frame.kind {
@@ -88,23 +89,23 @@ impl Follower<'_> {
         };
         let exit = tokio::select! {
             exit = reading => exit?,
-            overdue = self.give_orders(&mut stdin, container_ended) => return Ok(Err(overdue?)),
+            overdue = self.give_orders(&mut link.orders, container_ended) => return Ok(Err(overdue?)),
         };
         // Unacknowledged, the pod only takes longer to go.
-        let _ = give(&mut stdin, Order::Collected).await;
-        tokio::spawn(timeout(FAREWELL, process.join()));
+        let _ = give(&mut link.orders, Order::Collected).await;
+        link.close();
         Ok(Ok(exit))
     }
 
     /// Returns only if the wrapper overruns its own limits.
     async fn give_orders(
         &self,
-        stdin: &mut (impl AsyncWrite + Unpin),
+        orders: &mut (impl AsyncWrite + Unpin),
         container_ended: &CancellationToken,
     ) -> anyhow::Result<Ending> {
         let agent = &self.step.agent;
         if self.cancel.reason().is_none() {
-            give(stdin, Order::Go).await?;
+            give(orders, Order::Go).await?;
         }
         let limit = agent.timeout.map(|limit| limit.0).filter(|_| self.shape.is_wrapped());
         let mut overdue = None;
@@ -112,7 +113,7 @@ impl Follower<'_> {
             () = container_ended.cancelled() => {}
             () = expiry(Instant::now(), limit) => overdue = Some(Ending::TimedOut),
             () = self.cancel.requested() => {
-                give(stdin, Order::Stop).await?;
+                give(orders, Order::Stop).await?;
                 overdue = Some(Ending::Terminated);
             }
         }
@@ -122,7 +123,7 @@ impl Follower<'_> {
             (Some(ending), Err(_)) if !agent.keep_running => Ok(ending),
             (_, ended) => {
                 if ended.is_ok() {
-                    give(stdin, Order::Finish).await?;
+                    give(orders, Order::Finish).await?;
                 }
                 std::future::pending().await
             }
@@ -132,10 +133,9 @@ impl Follower<'_> {
     /// Lets the pod of a kept Job complete.
     pub async fn release_collector(&self) {
         let release = async {
-            let mut process = self.attach([u64::MAX; 2]).await?;
-            let mut stdout = process.stdout().context("no pipes")?;
-            give(&mut process.stdin().context("no pipes")?, Order::Release).await?;
-            anyhow::Ok(tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await?)
+            let mut link = self.link_by_exec([u64::MAX; 2]).await?;
+            give(&mut link.orders, Order::Release).await?;
+            anyhow::Ok(tokio::io::copy(&mut link.frames, &mut tokio::io::sink()).await?)
         };
         // Left alone, it completes after its hold time.
         tokio::select! {
@@ -143,17 +143,8 @@ impl Follower<'_> {
             () = sleep(SILENCE) => {}
         }
     }
-
-    async fn attach(&self, offsets: [u64; 2]) -> anyhow::Result<AttachedProcess> {
-        let command = stream_command(offsets, self.settings.artifact_limit);
-        let params = AttachParams::default().container(COLLECTOR).stdin(true).stderr(false);
-        let params = params.max_stdout_buf_size(BUFFER);
-        let attached =
-            once(self.connection.api::<Pod>().exec(&self.pod_name(), command, &params)).await;
-        attached.map_err(|error| anyhow::anyhow!(explain(&error)))
-    }
 }
 
-async fn give(stdin: &mut (impl AsyncWrite + Unpin), order: Order) -> std::io::Result<()> {
-    stdin.write_all(&[order as u8]).await
+async fn give(orders: &mut (impl AsyncWrite + Unpin), order: Order) -> std::io::Result<()> {
+    orders.write_all(&[order as u8]).await
 }

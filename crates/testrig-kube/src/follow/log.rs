@@ -39,7 +39,7 @@ impl Follower<'_> {
                 Err(error) => Err(error),
             }
         };
-        self.splits_logs.get_or_try_init(probe).await.is_ok_and(|&splits| splits)
+        self.learned.splits_logs.get_or_try_init(probe).await.is_ok_and(|&splits| splits)
     }
 
     /// Reads one channel, or with `None` both as stdout, until the container has ended.

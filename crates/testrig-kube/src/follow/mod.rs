@@ -2,6 +2,7 @@
 
 mod files;
 mod lines;
+mod link;
 mod log;
 mod unwrapped;
 mod wrapped;
@@ -42,10 +43,19 @@ pub(crate) struct Follower<'a> {
     pub shape: Shape,
     pub view: watch::Receiver<View>,
     pub cancel: &'a Cancel,
-    /// Whether the cluster's log API can keep stdout and stderr apart, once that is known.
-    pub splits_logs: &'a OnceCell<bool>,
+    pub learned: &'a Learned,
+    /// Whether the collector waits on its port for this driver.
+    pub listens: bool,
     /// Fires once the collector has answered.
     pub attached: CancellationToken,
+}
+
+/// What the first step to need it finds out about the cluster.
+#[derive(Default)]
+pub(crate) struct Learned {
+    /// Whether the log API can keep stdout and stderr apart.
+    splits_logs: OnceCell<bool>,
+    pub forwards_ports: OnceCell<bool>,
 }
 
 /// Where the readers of a pod send what they get. It is bounded, so a slow disk slows them down.
@@ -58,13 +68,16 @@ impl Follower<'_> {
         loop {
             let startup =
                 diagnosis::startup(&view.borrow_and_update(), self.job, self.shape, self.settings);
-            let Startup::Stalled(stall, reason) = startup else { return Ok(()) };
-            let _held_up = if diagnosis::is_routine(&reason) {
-                evidence.starting(&reason);
-                None
-            } else {
-                evidence.waiting(&reason);
-                Some(backlog.count_held_up())
+            let (stall, reason, _held_up) = match startup {
+                Startup::Started => return Ok(()),
+                Startup::Proceeding(stall, stage) => {
+                    evidence.starting(stage);
+                    (stall, stage.into(), None)
+                }
+                Startup::Stalled(stall, reason) => {
+                    evidence.waiting(&reason);
+                    (stall, reason, Some(backlog.count_held_up()))
+                }
             };
             stalled.take_if(|(earlier, _)| *earlier != stall);
             let (_, since) = *stalled.get_or_insert((stall, Instant::now()));
@@ -120,7 +133,7 @@ impl Follower<'_> {
     /// Whether the pod, if there is one, is held up by more than the time that starting takes.
     pub fn is_stuck(&self) -> bool {
         let startup = diagnosis::startup(&self.view.borrow(), self.job, self.shape, self.settings);
-        let is_blocked = matches!(startup, Startup::Stalled(stall, _) if stall != Stall::Starting);
+        let is_blocked = startup.stall().is_some_and(|stall| stall != Stall::Starting);
         let view = self.view.borrow();
         is_blocked
             && self.cancel.reason().is_none()

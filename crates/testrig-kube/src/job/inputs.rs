@@ -49,7 +49,7 @@ impl<'a> Inputs<'a> {
             bytes.len() <= INLINE_LIMIT && !bytes.contains(&0) && !self.masker.finds(bytes)
         };
         let is_inline =
-            settings.inline_scripts && !has_data && files.iter().all(|(_, bytes)| fits(bytes));
+            settings.lean_pods && !has_data && files.iter().all(|(_, bytes)| fits(bytes));
         for (path, bytes) in files {
             if is_inline {
                 let argument = pod::input_argument(&path, &String::from_utf8_lossy(&bytes));

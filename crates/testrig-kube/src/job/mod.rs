@@ -43,6 +43,8 @@ pub struct Blueprint<'a> {
     pub keep: bool,
     /// What the step prints might be secret, so the node's logs must not get a copy.
     pub confidential: bool,
+    /// The collector waits on its port for the driver.
+    pub listens: bool,
 }
 
 impl Blueprint<'_> {

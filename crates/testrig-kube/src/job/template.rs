@@ -162,7 +162,11 @@ impl Blueprint<'_> {
             self.awaits_installation().then_some("--install"),
             indefinitely.then_some("--indefinitely"),
         ];
-        let hold = hold.into_iter().flatten().map(String::from).collect();
+        let mut hold = Vec::from_iter(hold.into_iter().flatten().map(String::from));
+        if self.listens {
+            hold.push(format!("--listen={}", self.step.label()));
+            hold.push(format!("--artifact-limit={}", self.settings.artifact_limit));
+        }
         let installer = needs_installer.then(|| container(INSTALLER, vec!["install".into()], true));
         json!({"spec": {
             "initContainers": Vec::from_iter(installer),

@@ -4,9 +4,11 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, timeout};
 
+use super::listen::Listener;
 use super::{Flag, HOLD_TIME, prepare};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -24,11 +26,22 @@ pub struct Args {
     /// Wait for a driver without limit.
     #[arg(long)]
     indefinitely: bool,
+    /// Listen for the driver of this Job.
+    #[arg(long, value_name = "JOB")]
+    listen: Option<String>,
+    /// For the stream to that driver.
+    #[arg(long, default_value_t)]
+    artifact_limit: u64,
 }
 
 pub(super) async fn hold(args: Args) -> io::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
+    // Bound first, since the driver tries only once.
+    let listener = OptionFuture::from(args.listen.map(Listener::bind)).await;
     prepare::prepare(&args.preparation, args.install)?;
+    if let Some(Ok(listener)) = listener {
+        tokio::spawn(listener.serve(args.artifact_limit));
+    }
     let began = Instant::now();
     let unattended = || Flag::Attended.age().unwrap_or(began.elapsed());
     while timeout(POLL, terminate.recv()).await.is_err() {

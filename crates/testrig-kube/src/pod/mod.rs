@@ -2,10 +2,11 @@
 //!
 //! The step's container and the collector's share a volume. The *wrapper* runs the step and
 //! spools to that volume; the collector *holds* the pod, even if the step's container is killed
-//! whole; and the driver starts a *stream* in the collector to fetch what is there. They tell each
+//! whole; and the driver opens a *stream* to the collector to fetch what is there. They tell each
 //! other things by leaving [`Flag`]s.
 
 mod hold;
+mod listen;
 mod prepare;
 mod stream;
 mod wrapper;
@@ -18,6 +19,7 @@ use std::{fs, io};
 use testrig_core::cluster_names::{TERMINATION_LOG, TESTRIG_BINARY};
 use testrig_step::workspace::Workspace;
 
+pub(crate) use listen::{GREETING_PATIENCE, PORT};
 pub(crate) use prepare::input_argument;
 pub(crate) use stream::{Order, stream_command};
 pub(crate) use wrapper::wrapper_arguments;
@@ -51,7 +53,9 @@ pub async fn main(command: Command) -> ExitCode {
         Command::Install(args) => prepare::prepare(&args, true).map(|()| ExitCode::SUCCESS),
         Command::Hold(args) => hold::hold(args).await,
         Command::Wrap(args) => wrapper::wrap(args).await,
-        Command::Stream(args) => stream::stream(args),
+        Command::Stream(args) => {
+            stream::stream(&args, io::stdin(), io::stdout().lock()).map(|()| ExitCode::SUCCESS)
+        }
     };
     result.unwrap_or_else(|error| {
         eprintln!("testrig: {error}");

@@ -1,7 +1,6 @@
-//! What the driver runs in the collector: frames go out on stdout, and orders come in on stdin.
+//! The collector's end of a stream: frames go out, and orders come in.
 
-use std::io::{self, Read};
-use std::process::ExitCode;
+use std::io::{self, BufReader, Read, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
@@ -16,7 +15,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// Between early sweeps of the artifacts, which are also the stream's signs of life.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
-/// One byte on the stream's stdin.
+/// One byte from the driver.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub(crate) enum Order {
@@ -40,17 +39,27 @@ pub struct Args {
     artifact_limit: u64,
 }
 
+impl Args {
+    pub(super) fn from_the_start(artifact_limit: u64) -> Self {
+        Self { stdout_offset: 0, stderr_offset: 0, artifact_limit }
+    }
+}
+
 pub(crate) fn stream_command([stdout, stderr]: [u64; 2], artifact_limit: u64) -> Vec<String> {
     let numbers = [stdout, stderr, artifact_limit].map(|number| number.to_string());
     [IN_OWN_IMAGE, SUBCOMMAND, "stream"].map(String::from).into_iter().chain(numbers).collect()
 }
 
-pub(super) fn stream(args: Args) -> io::Result<ExitCode> {
-    let orders = read_orders();
+pub(super) fn stream(
+    args: &Args,
+    orders: impl Read + Send + 'static,
+    frames: impl Write,
+) -> io::Result<()> {
+    let orders = read_orders(orders);
     let workspace = workspace();
     let offsets = [args.stdout_offset, args.stderr_offset];
     let mut collector = Collector::new(workspace.clone(), offsets, args.artifact_limit);
-    let mut out = Sender { stdout: io::stdout().lock(), attended: Instant::now() };
+    let mut out = Sender { frames, attended: Instant::now() };
     out.attend();
     let (mut pause, mut next_sweep, mut ended) = (SHORTEST_PAUSE, Instant::now(), false);
     loop {
@@ -59,9 +68,9 @@ pub(super) fn stream(args: Args) -> io::Result<ExitCode> {
             Ok(Order::Go) => Flag::Go.raise()?,
             Ok(Order::Stop) => Flag::Stop.raise()?,
             Ok(Order::Finish) => finish = true,
-            Ok(Order::Collected) => return Flag::Collected.raise().map(|()| ExitCode::SUCCESS),
-            Ok(Order::Release) => return Flag::Released.raise().map(|()| ExitCode::SUCCESS),
-            Err(RecvTimeoutError::Disconnected) => return Ok(ExitCode::SUCCESS),
+            Ok(Order::Collected) => return Flag::Collected.raise(),
+            Ok(Order::Release) => return Flag::Released.raise(),
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
             Err(RecvTimeoutError::Timeout) => pause = LONGEST_PAUSE.min(pause + SHORTEST_PAUSE),
         }
         if ended {
@@ -82,10 +91,10 @@ pub(super) fn stream(args: Args) -> io::Result<ExitCode> {
     }
 }
 
-fn read_orders() -> mpsc::Receiver<Order> {
+fn read_orders(input: impl Read + Send + 'static) -> mpsc::Receiver<Order> {
     let (sender, orders) = mpsc::channel();
     std::thread::spawn(move || {
-        let bytes = io::stdin().lock().bytes().map_while(Result::ok);
+        let bytes = BufReader::new(input).bytes().map_while(Result::ok);
         let mut orders =
             bytes.filter_map(|byte| Order::ALL.into_iter().find(|&it| it as u8 == byte));
         orders.try_for_each(|order| sender.send(order))
@@ -93,12 +102,12 @@ fn read_orders() -> mpsc::Receiver<Order> {
     orders
 }
 
-struct Sender {
-    stdout: io::StdoutLock<'static>,
+struct Sender<W> {
+    frames: W,
     attended: Instant,
 }
 
-impl Sender {
+impl<W: Write> Sender<W> {
     fn attend(&mut self) {
         self.attended = Instant::now();
         // On a full volume the stream is all the more needed.
@@ -109,6 +118,6 @@ impl Sender {
         if self.attended.elapsed() > SWEEP_INTERVAL / 2 {
             self.attend();
         }
-        frame.write_to(&mut self.stdout)
+        frame.write_to(&mut self.frames)
     }
 }

@@ -76,6 +76,13 @@ impl Watches {
         lock(&self.board).views.get(job).is_some_and(|view| view.borrow().exists())
     }
 
+    /// The name of the step's pod, if it still has one.
+    pub fn pod_of(&self, job: &str) -> Option<String> {
+        let board = lock(&self.board);
+        let view = board.views.get(job)?.borrow();
+        view.pod.as_ref().filter(|pod| !pod.gone).map(|pod| pod.name.clone())
+    }
+
     /// The steps of `run` that still have a Job or a pod.
     pub fn existing(&self, run: &str) -> Vec<(String, watch::Receiver<View>)> {
         let board = lock(&self.board);

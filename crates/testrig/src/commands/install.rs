@@ -18,6 +18,7 @@ use testrig_core::yaml;
 use testrig_kube::connection::Connection;
 use testrig_kube::labels;
 use testrig_kube::requests::{RETRY_PAUSE, code, failed_to, once, patiently};
+use testrig_kube::rights::{self, OPTIONAL};
 
 use super::controller::Policy;
 use crate::cli::Globals;
@@ -62,8 +63,8 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         storage: args.storage,
         storage_class: args.storage_class,
     };
-    let objects = if args.crds_only { Vec::new() } else { installation.objects() };
     if args.dry_run {
+        let objects = if args.crds_only { Vec::new() } else { installation.objects(OPTIONAL) };
         for object in Kind::BOTH.map(crd::definition).into_iter().chain(objects) {
             let text = yaml::to_string(&object).context("cannot write YAML")?;
             write!(std::io::stdout(), "---\n{text}")?;
@@ -78,7 +79,9 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
             return Ok("The CRDs are installed.".into());
         }
         connection.ensure_namespace().await?;
-        for object in objects {
+        // Nobody may grant a right that they lack.
+        let optional = rights::check(&connection, OPTIONAL).await.map_or(&[][..], |()| OPTIONAL);
+        for object in installation.objects(optional) {
             let api =
                 Api::default_namespaced_with(connection.client.clone(), &resource_of(&object));
             let kind = resource_of(&object).kind;

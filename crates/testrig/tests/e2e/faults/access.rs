@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
+use testrig_kube::rights::{OPTIONAL, STEPS};
 use testrig_testkit::settings::code_blocks;
 use testrig_testkit::{Backend, Rig, on_cluster_backends};
 use tokio::net::TcpSocket;
@@ -85,10 +86,12 @@ fn the_documented_role_is_enough_and_has_nothing_to_spare() {
     let blocks = code_blocks("docs/kubernetes.md", "yaml");
     let namespace = rig.namespace();
     namespace.apply(blocks.iter().find(|block| block.contains("kind: Role\n")).unwrap());
-    let checked = testrig_kube::rights::STEPS.iter().map(|right| {
+    let checked = STEPS.iter().chain(OPTIONAL).map(|right| {
         json!({"apiGroups": [right.group], "resources": [right.resource], "verbs": right.verbs})
     });
     assert_eq!(namespace.get("role/testrig")["rules"], checked.collect::<Value>());
+    let without_optional = json!([{"op": "remove", "path": format!("/rules/{}", STEPS.len())}]);
+    namespace.kubectl(&["patch", "role/testrig", "--type=json", &format!("-p={without_optional}")]);
     let account = format!("--serviceaccount={}:default", namespace.name());
     namespace.kubectl(&["create", "rolebinding", "testrig", "--role=testrig", &account]);
     namespace.kubectl(&["create", "secret", "generic", "login", "--from-literal=user=somebody"]);
@@ -113,6 +116,10 @@ fn the_documented_role_is_enough_and_has_nothing_to_spare() {
     suite.script("resolves-names", &status).with(json!({"serviceAccountName": "default"}));
 
     let account = log_in_as(&rig, "default");
+    let mut unheard = Suite::default();
+    let port_closes = "while netstat -tan | grep 127.0.0.1; do sleep 0.2; done";
+    unheard.script("port-closes", port_closes).with(json!({"timeout": "1m"}));
+    rig.run(&unheard.to_string()).arg("--kubeconfig").arg(&account).finish().assert_code(0);
     let run = rig.run(&suite.to_string()).arg("--kubeconfig").arg(&account).finish();
     let report = run.assert_code(3).ctrf();
     report.assert_entry("uses-lasting-script", "passed", "");
@@ -124,4 +131,34 @@ fn the_documented_role_is_enough_and_has_nothing_to_spare() {
     let delete = rig.testrig(["delete", report.run_id(), "--on", "kubernetes", "--kubeconfig"]);
     delete.arg(&account).env("TESTRIG_STATE_DIR", rig.path("elsewhere")).finish().assert_code(0);
     rig.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs cluster"]
+fn an_installer_without_the_optional_right_leaves_it_out() {
+    let rig = Rig::on(Backend::Controller);
+    let namespace = rig.namespace();
+    let rules = || namespace.get("role/testrig-controller")["rules"].as_array().unwrap().clone();
+    let (optional, needed): (Vec<_>, Vec<_>) =
+        rules().into_iter().partition(|rule| rule["resources"][0] == OPTIONAL[0].resource);
+    assert_eq!(optional.len(), 1);
+    let installing = json!({
+        "apiGroups": ["*"],
+        "resources": ["serviceaccounts", "roles", "rolebindings", "deployments"],
+        "verbs": ["create", "get", "list", "watch", "patch"],
+    });
+    let role = json!({
+        "apiVersion": "rbac.authorization.k8s.io/v1",
+        "kind": "Role",
+        "metadata": {"name": "installer"},
+        "rules": ([&needed[..], &[installing]].concat()),
+    });
+    namespace.apply(&role.to_string());
+    let account = format!("--serviceaccount={}:default", namespace.name());
+    namespace.kubectl(&["create", "rolebinding", "installer", "--role=installer", &account]);
+
+    let install = rig.testrig(["install", "--kubeconfig"]).arg(log_in_as(&rig, "default"));
+    install.finish().assert_code(0);
+    assert_eq!(rules(), needed);
+    rig.run(&one_test()).finish().assert_code(0);
 }

@@ -167,3 +167,38 @@ fn an_ended_job_goes_while_its_run_goes_on(backend: Backend) {
     run.finish().assert_code(0);
     rig.assert_nothing_left();
 }
+
+on_cluster_backends!(a_port_serves_only_a_step_without_secrets_and_is_closed_when_it_starts);
+fn a_port_serves_only_a_step_without_secrets_and_is_closed_when_it_starts(backend: Backend) {
+    let rig = Rig::on(backend);
+    rig.namespace().kubectl(&[
+        "create",
+        "secret",
+        "generic",
+        "login",
+        "--from-literal=user=somebody",
+    ]);
+    for (agent, sockets) in [
+        (json!({}), &["ESTABLISHED"][..]),
+        (json!({"secrets": {"login": "login"}}), &[]),
+        (json!({"podTemplate": {"spec": {"hostNetwork": true}}}), &[]),
+    ] {
+        let mut suite = Suite::default();
+        suite.script("looks", "netstat -tan | awk '$4 ~ /:61847$/ { print $6 }'").with(agent);
+        let report = rig.run(&suite.to_string()).finish().assert_code(0).ctrf();
+        assert_eq!(report.stdout("looks"), sockets, "{suite}");
+    }
+    rig.assert_nothing_left();
+}
+
+#[test]
+#[ignore = "needs cluster"]
+fn many_pods_are_gone_when_their_run_ends() {
+    let (rig, mut suite) = (Rig::on(Backend::Kubernetes), Suite::default());
+    for number in 0..18 {
+        suite.script(&format!("t{number}"), "true");
+    }
+    suite.test("plain", Form::Entrypoint, "true");
+    rig.run(&suite.to_string()).finish().assert_code(0);
+    assert_eq!(rig.namespace().kubectl(&["get", "pods,jobs", "--output=name"]), "");
+}

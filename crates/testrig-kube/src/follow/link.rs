@@ -1,0 +1,88 @@
+//! The two ways to reach a collector: a forwarded port, which is cheap, and `exec`, which always works.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{AttachParams, Portforwarder};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{sleep, timeout};
+
+use super::Follower;
+use crate::job::COLLECTOR;
+use crate::pod::{GREETING_PATIENCE, PORT, stream_command};
+use crate::requests::{explain, once};
+
+const BUFFER: usize = 64 << 10;
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub(super) struct Link {
+    pub frames: Box<dyn AsyncRead + Send + Unpin>,
+    pub orders: Box<dyn AsyncWrite + Send + Unpin>,
+    /// Dropping it cuts the connection.
+    carrier: Box<dyn Send>,
+}
+
+struct Forwarding(Portforwarder);
+
+impl Drop for Forwarding {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Link {
+    /// Leaves time for the last order to arrive.
+    pub fn close(self) {
+        let Self { carrier, .. } = self;
+        tokio::spawn(async move {
+            sleep(FAREWELL).await;
+            drop(carrier);
+        });
+    }
+}
+
+impl Follower<'_> {
+    /// A stream from its start, if the collector listens for one.
+    pub(super) async fn link_by_port(&self) -> Option<Link> {
+        if !self.listens {
+            return None;
+        }
+        let forward = async || timeout(GREETING_PATIENCE, self.forward()).await.ok()?.ok();
+        // One step finds out for all whether the user's rights and the node's runtime allow it.
+        let mut link = None;
+        let find_out = async {
+            link = forward().await;
+            link.is_some()
+        };
+        let works = *self.learned.forwards_ports.get_or_init(|| find_out).await;
+        if works && link.is_none() { forward().await } else { link }
+    }
+
+    async fn forward(&self) -> anyhow::Result<Link> {
+        let pods = self.connection.api::<Pod>();
+        let mut forwarding = Forwarding(pods.portforward(&self.pod_name(), &[PORT]).await?);
+        let mut stream = forwarding.0.take_stream(PORT).context("no stream")?;
+        stream.write_all(self.job.as_bytes()).await?;
+        let mut answer = vec![0; self.job.len()];
+        stream.read_exact(&mut answer).await?;
+        ensure!(answer == self.job.as_bytes(), "something else listens there");
+        let (frames, orders) = tokio::io::split(stream);
+        Ok(Link {
+            frames: Box::new(frames),
+            orders: Box::new(orders),
+            carrier: Box::new(forwarding),
+        })
+    }
+
+    pub(super) async fn link_by_exec(&self, offsets: [u64; 2]) -> anyhow::Result<Link> {
+        let command = stream_command(offsets, self.settings.artifact_limit);
+        let params = AttachParams::default().container(COLLECTOR).stdin(true).stderr(false);
+        let params = params.max_stdout_buf_size(BUFFER);
+        let attached =
+            once(self.connection.api::<Pod>().exec(&self.pod_name(), command, &params)).await;
+        let mut process = attached.map_err(|error| anyhow::anyhow!(explain(&error)))?;
+        let (orders, frames) = process.stdin().zip(process.stdout()).context("no pipes")?;
+        Ok(Link { frames: Box::new(frames), orders: Box::new(orders), carrier: Box::new(process) })
+    }
+}

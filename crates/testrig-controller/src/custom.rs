@@ -27,6 +27,8 @@ const MEMBERSHIP: &str = "testrig.dev/membership";
 pub const STOP: &str = "testrig.dev/stop";
 /// An annotation on a run's first object. Each new value asks for all its debts to be paid.
 pub const DELETE: &str = "testrig.dev/delete";
+/// An annotation beside [`DELETE`]: the image of testrig for the run's further steps.
+pub const IMAGE: &str = "testrig.dev/image";
 /// An annotation on a Resource: with `true`, it is given up rather than destroyed.
 pub const ABANDON: &str = "testrig.dev/abandon";
 /// Stands for a run's id, for the objects that belong to none.
@@ -105,6 +107,7 @@ pub struct Custom {
     pub status: Option<ObjectStatus>,
     pub asks_to_stop: bool,
     pub asks_to_delete: Option<String>,
+    pub asks_for_image: Option<String>,
     pub is_abandoned: bool,
 }
 
@@ -153,6 +156,7 @@ impl Custom {
         Self {
             asks_to_stop: annotations.contains_key(STOP),
             asks_to_delete: annotations.remove(DELETE),
+            asks_for_image: annotations.remove(IMAGE),
             is_abandoned: annotations.get(ABANDON).is_some_and(|value| value == "true"),
             kind,
             meta,

@@ -47,10 +47,7 @@ pub const OPTIONAL: &[Right] =
 /// Fails, naming every missing verb, unless the user has all of `rights` in the namespace.
 pub async fn check(connection: &Connection, rights: &[Right]) -> anyhow::Result<()> {
     let server = &connection.cluster.server;
-    let missing = tokio::time::timeout(CHECK_TIMEOUT, missing(connection, rights))
-        .await
-        .with_context(|| format!("the cluster at {server} does not answer"))?
-        .map_err(failed_to(format!("check your rights on the cluster at {server}")))?;
+    let missing = missing(connection, rights).await?;
     ensure!(
         missing.is_empty(),
         "you lack rights in the namespace {} at {server}: {}; the Role in docs/kubernetes.md has \
@@ -61,7 +58,16 @@ pub async fn check(connection: &Connection, rights: &[Right]) -> anyhow::Result<
     Ok(())
 }
 
-async fn missing(connection: &Connection, rights: &[Right]) -> kube::Result<Vec<String>> {
+/// The verbs that the user lacks, in words, by resource.
+pub async fn missing(connection: &Connection, rights: &[Right]) -> anyhow::Result<Vec<String>> {
+    let server = &connection.cluster.server;
+    tokio::time::timeout(CHECK_TIMEOUT, review(connection, rights))
+        .await
+        .with_context(|| format!("the cluster at {server} does not answer"))?
+        .map_err(failed_to(format!("check your rights on the cluster at {server}")))
+}
+
+async fn review(connection: &Connection, rights: &[Right]) -> kube::Result<Vec<String>> {
     // One request usually settles it. Only RBAC lists its rules, so the rest is asked verb by verb.
     let spec = SelfSubjectRulesReviewSpec { namespace: Some(connection.namespace().into()) };
     let review = SelfSubjectRulesReview { spec, ..Default::default() };

@@ -28,6 +28,7 @@ impl Site {
         header: &Header,
         folder: &RunFolder,
         connection: Option<&Connection>,
+        other_image: Option<&str>,
     ) -> anyhow::Result<Self> {
         let (run, settings) = (&header.id, header.settings.clone());
         let Some(connection) = connection else {
@@ -36,7 +37,8 @@ impl Site {
         };
         let watches = Watches::start(connection, &labels::steps_of(run));
         let removal = Removal::of_run(header);
-        let executor = KubeExecutor::new(connection.clone(), watches, run, settings, removal);
+        let executor = KubeExecutor::new(connection.clone(), watches, run, settings, removal)
+            .with_image(other_image);
         let ledger = Ledger::new(connection, run);
         ledger.open(header).await?;
         let validation = header.validation.then(|| (connection.clone(), header.clone()));

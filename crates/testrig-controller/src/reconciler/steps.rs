@@ -65,6 +65,11 @@ impl Group {
             Some(run) => run.executor.clone(),
             None => world.executor(&assignment.run, self.header.settings.clone(), Removal::AtOnce),
         };
+        if self.run.is_some() {
+            let first = self.order.first().and_then(|uid| self.members.get(uid));
+            let image = first.and_then(|first| first.custom.asks_for_image.as_deref());
+            executor.executor = executor.executor.with_image(image);
+        }
         // Its Job may outlast its finalizer, if it gets one at all.
         if member.is_test_of_a_run() {
             executor.executor = executor.executor.on_behalf_of(member.custom.as_owner());

@@ -4,7 +4,7 @@ mod backlog;
 mod launch;
 mod removal;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -18,7 +18,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::json;
 use testrig_core::outcome::Status;
 use testrig_core::record::{Header, Settings};
 use testrig_step::evidence::Evidence;
@@ -63,7 +62,9 @@ pub enum Removal {
 #[derive(Default)]
 struct Seen {
     /// They have ended or can no longer start.
-    harmless: HashMap<String, Shape>,
+    harmless: HashSet<String>,
+    /// Those of them for which [`is_gated`] holds.
+    gated: HashSet<String>,
     without_secret: HashSet<String>,
 }
 
@@ -71,6 +72,11 @@ impl Removal {
     pub fn of_run(header: &Header) -> Self {
         if header.options.no_cleanup { Self::Kept } else { Self::Batched }
     }
+}
+
+/// Whether the step's pod is all testrig's making, and runs nothing of the user's without a driver.
+fn is_gated(step: &Step) -> bool {
+    Shape::of(step).is_wrapped() && step.agent.pod_template.is_none()
 }
 
 trait Namespaced:
@@ -105,6 +111,15 @@ impl KubeExecutor {
         Self { owner: Some(owner), ..self.clone() }
     }
 
+    /// The same executor, with another image of testrig than the run's, which may be gone.
+    #[must_use]
+    pub fn with_image(mut self, image: Option<&str>) -> Self {
+        if let Some(image) = image {
+            self.settings.testrig_image = image.into();
+        }
+        self
+    }
+
     fn keeps(&self, step: &Step) -> bool {
         self.removal == Removal::Kept || step.agent.keep_running
     }
@@ -128,14 +143,13 @@ impl KubeExecutor {
         }
     }
 
-    /// Others can reach a port, if they may forward one or if it is the node's. So secrets take `exec`.
+    /// Whoever may forward a port could take the driver's place, so secrets go by `exec`.
     fn may_listen(&self, step: &Step, evidence: &Evidence) -> bool {
         self.settings.lean_pods
             && self.learned.forwards_ports.get() != Some(&false)
             && step.mode == Mode::Start
-            && Shape::of(step).is_wrapped()
+            && is_gated(step)
             && !evidence.is_confidential()
-            && json!(step.agent.pod_template)["spec"]["hostNetwork"] != true
     }
 
     async fn run_step(&self, step: &Step, evidence: &mut Evidence, cancel: &Cancel) -> Exit {
@@ -163,7 +177,8 @@ impl KubeExecutor {
         };
         // What the driver has given up on must not run on beside the next step, or start later.
         if follower.has_ended() || is_wrapped && (exit.unstarted || exit.duration_ms.is_some()) {
-            self.seen().harmless.insert(job.clone(), follower.shape);
+            self.seen().harmless.insert(job.clone());
+            self.seen().gated.extend(is_gated(step).then(|| job.clone()));
         } else if self.delete::<Job>(&job).await.is_ok() {
             let patience = step.agent.grace_period().0 + Duration::from_secs(30);
             let _ = timeout(patience, until_gone(follower.view.clone())).await;

@@ -78,8 +78,8 @@ impl KubeExecutor {
         let patch = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [JOB_FINALIZER]}});
         let patch = Patch::Strategic(patch);
         let untrack = async |job: &String| {
-            let is_wrapped = self.seen().harmless.get(job).is_some_and(|it| it.is_wrapped());
-            if let Some(pod) = self.watches.pod_of(job).filter(|_| is_wrapped) {
+            if let Some(pod) = self.watches.pod_of(job).filter(|_| self.seen().gated.contains(job))
+            {
                 let _ = pods.patch_metadata(&pod, &params, &patch).await;
             }
         };
@@ -107,7 +107,7 @@ impl KubeExecutor {
             .filter(|(job, _)| !kept.contains(job))
             .unzip();
         // With no step running there is nothing to be graceful to.
-        let is_harmless = |job: &String| self.seen().harmless.contains_key(job);
+        let is_harmless = |job: &String| self.seen().harmless.contains(job);
         let pods = match jobs.iter().all(is_harmless) {
             true => DeleteParams::default().grace_period(0),
             false => DeleteParams::default(),

@@ -31,7 +31,10 @@ impl Follower<'_> {
         container_ended: &CancellationToken,
     ) -> Result<Option<Exit>, Ending> {
         let mut progress = Progress { offsets: [0, 0], heard: Instant::now() };
-        let mut by_port = self.link_by_port().await;
+        let mut by_port = tokio::select! {
+            link = self.link_by_port() => link,
+            () = self.cancel.requested() => None,
+        };
         loop {
             let link = by_port.take();
             let cause = match self.stream_once(link, frames, container_ended, &mut progress).await {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{AttachParams, Portforwarder};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
@@ -32,6 +32,14 @@ impl Drop for Forwarding {
 }
 
 impl Link {
+    fn new(
+        frames: impl AsyncRead + Send + Unpin + 'static,
+        orders: impl AsyncWrite + Send + Unpin + 'static,
+        carrier: impl Send + 'static,
+    ) -> Self {
+        Self { frames: Box::new(frames), orders: Box::new(orders), carrier: Box::new(carrier) }
+    }
+
     /// Leaves time for the last order to arrive.
     pub fn close(self) {
         let Self { carrier, .. } = self;
@@ -48,7 +56,7 @@ impl Follower<'_> {
         if !self.listens {
             return None;
         }
-        let forward = async || timeout(GREETING_PATIENCE, self.forward()).await.ok()?.ok();
+        let forward = async || timeout(GREETING_PATIENCE, self.forward()).await.ok()?;
         // One step finds out for all whether the user's rights and the node's runtime allow it.
         let mut link = None;
         let find_out = async {
@@ -59,20 +67,15 @@ impl Follower<'_> {
         if works && link.is_none() { forward().await } else { link }
     }
 
-    async fn forward(&self) -> anyhow::Result<Link> {
+    async fn forward(&self) -> Option<Link> {
         let pods = self.connection.api::<Pod>();
-        let mut forwarding = Forwarding(pods.portforward(&self.pod_name(), &[PORT]).await?);
-        let mut stream = forwarding.0.take_stream(PORT).context("no stream")?;
-        stream.write_all(self.job.as_bytes()).await?;
+        let mut forwarding = Forwarding(pods.portforward(&self.pod_name(), &[PORT]).await.ok()?);
+        let mut stream = forwarding.0.take_stream(PORT)?;
+        stream.write_all(self.job.as_bytes()).await.ok()?;
         let mut answer = vec![0; self.job.len()];
-        stream.read_exact(&mut answer).await?;
-        ensure!(answer == self.job.as_bytes(), "something else listens there");
+        stream.read_exact(&mut answer).await.ok()?;
         let (frames, orders) = tokio::io::split(stream);
-        Ok(Link {
-            frames: Box::new(frames),
-            orders: Box::new(orders),
-            carrier: Box::new(forwarding),
-        })
+        (answer == self.job.as_bytes()).then(|| Link::new(frames, orders, forwarding))
     }
 
     pub(super) async fn link_by_exec(&self, offsets: [u64; 2]) -> anyhow::Result<Link> {
@@ -83,6 +86,6 @@ impl Follower<'_> {
             once(self.connection.api::<Pod>().exec(&self.pod_name(), command, &params)).await;
         let mut process = attached.map_err(|error| anyhow::anyhow!(explain(&error)))?;
         let (orders, frames) = process.stdin().zip(process.stdout()).context("no pipes")?;
-        Ok(Link { frames: Box::new(frames), orders: Box::new(orders), carrier: Box::new(process) })
+        Ok(Link::new(frames, orders, process))
     }
 }

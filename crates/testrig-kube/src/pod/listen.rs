@@ -1,6 +1,6 @@
 //! Serves the driver's first stream over a forwarded port, which spares the node an `exec`.
 //!
-//! The port is open on loopback only, and only until the step may start.
+//! The port is open on loopback only, and closes as the step starts.
 
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};

@@ -137,16 +137,14 @@ impl Deleter<'_> {
             taken = taken => taken?,
             () = self.interrupts.first() => return Ok(run),
         };
-        let Some((journal, mut record)) = taken else {
+        let Some((journal, record)) = taken else {
             let mut record = Record::new(run.record.header, Default::default());
             record.apply(&Event::Ended { at: now(), kept: Vec::new(), leftover: None });
             return Ok(Run { record, life: Life::Ended, ..run });
         };
-        // The image that the run used may be gone, or of another version.
-        if let Some(image) = &self.globals.testrig_image {
-            record.header.settings.testrig_image.clone_from(image);
-        }
-        let site = async { Site::open(&record.header, &run.folder, connection?.as_ref()).await };
+        let image = self.globals.testrig_image.as_deref();
+        let site =
+            async { Site::open(&record.header, &run.folder, connection?.as_ref(), image).await };
         match site.await {
             Ok(site) => self.pay(record, journal, run.folder, site).await,
             Err(error) if self.abandon => {

@@ -64,7 +64,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         storage_class: args.storage_class,
     };
     if args.dry_run {
-        let objects = if args.crds_only { Vec::new() } else { installation.objects(OPTIONAL) };
+        let objects = if args.crds_only { Vec::new() } else { installation.objects(&[]) };
         for object in Kind::BOTH.map(crd::definition).into_iter().chain(objects) {
             let text = yaml::to_string(&object).context("cannot write YAML")?;
             write!(std::io::stdout(), "---\n{text}")?;
@@ -80,8 +80,8 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         }
         connection.ensure_namespace().await?;
         // Nobody may grant a right that they lack.
-        let optional = rights::check(&connection, OPTIONAL).await.map_or(&[][..], |()| OPTIONAL);
-        for object in installation.objects(optional) {
+        let may_grant = rights::missing(&connection, OPTIONAL).await?.is_empty();
+        for object in installation.objects(if may_grant { OPTIONAL } else { &[] }) {
             let api =
                 Api::default_namespaced_with(connection.client.clone(), &resource_of(&object));
             let kind = resource_of(&object).kind;

@@ -76,9 +76,10 @@ impl Driver {
         runs::mention_abandoned(globals, &state, connection).await;
         let interrupts = Interrupts::listen()?;
         let (folder, journal) = state.create(&record, &[])?;
-        let site = Site::open(&record.header, &folder, connection).await.inspect_err(|_| {
-            let _ = std::fs::remove_dir_all(folder.path());
-        })?;
+        let site =
+            Site::open(&record.header, &folder, connection, None).await.inspect_err(|_| {
+                let _ = std::fs::remove_dir_all(folder.path());
+            })?;
         let deadline = record.header.timeout.map(|limit| Instant::now() + limit.0);
         let driver = Self::new(globals, record, journal, folder, site, interrupts)?;
         driver.terminal.begin(&driver.record.header);

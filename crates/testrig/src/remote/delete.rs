@@ -2,8 +2,8 @@
 
 use anyhow::ensure;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
-use serde_json::json;
-use testrig_controller::custom::{ABANDON, APPLIED, Custom, DELETE, Kind};
+use serde_json::{Value, json};
+use testrig_controller::custom::{ABANDON, APPLIED, Custom, DELETE, IMAGE, Kind};
 use testrig_controller::query;
 use testrig_controller::status::RunStatus;
 use testrig_kube::connection::Connection;
@@ -65,7 +65,7 @@ async fn pay(
 ) -> anyhow::Result<()> {
     loop {
         let request = new_run_id();
-        ask(connection, run.id(), DELETE, &request).await?;
+        ask(connection, run.id(), json!({DELETE: request, IMAGE: globals.testrig_image})).await?;
         let is_done = |run: &RunStatus| run.at_rest && run.deletion.as_ref() == Some(&request);
         follow::until(globals, run, connection, terminal, is_done).await;
         let is_stuck = |custom: &&Custom| {
@@ -77,7 +77,7 @@ async fn pay(
             return Ok(());
         }
         for custom in stuck {
-            annotate(connection, custom.kind, custom.name(), ABANDON, "true").await?;
+            annotate(connection, custom.kind, custom.name(), json!({ABANDON: "true"})).await?;
         }
     }
 }
@@ -91,9 +91,9 @@ async fn give_up(globals: &Globals, run: &mut Run) -> anyhow::Result<()> {
 }
 
 /// Annotates the run's first object, which speaks for all.
-pub async fn ask(connection: &Connection, run: &str, key: &str, value: &str) -> anyhow::Result<()> {
+pub async fn ask(connection: &Connection, run: &str, annotations: Value) -> anyhow::Result<()> {
     match super::customs(connection, &Kind::BOTH, &query::selector(run)).await?.first() {
-        Some(first) => annotate(connection, first.kind, first.name(), key, value).await,
+        Some(first) => annotate(connection, first.kind, first.name(), annotations).await,
         None => Ok(()),
     }
 }
@@ -102,10 +102,9 @@ async fn annotate(
     connection: &Connection,
     kind: Kind,
     name: &str,
-    key: &str,
-    value: &str,
+    annotations: Value,
 ) -> anyhow::Result<()> {
-    let patch = Patch::Merge(json!({"metadata": {"annotations": {key: value}}}));
+    let patch = Patch::Merge(json!({"metadata": {"annotations": annotations}}));
     let (api, params) = (kind.api(connection), PatchParams::default());
     or_already(patiently(|| api.patch_metadata(name, &params, &patch)).await, 404)
         .map_err(failed_to(format!("annotate the {} {name}", kind.name())))

@@ -6,6 +6,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
+use serde_json::json;
 use testrig_controller::custom::{Custom, Kind, STOP};
 use testrig_controller::query::{self, Change};
 use testrig_controller::status::RunStatus;
@@ -45,7 +46,7 @@ pub async fn to_the_end(
     let pass_on = async {
         interrupts.first().await;
         say("Interrupted: tearing down. Interrupt again to leave at once.");
-        if let Err(error) = delete::ask(connection, &id, STOP, "interrupted").await {
+        if let Err(error) = delete::ask(connection, &id, json!({STOP: "interrupted"})).await {
             say(&format!("error: {error:#}"));
         }
     };

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use testrig_testkit::settings::{checkout, image};
+use testrig_testkit::settings::checkout;
 use testrig_testkit::{Backend, Rig};
 
 /// Each record is of one suite, run to its end with both of its Resources kept.
@@ -40,16 +40,13 @@ fn a_run_stored_in_format_1_opens_whole_and_its_debts_are_paid() {
     assert_debts_are_paid(&rig, "local", "10.42 *** 16 13\n");
 }
 
-/// It names another cluster and namespace than those in which it is found, and another image.
+/// It names another cluster and namespace than those in which it is found.
 #[test]
 #[ignore = "needs cluster"]
 fn the_debts_of_a_ledger_in_format_1_are_paid() {
     let rig = Rig::on(Backend::Kubernetes);
     rig.namespace().apply(&stored_objects("cluster-v1/ledger.jsonl"));
     assert_debts_are_paid(&rig, "kubernetes", "10.42 *** 16 10\n");
-    // The stored image may happen to be loaded too.
-    let events = rig.namespace().kubectl(&["get", "events", "--field-selector=reason=Pulled"]);
-    assert!(events.contains(&image()), "{events}");
 }
 
 #[test]

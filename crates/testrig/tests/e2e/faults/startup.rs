@@ -1,7 +1,7 @@
 //! Pods that cannot start, or not yet.
 
 use serde_json::json;
-use testrig_testkit::{Backend, Image, Rig, on_cluster_backends, settings};
+use testrig_testkit::{Backend, CommandExt, Image, Rig, on_cluster_backends, settings};
 
 use super::suite::{Form, Suite};
 use super::{assert_other, enforce_restricted};
@@ -140,5 +140,20 @@ fn a_full_quota_is_waited_for(backend: Backend) {
     allow_pods("5");
     let report = run.finish().assert_code(0).ctrf();
     report.assert_statuses(&[("patient-script", "passed"), ("patient-entrypoint", "passed")]);
+    rig.assert_nothing_left();
+}
+
+on_cluster_backends!(each_delete_uses_the_testrig_image_that_it_is_given);
+fn each_delete_uses_the_testrig_image_that_it_is_given(backend: Backend) {
+    let (rig, mut suite) = (Rig::on(backend), Suite::default());
+    suite.resource("kept", Form::Script, "true").set("destructionPolicy", json!("onDeletion"));
+    rig.run(&suite.to_string()).finish().assert_code(0);
+    let delete = || rig.testrig(["delete", "latest", "--on", backend.name()]);
+    let mistyped = delete().args(["--testrig-image", "Mistyped Image"]).finish();
+    mistyped.assert_code(3).assert_stderr_has("cannot pull the image Mistyped Image");
+
+    // From another machine and with no image of its own, it gets the run's.
+    let mut plain = delete().env("TESTRIG_STATE_DIR", rig.path("elsewhere")).into_command();
+    plain.env_remove("TESTRIG_IMAGE").read().unwrap();
     rig.assert_nothing_left();
 }

@@ -5,7 +5,10 @@ use std::time::Duration;
 
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
+use testrig_step::evidence::NoRoom;
 use tokio::time::{Instant, sleep, timeout};
+
+use crate::diagnosis::is_quota;
 
 /// Reads have no timeout of their own.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -87,5 +90,8 @@ pub fn explain(error: &kube::Error) -> String {
 
 /// For `map_err`: says what was being done, and why it failed.
 pub fn failed_to(what: impl std::fmt::Display) -> impl FnOnce(kube::Error) -> anyhow::Error {
-    move |error| anyhow::anyhow!("cannot {what}: {}", explain(&error))
+    move |error| {
+        let message = format!("cannot {what}: {}", explain(&error));
+        if is_quota(&message) { NoRoom(message).into() } else { anyhow::anyhow!(message) }
+    }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::Value;
 use testrig_core::engine::destroy_backoff;
@@ -12,7 +13,7 @@ use testrig_core::record::{CaseCounts, History, Outcome};
 use testrig_core::state::State;
 use testrig_core::template::{self, Reference, SELF};
 
-use crate::evidence::{Evidence, Host, Remarks};
+use crate::evidence::{Evidence, Host, NoRoom, Notice, Remarks};
 use crate::executor::{Cancel, Ending, Executor, Exit};
 use crate::frame::Channel;
 use crate::mask::Secrets;
@@ -20,6 +21,8 @@ use crate::memory::{Blob, Memory, leaves};
 use crate::step::{Mode, Step, StepId};
 use crate::store::StepFolder;
 use crate::{cases, judge};
+
+const ROOM_POLL: Duration = Duration::from_millis(500);
 
 /// Enough of the output's end to hold a Go panic's trace.
 const JUDGED_BYTES: usize = 64 << 10;
@@ -103,9 +106,15 @@ pub async fn perform(
             resolve(&assignment, &mut step, &mut memory, secrets)?;
             fetch_secrets(&mut step, &mut memory, executor, secrets).await?;
             // A create must not start unless its destroy can, from another process too.
-            match host.remember(&memory).await {
-                Err(error) if action != Action::Destroy => Err(format!("Not started: {error:#}")),
-                _ => Ok(()),
+            loop {
+                match host.remember(&memory).await {
+                    _ if action == Action::Destroy || cancel.reason().is_some() => return Ok(()),
+                    Err(error) if error.is::<NoRoom>() => {
+                        host.notice(Notice::Waiting(&error.to_string()));
+                        tokio::time::sleep(ROOM_POLL).await;
+                    }
+                    remembered => return remembered.map_err(|it| format!("Not started: {it:#}")),
+                }
             }
         };
         refusal = prepared.await.err().map(Exit::fault);

@@ -27,6 +27,11 @@ pub trait Host: Send + Sync {
     fn notice(&self, notice: Notice);
 }
 
+/// An error that passes once a quota has room.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NoRoom(pub String);
+
 pub enum Notice<'a> {
     /// The process or Job exists, and the executor can find it again by this handle.
     Launched(&'a str),

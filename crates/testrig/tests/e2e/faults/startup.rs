@@ -1,7 +1,7 @@
 //! Pods that cannot start, or not yet.
 
-use serde_json::json;
-use testrig_testkit::{Backend, CommandExt, Image, Rig, on_cluster_backends, settings};
+use serde_json::{Value, json};
+use testrig_testkit::{Backend, CommandExt, Image, Rig, Signal, on_cluster_backends, settings};
 
 use super::suite::{Form, Suite};
 use super::{assert_other, enforce_restricted};
@@ -111,22 +111,47 @@ fn a_restricted_namespace_admits_what_testrig_adds(backend: Backend) {
     rig.assert_nothing_left();
 }
 
+fn set_quota(rig: &Rig, hard: &Value) {
+    let quota = json!({
+        "apiVersion": "v1",
+        "kind": "ResourceQuota",
+        "metadata": {"name": "tight"},
+        "spec": {"hard": hard},
+    });
+    rig.namespace().apply(&quota.to_string());
+    testrig_testkit::wait_until("the quota to count", || {
+        rig.namespace().get("quota/tight")["status"]["hard"] == *hard
+    });
+}
+
+on_cluster_backends!(a_create_waits_for_room_for_its_debt);
+fn a_create_waits_for_room_for_its_debt(backend: Backend) {
+    let (rig, mut suite) = (Rig::on(backend), Suite::default());
+    suite.resource("patient", Form::Script, "true");
+    // The CLI keeps one for the run itself.
+    set_quota(&rig, &json!({"secrets": u8::from(backend == Backend::Kubernetes).to_string()}));
+    let waiting_run = || {
+        let mut run = rig.run(&suite.to_string()).spawn();
+        run.wait_for_stderr("cannot write the Secret");
+        assert_eq!(rig.namespace().list("jobs"), [Value::Null; 0]);
+        run
+    };
+    let interrupted = waiting_run();
+    interrupted.signal(Signal::INT);
+    interrupted.finish().assert_code(130);
+
+    let run = waiting_run();
+    set_quota(&rig, &json!({"secrets": "5"}));
+    run.finish().assert_code(0);
+    rig.assert_nothing_left();
+}
+
 on_cluster_backends!(a_full_quota_is_waited_for);
 fn a_full_quota_is_waited_for(backend: Backend) {
     let (rig, mut suite) = (Rig::on(backend), Suite::default());
     let allow_pods = |pods: &str| {
-        let hard =
-            json!({"pods": pods, "count/jobs.batch": 1, "limits.cpu": 8, "limits.memory": "8Gi"});
-        let quota = json!({
-            "apiVersion": "v1",
-            "kind": "ResourceQuota",
-            "metadata": {"name": "tight"},
-            "spec": {"hard": hard},
-        });
-        rig.namespace().apply(&quota.to_string());
-        testrig_testkit::wait_until("the quota to count", || {
-            rig.namespace().get("quota/tight")["status"]["hard"]["pods"] == pods
-        });
+        let hard = json!({"pods": pods, "count/jobs.batch": "1", "limits.cpu": "8", "limits.memory": "8Gi"});
+        set_quota(&rig, &hard);
     };
     allow_pods("0");
     let size = json!({"requests": {"cpu": "1m"}, "limits": {"cpu": "1", "memory": "128Mi"}});

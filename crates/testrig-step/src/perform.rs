@@ -105,17 +105,7 @@ pub async fn perform(
         let prepared = async {
             resolve(&assignment, &mut step, &mut memory, secrets)?;
             fetch_secrets(&mut step, &mut memory, executor, secrets).await?;
-            // A create must not start unless its destroy can, from another process too.
-            loop {
-                match host.remember(&memory).await {
-                    _ if action == Action::Destroy || cancel.reason().is_some() => return Ok(()),
-                    Err(error) if error.is::<NoRoom>() => {
-                        host.notice(Notice::Waiting(&error.to_string()));
-                        tokio::time::sleep(ROOM_POLL).await;
-                    }
-                    remembered => return remembered.map_err(|it| format!("Not started: {it:#}")),
-                }
-            }
+            remember_before_start(action, &memory, host.as_ref(), secrets, cancel).await
         };
         refusal = prepared.await.err().map(Exit::fault);
         refusal = refusal.or_else(|| cancel.reason().map(|_| Ending::Terminated.into()));
@@ -224,6 +214,27 @@ async fn fetch_secrets(
             memory.secrets.insert(role.clone(), data.clone());
         }
         step.secrets.insert(role.clone(), data);
+    }
+    Ok(())
+}
+
+/// A create must not start unless its destroy can, from another process too.
+async fn remember_before_start(
+    action: Action,
+    memory: &Memory,
+    host: &dyn Host,
+    secrets: &Secrets,
+    cancel: &Cancel,
+) -> Result<(), String> {
+    while let Err(error) = host.remember(memory).await {
+        if action == Action::Destroy || cancel.reason().is_some() {
+            break;
+        }
+        if !error.is::<NoRoom>() {
+            return Err(format!("Not started: {error:#}"));
+        }
+        host.notice(Notice::Waiting(&secrets.masker().mask_text(&error.to_string())));
+        tokio::time::sleep(ROOM_POLL).await;
     }
     Ok(())
 }

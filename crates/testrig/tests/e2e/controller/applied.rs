@@ -82,10 +82,8 @@ fn flaws_show_in_status_and_specs_are_immutable() {
     namespace.apply(&suite.concat());
     await_status(&rig, "test/unfilled", "message", "${params.a} has no value");
     await_status(&rig, "test/unreadable", "message", "Its spec cannot be read");
-    assert_eq!(
-        await_status(&rig, "test/no-field", "message", "does not exist")["verdict"],
-        "other"
-    );
+    let ended = await_status(&rig, "test/no-field", "message", "${sound.absent} does not exist");
+    assert_eq!(ended["verdict"], "other");
     let messages = || namespace.kubectl(&["get", "test/egg", "test/hen"]);
     wait_until("the cycle to show", || {
         messages().contains("Invalid") && messages().contains("cycle")

@@ -2,10 +2,8 @@
 FROM docker.io/library/rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-# With an explicit target, the flag spares build scripts and macros, which cannot be static.
-RUN target="$(rustc --print host-tuple)" \
-    && RUSTFLAGS="-C target-feature=+crt-static" cargo build --release --locked --target "$target" \
-    && install -D "target/$target/release/testrig" /image/usr/local/bin/testrig \
+RUN cargo build --profile dist --locked \
+    && install -D target/dist/testrig /image/usr/local/bin/testrig \
     && install -d -m 1777 /image/tmp
 
 FROM scratch

@@ -1,4 +1,4 @@
-//! Calls Cargo so that all tasks share one static build.
+//! Calls Cargo so that all tasks share one build, the one that users get.
 
 use std::env;
 use std::path::PathBuf;
@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
-use testrig_testkit::{CommandExt, settings};
+use testrig_testkit::settings;
 
 /// Cargo in the checkout, with no build settings.
 pub fn plain() -> Command {
@@ -23,8 +23,7 @@ pub fn plain() -> Command {
 }
 
 pub struct Cargo {
-    target: String,
-    needs_static_flag: bool,
+    target: Option<String>,
 }
 
 pub struct Executable {
@@ -35,24 +34,13 @@ pub struct Executable {
 }
 
 impl Cargo {
-    pub fn new(target: Option<&str>) -> Result<Self> {
-        let host = Command::new("rustc").args(["--print", "host-tuple"]).read()?.trim().to_owned();
-        let target = target.unwrap_or(&host).to_owned();
-        // If xtask is static, the user's settings have the flag. A second would rebuild everything.
-        let already_static = cfg!(target_feature = "crt-static") && target == host;
-        Ok(Self { needs_static_flag: target.contains("linux") && !already_static, target })
+    pub fn new(target: Option<&str>) -> Self {
+        Self { target: target.map(String::from) }
     }
 
-    /// The explicit target keeps the flag from build scripts and macros, which cannot be static.
     pub fn command(&self, subcommand: &str) -> Command {
         let mut command = plain();
-        command.args([subcommand, "--target", &self.target]);
-        if self.needs_static_flag {
-            let variable =
-                format!("CARGO_TARGET_{}_RUSTFLAGS", self.target.to_uppercase().replace('-', "_"));
-            let flags = env::var(&variable).unwrap_or_default();
-            command.env(variable, format!("{flags} -C target-feature=+crt-static"));
-        }
+        command.arg(subcommand).args(self.target.iter().map(|it| format!("--target={it}")));
         command
     }
 

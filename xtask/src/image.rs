@@ -18,7 +18,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let binary = Cargo::new(options.target.as_deref())?.build_testrig(&options.profile)?;
+    let binary = Cargo::new(options.target.as_deref()).build_testrig(&options.profile)?;
     let archive = settings::checkout("target/testrig-image.tar");
     fs::create_dir_all(settings::checkout("target"))?;
     Image::testrig(&binary)?.save(NAME, &archive)?;

@@ -23,7 +23,7 @@ pub fn run() -> Result<()> {
     let page = settings::checkout("crates/testrig-report/page");
     tools.command("biome")?.args(["ci", "--error-on-warnings"]).current_dir(page).run()?;
 
-    Cargo::new(None)?
+    Cargo::new(None)
         .command("clippy")
         .args(["--workspace", "--all-targets", "--", "--deny", "warnings"])
         .run()

@@ -80,11 +80,13 @@ fn send(folder: &StepFolder, path: &Path, mut offset: u64, out: &mut impl Write)
         opened => opened?,
     };
     let name = path.strip_prefix(folder.path()).map_err(io::Error::other)?.to_string_lossy();
+    let runnable = testrig_step::collect::is_runnable(&file)?;
     file.seek(SeekFrom::Start(offset))?;
     loop {
         let mut bytes = Vec::new();
         let length = (&mut file).take(CHUNK).read_to_end(&mut bytes)? as u64;
-        Frame { kind: Kind::Artifact { name: name.to_string(), offset }, bytes }.write_to(out)?;
+        Frame { kind: Kind::Artifact { name: name.to_string(), offset, runnable }, bytes }
+            .write_to(out)?;
         offset += length;
         if length < CHUNK {
             return Ok(());

@@ -2,10 +2,10 @@
 
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
+use testrig_core::cluster_names::TESTRIG_BINARY;
 use testrig_core::manifest::Agent;
 use testrig_core::quantity::Quantity;
 use testrig_kube::labels;
-use testrig_kube::pod::IN_OWN_IMAGE;
 use testrig_kube::rights::{Right, STEPS};
 
 use crate::NAME;
@@ -151,7 +151,7 @@ impl Installation {
             "name": "controller",
             "image": self.testrig_image,
             "imagePullPolicy": Agent::default().pull_policy(&self.testrig_image),
-            "command": [IN_OWN_IMAGE],
+            "command": [TESTRIG_BINARY],
             "args": args,
             "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
             "ports": [{"name": "metrics", "containerPort": PORT}],

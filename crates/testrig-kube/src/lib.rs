@@ -11,10 +11,10 @@ pub mod job;
 pub mod labels;
 pub mod ledger;
 pub mod packed;
-pub mod pod;
 pub mod requests;
 pub mod rights;
 pub mod validation;
 pub mod watches;
 
 pub use executor::{KubeExecutor, Removal};
+pub use testrig_helper::pod;

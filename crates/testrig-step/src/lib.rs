@@ -6,16 +6,13 @@
 
 mod cases;
 pub mod clock;
-pub mod collect;
 pub mod evidence;
 pub mod executor;
-pub mod frame;
 mod judge;
 pub mod mask;
 pub mod memory;
 pub mod perform;
-pub mod processes;
 pub mod step;
 pub mod store;
-pub mod supervise;
-pub mod workspace;
+
+pub use testrig_helper::{collect, frame, processes, supervise, workspace};

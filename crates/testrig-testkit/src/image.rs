@@ -70,11 +70,18 @@ impl Image {
         self
     }
 
-    /// Adds a copy of a file of this machine. A program must be static.
+    /// Adds a copy of a file of this machine, and of the libraries that it is linked to.
     #[track_caller]
     pub fn copy(self, source: &Path, path: &str) -> Self {
-        let content = fs::read(source).with_context(|| format!("cannot read {}", source.display()));
-        self.file(path, must(content))
+        let read = |file: &Path| {
+            must(fs::read(file).with_context(|| format!("cannot read {}", file.display())))
+        };
+        // It fails on whatever is no dynamically linked program.
+        let listing = Command::new("ldd").arg(source).read().unwrap_or_default();
+        let libraries = listing.split_whitespace().filter(|word| word.starts_with('/'));
+        let image =
+            libraries.fold(self, |image, library| image.file(library, read(library.as_ref())));
+        image.file(path, read(source))
     }
 
     pub fn entrypoint(mut self, command: &[&str]) -> Self {
@@ -175,7 +182,7 @@ fn architecture_of_static(elf: &[u8]) -> Result<&'static str> {
     for entry in 0..entries {
         ensure!(
             number(table + entry * entry_size, 4)? != PT_INTERP,
-            "it is linked dynamically (if RUSTFLAGS is set, add `-C target-feature=+crt-static`)"
+            "it is linked dynamically (install the static C library)"
         );
     }
     match number(0x12, 2)? {

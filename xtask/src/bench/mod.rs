@@ -120,7 +120,7 @@ pub fn run(options: &Options) -> Result<()> {
         [] => Workload::value_variants(),
         chosen => chosen,
     };
-    let binary = Cargo::new(None)?.build_testrig(if options.trial { "dev" } else { "release" })?;
+    let binary = Cargo::new(None).build_testrig(if options.trial { "dev" } else { "release" })?;
     let mut tools = Tools::open()?;
     tools.debian_program("time", &["time"])?;
     let needs_cluster = workloads.iter().any(|workload| workload.needs_cluster());

@@ -31,7 +31,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<()> {
-    let cargo = Cargo::new(None)?;
+    let cargo = Cargo::new(None);
     let targets = options.test.as_deref().map_or(vec!["--tests"], |name| vec!["--test", name]);
     let built = cargo
         .build(&[&["--workspace", "--bin", "testrig", "--examples"], &targets[..]].concat())?;

@@ -2,72 +2,25 @@
 //!
 //! Reading is apart from parsing, because on a cluster a Job reads and the CLI parses.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::path::Path;
-
-use anyhow::{Context, anyhow};
-use serde::{Deserialize, Serialize};
+use anyhow::anyhow;
+use testrig_helper::probe::machine::File;
+pub use testrig_helper::probe::machine::{Kernel, read};
 use testrig_validation::{Reading, Readings};
-use walkdir::WalkDir;
 
 use super::Collection;
 
 pub const RELEASE_FILE: &str = "/etc/os-release";
 
-/// `net` would describe the reader's network namespace, not the node's. The others are noise that
-/// differs on every read, or have an effect when read.
-const SYSCTLS_LEFT_OUT: [&str; 5] = [
-    "/proc/sys/net",
-    "/proc/sys/dev/cdrom",
-    "/proc/sys/fs/binfmt_misc",
-    "/proc/sys/kernel/random/uuid",
-    "/proc/sys/vm/stat_refresh",
-];
-
-/// A file's text, or why it could not be read.
-type File = Result<String, String>;
-
-pub fn read(path: &Path) -> anyhow::Result<String> {
-    fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// The files under `/proc`, which a container shares with its node.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Kernel {
-    modules: File,
-    command_line: File,
-    sysctls: BTreeMap<String, String>,
-}
-
-impl Kernel {
-    pub fn read() -> Self {
-        let read = |path: &Path| read(path).map_err(|error| format!("{error:#}"));
-        let sysctls = WalkDir::new("/proc/sys")
-            .into_iter()
-            .filter_entry(|entry| !SYSCTLS_LEFT_OUT.iter().any(|path| entry.path() == *path))
-            .flatten()
-            // Some can only be written, and some only read by root.
-            .filter_map(|entry| Some((entry.path().to_str()?.to_owned(), read(entry.path()).ok()?)))
-            .collect();
-        Self {
-            modules: read(Path::new("/proc/modules")),
-            command_line: read(Path::new("/proc/cmdline")),
-            sysctls,
-        }
-    }
-
-    pub fn add_to(self, collection: &mut Collection) {
-        let parse = |file: File, parser: fn(&str) -> Readings| {
-            file.map(|text| parser(&text)).map_err(|reason| anyhow!(reason))
-        };
-        let sysctls: Readings =
-            self.sysctls.into_iter().map(|(path, text)| (path, text.trim().into())).collect();
-        let sysctls = Some(sysctls).filter(|all| !all.is_empty());
-        collection.add("OS", "sysctl", sysctls.ok_or_else(|| anyhow!("cannot read /proc/sys")));
-        collection.add("OS", "kmod", parse(self.modules, modules));
-        collection.add("OS", "grub", parse(self.command_line, boot_parameters));
-    }
+pub fn add_kernel(kernel: Kernel, collection: &mut Collection) {
+    let parse = |file: File, parser: fn(&str) -> Readings| {
+        file.map(|text| parser(&text)).map_err(|reason| anyhow!(reason))
+    };
+    let sysctls: Readings =
+        kernel.sysctls.into_iter().map(|(path, text)| (path, text.trim().into())).collect();
+    let sysctls = Some(sysctls).filter(|all| !all.is_empty());
+    collection.add("OS", "sysctl", sysctls.ok_or_else(|| anyhow!("cannot read /proc/sys")));
+    collection.add("OS", "kmod", parse(kernel.modules, modules));
+    collection.add("OS", "grub", parse(kernel.command_line, boot_parameters));
 }
 
 /// Reads the text of [`RELEASE_FILE`].
@@ -112,7 +65,7 @@ mod tests {
         let mut collection = Collection::start();
         let text = "# ID=no\nID=ubuntu\nVERSION_ID=\"22.10\"\n\nNAME='A B'\n";
         collection.add("OS", "release", Ok(release(text)));
-        kernel.add_to(&mut collection);
+        add_kernel(kernel, &mut collection);
         let values: Vec<_> =
             collection.snapshot.values().map(|(k, v)| format!("{k}={v}")).collect();
         let expected = [

@@ -13,8 +13,6 @@ mod nodes_ready;
 mod operator_health;
 mod pod_networking;
 mod pod_startup_latency;
-pub mod probe;
-pub mod unpack;
 mod workloads;
 
 use anyhow::{Result, bail};

@@ -3,10 +3,10 @@
 use anyhow::{Context as _, Result};
 use kube::ResourceExt;
 use testrig_core::outcome::Verdict;
+use testrig_helper::probe::network::{STREAMS, Transfer};
 use testrig_validation::Threshold;
 
 use super::Context;
-use super::probe::{STREAMS, Transfer};
 use super::workloads::address;
 
 pub(super) async fn check(context: &Context) -> Result<Verdict> {

@@ -15,6 +15,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use testrig_helper::probe::network::PORT;
 use testrig_validation::Toleration;
 use testrig_validation::contract::{
     CONTAINER, GPU_RESOURCE, RUN_LABEL, TESTRIG_BINARY, restricted,
@@ -23,7 +24,6 @@ use tokio::sync::{Mutex, OnceCell};
 use tokio::time::Instant;
 
 use super::context::required;
-use super::probe::PORT;
 use crate::cluster::{self, explain, find_obstacle, request};
 
 const PROBE_CONTAINER: &str = "probe";

@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{AttachParams, Portforwarder};
+use testrig_core::cluster_names::TESTRIG_BINARY;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
@@ -79,7 +80,7 @@ impl Follower<'_> {
     }
 
     pub(super) async fn link_by_exec(&self, offsets: [u64; 2]) -> anyhow::Result<Link> {
-        let command = stream_command(offsets, self.settings.artifact_limit);
+        let command = stream_command(TESTRIG_BINARY, offsets, self.settings.artifact_limit);
         let params = AttachParams::default().container(COLLECTOR).stdin(true).stderr(false);
         let params = params.max_stdout_buf_size(BUFFER);
         let attached =

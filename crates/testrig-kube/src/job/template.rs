@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use serde_json::{Value, json};
+use testrig_core::cluster_names::TESTRIG_BINARY;
 use testrig_core::manifest::Agent;
 use testrig_core::outcome::Action;
 use testrig_step::step::Program;
+use testrig_step::supervise::Terms;
 
 use super::inputs::{Inputs, literal};
 use super::merge::merge;
@@ -80,7 +82,7 @@ impl Blueprint<'_> {
         }
         if shape.form == Form::Entrypoint {
             // No wrapper is there to put testrig on the PATH.
-            let (path, part) = (pod::IN_OWN_IMAGE, pod::INSTALLED_UNDER_SHARED);
+            let (path, part) = (TESTRIG_BINARY, pod::INSTALLED_UNDER_SHARED);
             mounts.push(
                 json!({"name": "testrig", "mountPath": path, "subPath": part, "readOnly": true}),
             );
@@ -107,13 +109,21 @@ impl Blueprint<'_> {
         if !Shape::of(self.step).is_wrapped() {
             return Vec::new();
         }
-        let testrig = if self.runs_own_image() { pod::IN_OWN_IMAGE } else { pod::INSTALLED };
+        let testrig = if self.runs_own_image() { TESTRIG_BINARY } else { pod::INSTALLED };
         let mut command = Vec::new();
         if self.awaits_installation() {
             command.extend(["sh", "-c", pod::AWAIT_INSTALLATION].map(String::from));
         }
         command.push(testrig.into());
-        command.extend(pod::wrapper_arguments(&self.step.agent, self.confidential));
+        let agent = &self.step.agent;
+        let terms = Terms {
+            timeout: agent.timeout.map(|limit| limit.0),
+            grace_period: agent.grace_period().0,
+            may_leave_processes: agent.keep_running,
+            echo: !self.confidential,
+            ..Terms::default()
+        };
+        command.extend(pod::wrapper_arguments(terms, Vec::new()));
         command.extend(self.step.command(Path::new(pod::INPUTS), Path::new(testrig)));
         command
     }
@@ -138,7 +148,7 @@ impl Blueprint<'_> {
                 "name": name,
                 "image": image,
                 "imagePullPolicy": Agent::default().pull_policy(image),
-                "command": [pod::IN_OWN_IMAGE, pod::SUBCOMMAND],
+                "command": [TESTRIG_BINARY, pod::SUBCOMMAND],
                 "args": arguments,
                 // A quota on any of these refuses containers that do not state it.
                 "resources": {

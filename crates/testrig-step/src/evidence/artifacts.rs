@@ -1,8 +1,8 @@
 //! Stores a step's artifacts as they are, and only inside their folder.
 
 use std::collections::HashSet;
-use std::fs::{self, OpenOptions};
-use std::os::unix::fs::FileExt;
+use std::fs::{self, OpenOptions, Permissions};
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -19,7 +19,13 @@ impl Artifacts {
     }
 
     /// Only plain files and folders are ever made here, so no link can lead a write elsewhere.
-    pub fn write(&mut self, name: &str, offset: u64, bytes: &[u8]) -> anyhow::Result<()> {
+    pub fn write(
+        &mut self,
+        name: &str,
+        offset: u64,
+        bytes: &[u8],
+        runnable: bool,
+    ) -> anyhow::Result<()> {
         let inside = Path::new(name).components().all(|it| matches!(it, Component::Normal(_)));
         ensure!(inside && !name.is_empty(), "the artifact {name} would land outside its folder");
         let path = self.folder.join(name);
@@ -28,7 +34,14 @@ impl Artifacts {
             path.parent().map(fs::create_dir_all).transpose()?;
             let mut options = OpenOptions::new();
             options.write(true).create(true).truncate(offset == 0);
-            options.open(&path)?.write_all_at(bytes, offset)
+            let file = options.open(&path)?;
+            // Whoever may read it may run it, if the step could.
+            let mode = file.metadata()?.permissions().mode();
+            let wanted = if runnable { mode | (mode & 0o444) >> 2 } else { mode & !0o111 };
+            if wanted != mode {
+                file.set_permissions(Permissions::from_mode(wanted))?;
+            }
+            file.write_all_at(bytes, offset)
         };
         write().with_context(|| format!("cannot write {}", path.display()))
     }
@@ -57,7 +70,7 @@ mod tests {
         let mut artifacts = Artifacts::new(root.path().join("results"));
         let absolute = root.path().join("escaped");
         for name in ["../escaped", "a/../../escaped", absolute.to_str().unwrap(), ""] {
-            assert!(artifacts.write(name, 0, b"x").is_err(), "{name}");
+            assert!(artifacts.write(name, 0, b"x", false).is_err(), "{name}");
         }
         assert_eq!(fs::read_dir(root.path()).unwrap().count(), 0);
     }
@@ -66,11 +79,11 @@ mod tests {
     fn the_last_sweep_decides_what_is_kept() {
         let root = tempfile::tempdir().unwrap();
         let mut artifacts = Artifacts::new(root.path().into());
-        artifacts.write("report.tmp", 0, b"half").unwrap();
-        artifacts.write("report", 0, b"a long draft").unwrap();
+        artifacts.write("report.tmp", 0, b"half", false).unwrap();
+        artifacts.write("report", 0, b"a long draft", false).unwrap();
         artifacts.begin_last_sweep();
-        artifacts.write("report", 0, b"fi").unwrap();
-        artifacts.write("report", 2, b"nal").unwrap();
+        artifacts.write("report", 0, b"fi", false).unwrap();
+        artifacts.write("report", 2, b"nal", false).unwrap();
         artifacts.end_last_sweep();
         assert_eq!(fs::read(root.path().join("report")).unwrap(), b"final");
         assert!(!root.path().join("report.tmp").exists());

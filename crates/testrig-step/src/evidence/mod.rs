@@ -139,8 +139,8 @@ impl Evidence {
                 let line = self.masker().mask_end(&String::from_utf8_lossy(&bytes));
                 self.host.notice(Notice::Progress(&line));
             }
-            Kind::Artifact { name, offset } => {
-                let stored = self.artifacts.write(&name, offset, &bytes);
+            Kind::Artifact { name, offset, runnable } => {
+                let stored = self.artifacts.write(&name, offset, &bytes, runnable);
                 self.check(stored);
             }
             Kind::LastSweep => self.artifacts.begin_last_sweep(),

@@ -2,12 +2,10 @@
 
 mod agent;
 mod completions;
-mod config;
 mod controller;
 mod delete;
 mod install;
 mod logs;
-mod output;
 mod plan;
 mod prune;
 mod report;
@@ -23,6 +21,9 @@ mod validate;
 mod validator;
 
 use std::io::{IsTerminal, Write};
+
+use testrig_helper::commands::{config, output};
+use testrig_helper::{pod, probe};
 
 use crate::cli::Globals;
 use crate::exit::{Exit, FAILED, Failure, PASSED};
@@ -60,11 +61,11 @@ pub enum Command {
     #[command(hide = true)]
     Validator(validator::Args),
     #[command(hide = true, subcommand)]
-    Probe(validator::Probe),
+    Probe(probe::Command),
     #[command(hide = true, name = testrig_local::wrapper::SUBCOMMAND)]
     Wrap(testrig_local::wrapper::Args),
-    #[command(hide = true, name = testrig_kube::pod::SUBCOMMAND, subcommand)]
-    Pod(testrig_kube::pod::Command),
+    #[command(hide = true, name = pod::SUBCOMMAND, subcommand)]
+    Pod(pod::Command),
 }
 
 pub fn dispatch(command: Command, globals: &Globals) -> Exit {
@@ -91,11 +92,11 @@ pub fn dispatch(command: Command, globals: &Globals) -> Exit {
         Command::Completions(args) => completions::main(&args),
         Command::Agent(args) => agent::main(&args),
         Command::Validator(args) => on_this_thread(validator::main(args)),
-        Command::Probe(probe) => validator::probe(probe),
+        Command::Probe(probe) => in_a_step(probe::main(probe)),
         Command::Wrap(args) => {
             on_this_thread(async { Ok(testrig_local::wrapper::main(args).await) })
         }
-        Command::Pod(part) => on_this_thread(async { Ok(testrig_kube::pod::main(part).await) }),
+        Command::Pod(part) => Ok(pod::main(part)),
     }
 }
 

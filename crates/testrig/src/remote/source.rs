@@ -11,8 +11,8 @@ use kube::api::{AttachParams, ListParams};
 use testrig_controller::export::{Request, SUBCOMMAND};
 use testrig_controller::installation::{EVIDENCE, POD_LABEL};
 use testrig_controller::{NAME, lease};
+use testrig_core::cluster_names::TESTRIG_BINARY;
 use testrig_kube::connection::Connection;
-use testrig_kube::pod::IN_OWN_IMAGE;
 use testrig_kube::requests::{failed_to, once};
 use testrig_step::evidence::Artifacts;
 use testrig_step::frame::{Frame, Kind};
@@ -59,7 +59,7 @@ impl Source {
     async fn in_pod(connection: &Connection, pod: &str) -> anyhow::Result<Self> {
         let params = AttachParams::default().container("controller").stdin(true).stderr(false);
         let (params, command) =
-            (params.max_stdout_buf_size(BUFFER), [IN_OWN_IMAGE, SUBCOMMAND, EVIDENCE]);
+            (params.max_stdout_buf_size(BUFFER), [TESTRIG_BINARY, SUBCOMMAND, EVIDENCE]);
         let process = once(connection.api::<Pod>().exec(pod, command, &params)).await;
         let mut process = process.map_err(failed_to(format!("enter the pod {pod}")))?;
         let (stdin, stdout) = process.stdin().zip(process.stdout()).context("no pipes")?;
@@ -92,7 +92,9 @@ impl Source {
             let frame = timeout(SILENCE, Frame::read_from(&mut self.frames)).await?;
             let frame = frame.context("the connection to the controller broke")?;
             match frame.kind {
-                Kind::Artifact { name, offset } => files.write(&name, offset, &frame.bytes)?,
+                Kind::Artifact { name, offset, runnable } => {
+                    files.write(&name, offset, &frame.bytes, runnable)?
+                }
                 Kind::End(_) => return Ok(true),
                 Kind::Lost(_) => return Ok(false),
                 _ => bail!("the controller's answer makes no sense"),

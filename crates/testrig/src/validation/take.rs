@@ -82,7 +82,7 @@ pub async fn from_this_machine() -> Snapshot {
     let mut collection = Collection::start();
     let release = machine::read(Path::new(machine::RELEASE_FILE));
     collection.add("OS", "release", release.map(|text| machine::release(&text)));
-    Kernel::read().add_to(&mut collection);
+    machine::add_kernel(Kernel::read(), &mut collection);
     collection.add("GPU", "smi", smi::read().await);
     finish(collection)
 }
@@ -170,7 +170,7 @@ fn readers(node: &SourceNode, testrig_image: &str, pods: &PodArgs) -> Vec<Object
 fn add_outputs(run: &Run, collection: &mut Collection) {
     collection.add("OS", "release", output(run, RELEASE).map(|text| machine::release(&text)));
     match output(run, KERNEL).and_then(|json| Ok(serde_json::from_str::<Kernel>(&json)?)) {
-        Ok(kernel) => kernel.add_to(collection),
+        Ok(kernel) => machine::add_kernel(kernel, collection),
         Err(error) => collection.leave_out("What the kernel tells (OS.sysctl, kmod, grub)", &error),
     }
     if run.record.plan.find(GPU).is_some() {

@@ -4,10 +4,10 @@ use std::io::{self, BufReader, Read, Write};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use testrig_step::collect::{Collector, Sweep};
-use testrig_step::frame::{Frame, Kind};
+use crate::collect::{Collector, Sweep};
+use crate::frame::{Frame, Kind};
 
-use super::{Flag, IN_OWN_IMAGE, SUBCOMMAND, workspace};
+use super::{Flag, SUBCOMMAND, workspace};
 
 /// Passes start this close together, for steps that end at once, and slow down to the longest.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
@@ -18,7 +18,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// One byte from the driver.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
-pub(crate) enum Order {
+pub enum Order {
     Go = b'g',
     Stop = b's',
     /// The step's container has ended, whether or not it left an exit.
@@ -45,9 +45,14 @@ impl Args {
     }
 }
 
-pub(crate) fn stream_command([stdout, stderr]: [u64; 2], artifact_limit: u64) -> Vec<String> {
+/// `testrig` is where the collector has the program.
+pub fn stream_command(
+    testrig: &str,
+    [stdout, stderr]: [u64; 2],
+    artifact_limit: u64,
+) -> Vec<String> {
     let numbers = [stdout, stderr, artifact_limit].map(|number| number.to_string());
-    [IN_OWN_IMAGE, SUBCOMMAND, "stream"].map(String::from).into_iter().chain(numbers).collect()
+    [testrig, SUBCOMMAND, "stream"].map(String::from).into_iter().chain(numbers).collect()
 }
 
 pub(super) fn stream(

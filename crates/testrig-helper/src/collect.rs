@@ -3,11 +3,11 @@
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::time::SystemTime;
 
 use testrig_agent::contract::OUTPUTS_LIMIT;
-use testrig_core::problem::excerpt;
 
 use crate::frame::{Channel, Frame, Kind};
 use crate::workspace::{Workspace, open_plain, read_end};
@@ -123,9 +123,9 @@ impl Collector {
                     if metadata.is_file() {
                         files.push((metadata.len(), metadata.modified().ok(), name.into(), path));
                     } else {
-                        let name = excerpt(&name);
-                        remarks
-                            .push(Kind::Note(format!("{name} is no plain file; it is not kept")));
+                        remarks.push(Kind::Note(format!(
+                            "{name:.200} is no plain file; it is not kept"
+                        )));
                     }
                 }
                 Err(_) if !results.exists() => {}
@@ -187,9 +187,11 @@ impl Iterator for Collector {
                 }
                 Pending::Artifact { name, path, offset, end } => {
                     let length = (end - offset).min(CHUNK);
-                    match open_plain(&path).and_then(|file| read_at(file, offset, length)) {
-                        Ok(bytes) => {
-                            let kind = Kind::Artifact { name: name.clone(), offset };
+                    let read =
+                        |file: File| Ok((is_runnable(&file)?, read_at(file, offset, length)?));
+                    match open_plain(&path).and_then(read) {
+                        Ok((runnable, bytes)) => {
+                            let kind = Kind::Artifact { name: name.clone(), offset, runnable };
                             let offset = offset + bytes.len() as u64;
                             if !bytes.is_empty() && offset < end {
                                 self.pending.push_front(Pending::Artifact {
@@ -212,6 +214,11 @@ impl Iterator for Collector {
             }
         }
     }
+}
+
+/// Whether its owner may run the file.
+pub fn is_runnable(file: &File) -> io::Result<bool> {
+    Ok(file.metadata()?.permissions().mode() & 0o100 != 0)
 }
 
 fn read_at(mut file: File, offset: u64, length: u64) -> io::Result<Vec<u8>> {

@@ -4,8 +4,13 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::process::ExitCode;
 
-use super::{Flag, INITIAL_OUTPUTS, INPUTS, INSTALLED, workspace};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Flag, INITIAL_OUTPUTS, INPUTS, INSTALLED, receive, workspace};
+
+use crate::freight::Owner;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -15,7 +20,25 @@ pub struct Args {
     input: Vec<String>,
 }
 
-pub(crate) fn input_argument(name: &str, text: &str) -> String {
+#[derive(clap::Args)]
+pub struct InstallArgs {
+    #[command(flatten)]
+    preparation: Args,
+    #[command(flatten)]
+    freight: receive::Args,
+}
+
+/// The init container. It also unpacks the freight of a step that has no wrapper to do so.
+pub(super) async fn install(args: InstallArgs) -> io::Result<ExitCode> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    prepare(&args.preparation, true)?;
+    tokio::select! {
+        unpacked = args.freight.unpack(Owner::Anyone) => unpacked.map(|()| ExitCode::SUCCESS),
+        _ = terminate.recv() => Ok(ExitCode::FAILURE),
+    }
+}
+
+pub fn input_argument(name: &str, text: &str) -> String {
     format!("--input={name}={text}")
 }
 
@@ -32,7 +55,7 @@ pub(super) fn prepare(args: &Args, install: bool) -> io::Result<()> {
     override_umask(workspace.root());
     workspace.prepare(&fs::read(Path::new(INPUTS).join(INITIAL_OUTPUTS))?)?;
     workspace.share()?;
-    if install {
+    if install && !Path::new(INSTALLED).exists() {
         let draft = Path::new(INSTALLED).with_extension("new");
         draft.parent().map(fs::create_dir).transpose()?;
         fs::copy(std::env::current_exe()?, &draft)?;

@@ -8,6 +8,7 @@
 mod hold;
 mod listen;
 mod prepare;
+mod receive;
 mod stream;
 mod wrapper;
 
@@ -16,25 +17,25 @@ use std::process::ExitCode;
 use std::time::Duration;
 use std::{fs, io};
 
-use testrig_core::cluster_names::{TERMINATION_LOG, TESTRIG_BINARY};
-use testrig_step::workspace::Workspace;
+use crate::workspace::Workspace;
 
-pub(crate) use listen::{GREETING_PATIENCE, PORT};
-pub(crate) use prepare::input_argument;
-pub(crate) use stream::{Order, stream_command};
-pub(crate) use wrapper::wrapper_arguments;
+pub use listen::{GREETING_PATIENCE, PORT};
+pub use prepare::input_argument;
+pub use receive::{ARRIVED, FREIGHT, PARCEL, WANTED, freight_arguments, receive_command};
+pub use stream::{Order, stream_command};
+pub use wrapper::wrapper_arguments;
 
 /// The hidden subcommand that calls [`main`]. A change that an image of another version would
 /// misunderstand, rather than refuse, needs a new number.
 pub const SUBCOMMAND: &str = "pod-v1";
-pub const IN_OWN_IMAGE: &str = TESTRIG_BINARY;
-pub(crate) const SHARED: &str = "/testrig";
-pub(crate) const INPUTS: &str = "/testrig-inputs";
-pub(crate) const INITIAL_OUTPUTS: &str = "initial-outputs";
-pub(crate) const INSTALLED: &str = "/testrig/bin/testrig";
-pub(crate) const INSTALLED_UNDER_SHARED: &str = "bin/testrig";
+const TERMINATION_LOG: &str = "/dev/termination-log";
+pub const SHARED: &str = "/testrig";
+pub const INPUTS: &str = "/testrig-inputs";
+pub const INITIAL_OUTPUTS: &str = "initial-outputs";
+pub const INSTALLED: &str = "/testrig/bin/testrig";
+pub const INSTALLED_UNDER_SHARED: &str = "bin/testrig";
 /// Waits for the program in `$0` to appear. Not every `sleep` takes fractions.
-pub(crate) const AWAIT_INSTALLATION: &str = r#"trap 'exit 143' TERM
+pub const AWAIT_INSTALLATION: &str = r#"trap 'exit 143' TERM
 until [ -x "$0" ]; do sleep 0.05 2>/dev/null || sleep 1; done
 exec "$0" "$@""#;
 /// How long a pod waits for a driver that does not come.
@@ -42,28 +43,41 @@ const HOLD_TIME: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    Install(prepare::Args),
+    Install(prepare::InstallArgs),
     Hold(hold::Args),
     Wrap(wrapper::Args),
     Stream(stream::Args),
+    Receive,
 }
 
-pub async fn main(command: Command) -> ExitCode {
-    let result = match command {
-        Command::Install(args) => prepare::prepare(&args, true).map(|()| ExitCode::SUCCESS),
-        Command::Hold(args) => hold::hold(args).await,
-        Command::Wrap(args) => wrapper::wrap(args).await,
-        Command::Stream(args) => {
-            stream::stream(&args, io::stdin(), io::stdout().lock()).map(|()| ExitCode::SUCCESS)
-        }
-    };
+/// Plays one of testrig's parts in a pod.
+pub fn main(command: Command) -> ExitCode {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let result = runtime.and_then(|runtime| {
+        let result = runtime.block_on(play(command));
+        // A pod that is told to stop does not finish unpacking first.
+        runtime.shutdown_background();
+        result
+    });
     result.unwrap_or_else(|error| {
         eprintln!("testrig: {error}");
         ExitCode::FAILURE
     })
 }
 
-pub(crate) fn workspace() -> Workspace {
+async fn play(command: Command) -> io::Result<ExitCode> {
+    match command {
+        Command::Install(args) => prepare::install(args).await,
+        Command::Receive => receive::receive().map(|()| ExitCode::SUCCESS),
+        Command::Hold(args) => hold::hold(args).await,
+        Command::Wrap(args) => wrapper::wrap(args).await,
+        Command::Stream(args) => {
+            stream::stream(&args, io::stdin(), io::stdout().lock()).map(|()| ExitCode::SUCCESS)
+        }
+    }
+}
+
+pub fn workspace() -> Workspace {
     Workspace::new(Path::new(SHARED).join("work")).with_message(TERMINATION_LOG)
 }
 
@@ -71,6 +85,8 @@ pub(crate) fn workspace() -> Workspace {
 enum Flag {
     /// The workspace is prepared.
     Ready,
+    /// All that a driver streams to the step has arrived.
+    Delivered,
     /// A driver is listening, so the step may start.
     Go,
     Stop,

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
 
-use crate::executor::Exit;
+use crate::exit::Exit;
 use crate::frame::Channel;
 
 /// As much as Kubernetes keeps of a termination message.

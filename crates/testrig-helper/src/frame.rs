@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::executor::Exit;
+use crate::exit::Exit;
 
 /// Far above any real frame; a damaged stream must not allocate gigabytes.
 const FRAME_LIMIT: u32 = 4 << 20;
@@ -36,7 +36,12 @@ pub enum Kind {
     /// The last line of the progress file.
     Progress,
     /// A piece of a file under the results folder. Offset 0 starts the file afresh.
-    Artifact { name: String, offset: u64 },
+    Artifact {
+        name: String,
+        offset: u64,
+        #[serde(default)]
+        runnable: bool,
+    },
     /// Every artifact follows once more; one that does not has been removed.
     LastSweep,
     /// Something that a reader of the evidence should know.

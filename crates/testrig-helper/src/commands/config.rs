@@ -5,7 +5,6 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 use testrig_agent::contract;
-use testrig_core::template::as_text;
 
 /// In a step: print one value of its configuration
 #[derive(clap::Args)]
@@ -25,8 +24,9 @@ pub fn main(args: Args) -> Result<()> {
         .with_context(|| format!("cannot read the configuration in {}", file.display()))?;
     let found = args.path.map_or(Ok(&config), |path| look_up(&config, "configuration", &path));
     let text = match (found, args.default) {
-        (Ok(Value::Null) | Err(_), Some(default)) => default.into(),
-        (found, _) => as_text(found?),
+        (Ok(Value::Null) | Err(_), Some(default)) => default,
+        (Ok(Value::String(text)), _) => text.clone(),
+        (found, _) => found?.to_string(),
     };
     Ok(writeln!(io::stdout(), "{text}")?)
 }

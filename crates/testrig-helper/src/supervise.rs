@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use tokio::net::unix::pipe;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::executor::{Ending, Exit};
+use crate::exit::{Ending, Exit};
 use crate::frame::Channel;
 use crate::processes;
 use crate::workspace::{Workspace, create_readable};

@@ -11,15 +11,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 
-use super::context::required;
-
-pub(super) const PORT: u16 = 8080;
-pub(super) const STREAMS: usize = 4;
+pub const PORT: u16 = 8080;
+pub const STREAMS: usize = 4;
 const SENDING: Duration = Duration::from_secs(2);
 const BLOCK: usize = 256 * 1024;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Transfer {
+pub struct Transfer {
     pub bytes: u64,
     pub seconds: f64,
 }
@@ -29,7 +27,7 @@ pub fn serve() -> Result<()> {
     // The first takes both IP families, and fails where the kernel has no IPv6.
     let listener =
         TcpListener::bind(("::", PORT)).or_else(|_| TcpListener::bind(("0.0.0.0", PORT)))?;
-    let name = required("HOSTNAME")?;
+    let name = std::env::var("HOSTNAME").context("HOSTNAME is not set")?;
     for stream in listener.incoming().flatten() {
         let name = name.clone();
         thread::spawn(move || answer(&stream, &name));

@@ -8,42 +8,48 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use testrig_core::duration::Period;
-use testrig_core::manifest::Agent;
-use testrig_step::executor::{Ending, Exit};
-use testrig_step::supervise::{Supervised, Terms};
-use testrig_step::workspace::Workspace;
+use crate::exit::{Ending, Exit};
+use crate::freight::Owner;
+use crate::supervise::{Supervised, Terms};
+use crate::workspace::Workspace;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Flag, HOLD_TIME, SUBCOMMAND, workspace};
+use super::{Flag, HOLD_TIME, SUBCOMMAND, receive, workspace};
 
 const GATE_POLL: Duration = Duration::from_millis(50);
 const STOP_POLL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(long)]
-    timeout: Option<Period>,
-    #[arg(long)]
-    grace_period: Period,
+    #[arg(long, value_parser = milliseconds)]
+    timeout: Option<Duration>,
+    #[arg(long, value_parser = milliseconds)]
+    grace_period: Duration,
     /// Leave nothing that the step says in the pod's log or status.
     #[arg(long)]
     confidential: bool,
     #[arg(long)]
     keep_running: bool,
+    #[command(flatten)]
+    freight: receive::Args,
     program: OsString,
     arguments: Vec<OsString>,
 }
 
-/// What stands between `testrig` and the step's own command.
-pub(crate) fn wrapper_arguments(agent: &Agent, confidential: bool) -> Vec<String> {
+/// What stands between `testrig` and the step's own command. `freight` is more arguments.
+pub fn wrapper_arguments(terms: Terms, freight: Vec<String>) -> Vec<String> {
     let mut arguments = vec![SUBCOMMAND.into(), "wrap".into()];
-    arguments.push(format!("--grace-period={}", agent.grace_period()));
-    arguments.extend(agent.timeout.map(|limit| format!("--timeout={limit}")));
-    arguments.extend(confidential.then(|| "--confidential".into()));
-    arguments.extend(agent.keep_running.then(|| "--keep-running".into()));
+    arguments.push(format!("--grace-period={}ms", terms.grace_period.as_millis()));
+    arguments.extend(terms.timeout.map(|limit| format!("--timeout={}ms", limit.as_millis())));
+    arguments.extend((!terms.echo).then(|| "--confidential".into()));
+    arguments.extend(terms.may_leave_processes.then(|| "--keep-running".into()));
+    arguments.extend(freight);
     arguments.push("--".into());
     arguments
+}
+
+fn milliseconds(text: &str) -> Result<Duration, std::num::ParseIntError> {
+    text.trim_end_matches("ms").parse().map(Duration::from_millis)
 }
 
 pub(super) async fn wrap(args: Args) -> io::Result<ExitCode> {
@@ -60,13 +66,17 @@ pub(super) async fn wrap(args: Args) -> io::Result<ExitCode> {
         // A step starts only for a driver that is listening, never after one has given up on it.
         let gate = tokio::time::timeout(HOLD_TIME, async {
             Flag::Ready.raised(GATE_POLL).await;
+            // Unpacked here, the files belong to the step's user.
+            args.freight.unpack(Owner::ThisUser).await?;
             Flag::Go.raised(GATE_POLL).await;
+            io::Result::Ok(())
         });
         tokio::select! {
             biased;
             () = &mut stop => Ending::Terminated.into(),
             opened = gate => match opened {
-                Ok(()) => run(&args, &workspace, stop).await,
+                Ok(Ok(())) => run(&args, &workspace, stop).await,
+                Ok(Err(error)) => Exit::fault(format!("Not started: {error}")).unstarted(),
                 Err(_) => Exit::fault("No driver came to start the step"),
             },
         }
@@ -88,13 +98,16 @@ pub(super) async fn wrap(args: Args) -> io::Result<ExitCode> {
 async fn run(args: &Args, workspace: &Workspace, stop: impl Future<Output = ()>) -> Exit {
     let mut command = Command::new(&args.program);
     command.args(&args.arguments);
+    if let Some(folder) = args.freight.working_folder() {
+        command.current_dir(folder).env("PWD", folder);
+    }
     if let (Some(path), Ok(testrig)) = (std::env::var_os("PATH"), std::env::current_exe()) {
         let own_folder = testrig.with_file_name("").into_os_string();
         command.env("PATH", [own_folder, path].join(":".as_ref()));
     }
     let terms = Terms {
-        timeout: args.timeout.map(|limit| limit.0),
-        grace_period: args.grace_period.0,
+        timeout: args.timeout,
+        grace_period: args.grace_period,
         may_leave_processes: args.keep_running,
         reaps_orphans: true,
         echo: !args.confidential,

@@ -4,7 +4,6 @@ use std::io;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use futures::future::OptionFuture;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{Instant, timeout};
 
@@ -37,7 +36,10 @@ pub struct Args {
 pub(super) async fn hold(args: Args) -> io::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
     // Bound first, since the driver tries only once.
-    let listener = OptionFuture::from(args.listen.map(Listener::bind)).await;
+    let listener = match args.listen {
+        Some(job) => Some(Listener::bind(job).await),
+        None => None,
+    };
     prepare::prepare(&args.preparation, args.install)?;
     if let Some(Ok(listener)) = listener {
         tokio::spawn(listener.serve(args.artifact_limit));

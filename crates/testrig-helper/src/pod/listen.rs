@@ -11,8 +11,8 @@ use tokio::net::TcpListener;
 use super::{Flag, stream};
 
 /// Above the ports that Linux picks by itself.
-pub(crate) const PORT: u16 = 61847;
-pub(crate) const GREETING_PATIENCE: Duration = Duration::from_secs(10);
+pub const PORT: u16 = 61847;
+pub const GREETING_PATIENCE: Duration = Duration::from_secs(10);
 const GO_POLL: Duration = Duration::from_millis(200);
 
 pub(super) struct Listener {

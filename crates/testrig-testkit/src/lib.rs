@@ -26,7 +26,7 @@ pub use image::{DEFAULT_IMAGE, Image, digest};
 pub use image_store::ImageStore;
 pub use lock::{Access, ClusterLock};
 pub use namespace::Namespace;
-pub use node::{Node, Stopped};
+pub use node::{Node, Stopped, Worker};
 pub use process::{CommandExt, Process};
 pub use rig::Rig;
 pub use rustix::process::Signal;

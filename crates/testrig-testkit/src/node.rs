@@ -19,14 +19,52 @@ impl Node<'_> {
     /// Kills `kube-apiserver`, `kubelet` or another component, until the result is dropped.
     #[track_caller]
     pub fn stop(&self, component: &str) -> Stopped<'_> {
-        assert_eq!(
-            self.lock.access(),
-            Access::Exclusive,
-            "stopping {component} needs Rig::exclusive"
-        );
+        self.assert_exclusive(&format!("stopping {component}"));
         let stopped = Stopped { cluster: self.cluster, component: component.to_owned() };
         must(script("stop").arg(component).read());
         stopped
+    }
+
+    /// Adds a second node, ready and with every loaded image, until the result is dropped.
+    #[track_caller]
+    pub fn add_worker(&self) -> Worker<'_> {
+        self.assert_exclusive("adding a worker");
+        let worker = Worker { _lock: self.lock };
+        worker.power_on();
+        worker
+    }
+
+    #[track_caller]
+    fn assert_exclusive(&self, purpose: &str) {
+        assert_eq!(self.lock.access(), Access::Exclusive, "{purpose} needs Rig::exclusive");
+    }
+}
+
+#[must_use = "the worker is removed when this is dropped"]
+pub struct Worker<'a> {
+    _lock: &'a ClusterLock,
+}
+
+impl Worker<'_> {
+    /// Also its label `kubernetes.io/hostname`. The first node is `node-1`.
+    pub const NAME: &'static str = "node-2";
+
+    /// Ends it with all its pods and files, and tells the cluster nothing.
+    #[track_caller]
+    pub fn power_off(&self) {
+        must(script("power-off").arg(Self::NAME).read());
+    }
+
+    /// Starts it afresh, and waits until it is ready.
+    #[track_caller]
+    pub fn power_on(&self) {
+        must(script("nodes").arg("2").read());
+    }
+}
+
+impl Drop for Worker<'_> {
+    fn drop(&mut self) {
+        must(script("nodes").arg("1").read());
     }
 }
 

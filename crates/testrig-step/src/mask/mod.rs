@@ -1,16 +1,23 @@
 //! Keeps secrets out of text.
 
+mod escapes;
+
 use std::collections::HashSet;
+use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use escapes::Syntax;
 
 pub const MASK: &str = "***";
 /// Shorter lines of a secret with several, such as `}`, would mask what gives nothing away.
 const SHORTEST_LINE: usize = 4;
 /// Of a message or a progress line, only the last 4 KiB are read, and then trimmed.
 const SURELY_WHOLE: usize = 4000;
+/// How much of a line stays in view once it is released, so that no escape is read from its middle.
+const CONTEXT: usize = 256;
+const FILE_CHUNK: usize = 256 << 10;
 
 /// Every secret that a run has met. Each step's output is masked for all of them.
 #[derive(Clone, Default)]
@@ -110,9 +117,31 @@ impl Masker {
         format!("{}{}", if hidden > 0 { MASK } else { "" }, String::from_utf8_lossy(&rest))
     }
 
+    /// Copies a file of any size with its secrets masked, and returns whether it has any.
+    pub fn mask_file(&self, mut from: impl Read, mut to: impl Write) -> io::Result<bool> {
+        // What is held back is searched again with each chunk, so it must not be the larger part.
+        let size = FILE_CHUNK.max(self.longest * escapes::GROWTH) as u64;
+        let (mut stream, mut chunk) = (Stream::default(), Vec::new());
+        while (&mut from).take(size).read_to_end(&mut chunk)? > 0 {
+            to.write_all(&stream.push(self, &chunk))?;
+            chunk.clear();
+        }
+        to.write_all(&stream.finish(self, &[]))?;
+        Ok(stream.has_masked)
+    }
+
     /// What to hide, in order, with overlapping secrets joined.
     fn ranges(&self, bytes: &[u8]) -> Vec<Range<usize>> {
+        self.ranges_under_escapes(bytes, if self.is_empty() { 0 } else { escapes::NESTING })
+    }
+
+    fn ranges_under_escapes(&self, bytes: &[u8], nesting: usize) -> Vec<Range<usize>> {
         let mut found = Vec::from_iter(self.groups.iter().flat_map(|group| group.ranges(bytes)));
+        let syntaxes = Syntax::BOTH.into_iter().filter(|_| nesting > 0);
+        for unescaped in syntaxes.filter_map(|syntax| syntax.unescape(bytes)) {
+            let inside = self.ranges_under_escapes(&unescaped.text, nesting - 1);
+            found.extend(inside.into_iter().map(|range| unescaped.origin(range)));
+        }
         found.sort_by_key(|range| range.end);
         join_overlapping(found)
     }
@@ -145,37 +174,45 @@ fn join_overlapping(found: impl IntoIterator<Item = Range<usize>>) -> Vec<Range<
 #[derive(Default)]
 pub struct Stream {
     pending: Vec<u8>,
-    /// How much of `pending` a mask already stands for.
+    /// How much of `pending` is released, or a mask already stands for.
     hidden: usize,
+    has_masked: bool,
 }
 
 impl Stream {
     pub fn push(&mut self, masker: &Masker, bytes: &[u8]) -> Vec<u8> {
         self.pending.extend_from_slice(bytes);
-        let earliest = self.pending.len().saturating_sub(masker.longest.saturating_sub(1));
-        let line_end = self.pending[earliest..].iter().rposition(|&byte| byte == b'\n');
-        self.release(masker, earliest + line_end.map_or(0, |at| at + 1))
+        let is_escaped = !masker.is_empty() && escapes::may_be_in(&self.pending);
+        let longest = masker.longest * if is_escaped { escapes::GROWTH } else { 1 };
+        let earliest = self.pending.len().saturating_sub(longest.saturating_sub(1));
+        match self.pending[earliest..].iter().rposition(|&byte| byte == b'\n') {
+            Some(at) => self.release(masker, earliest + at + 1, 0),
+            None if is_escaped => self.release(masker, earliest, earliest.min(CONTEXT)),
+            None => self.release(masker, earliest, 0),
+        }
     }
 
     pub fn finish(&mut self, masker: &Masker, bytes: &[u8]) -> Vec<u8> {
         self.pending.extend_from_slice(bytes);
-        self.release(masker, self.pending.len())
+        self.release(masker, self.pending.len(), 0)
     }
 
-    /// No secret that starts before `end` can be waiting for more bytes.
-    fn release(&mut self, masker: &Masker, end: usize) -> Vec<u8> {
+    /// No secret that starts before `end` can be waiting for more bytes. The last `kept` bytes
+    /// before it stay, to be read again but not released again.
+    fn release(&mut self, masker: &Masker, end: usize, kept: usize) -> Vec<u8> {
         let mut masked = Vec::with_capacity(end);
         let mut done = self.hidden;
         for range in masker.ranges(&self.pending).into_iter().take_while(|it| it.start < end) {
             if range.start >= done {
                 masked.extend_from_slice(&self.pending[done..range.start]);
                 masked.extend_from_slice(MASK.as_bytes());
+                self.has_masked = true;
             }
             done = done.max(range.end);
         }
         masked.extend_from_slice(&self.pending[done.min(end)..end]);
-        self.pending.drain(..end);
-        self.hidden = done.saturating_sub(end);
+        self.pending.drain(..end - kept);
+        self.hidden = done.saturating_sub(end) + kept;
         masked
     }
 }
@@ -184,7 +221,7 @@ impl Stream {
 mod tests {
     use super::*;
 
-    fn masker(values: &[&str]) -> Arc<Masker> {
+    pub(super) fn masker(values: &[&str]) -> Arc<Masker> {
         let secrets = Secrets::default();
         secrets.learn(values.iter().map(|value| value.as_bytes()));
         secrets.masker()

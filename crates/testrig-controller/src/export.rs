@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use testrig_core::names::is_dns_label;
 use testrig_core::outcome::Action;
 use testrig_step::frame::{Channel, Frame, Kind};
+use testrig_step::screening::Screening;
 use testrig_step::store::StepFolder;
 
 /// The hidden subcommand that calls [`serve`]. A change to the protocol needs a new number.
@@ -33,7 +34,7 @@ pub enum Extent {
     LogsFrom([u64; 2]),
     /// The logs and cases of a step that has ended.
     Text,
-    /// Its artifacts too.
+    /// Its artifacts too, and which of them may be published.
     Everything,
 }
 
@@ -65,6 +66,9 @@ pub fn serve(evidence: &Path, requests: impl BufRead, mut out: impl Write) -> io
             send(&folder, &folder.cases_file(), 0, &mut out)?;
         }
         if extent == Extent::Everything {
+            for file in Screening::of(&folder).iter().flat_map(Screening::files) {
+                send(&folder, &file, 0, &mut out)?;
+            }
             for artifact in folder.artifacts() {
                 send(&folder, artifact.path.as_ref(), 0, &mut out)?;
             }

@@ -12,6 +12,7 @@ mod judge;
 pub mod mask;
 pub mod memory;
 pub mod perform;
+pub mod screening;
 pub mod step;
 pub mod store;
 

@@ -119,7 +119,7 @@ pub async fn perform(
         Some(exit) => exit.unstarted(),
         None => executor.run(&step, &mut evidence, cancel).await,
     };
-    let (mut memory, remarks) = evidence.finish();
+    let (mut memory, remarks) = evidence.finish().await;
     exit.message = secrets.masker().mask_end(&exit.message);
     let mut outcome = conclude(&assignment, &step, &exit, remarks, &folder, secrets, cancel);
 

@@ -14,6 +14,12 @@ use crate::workspace::read_end;
 #[derive(Clone, Debug)]
 pub struct StepFolder(PathBuf);
 
+impl From<PathBuf> for StepFolder {
+    fn from(path: PathBuf) -> Self {
+        Self(path)
+    }
+}
+
 impl StepFolder {
     /// `steps` holds the evidence of a whole run.
     pub fn new(steps: &Path, name: &str, action: Action, attempt: u32) -> Self {
@@ -22,6 +28,11 @@ impl StepFolder {
 
     pub fn path(&self) -> &Path {
         &self.0
+    }
+
+    /// Its path under the folder of the whole run's evidence, such as `api/test-1`.
+    pub fn within_run(&self) -> PathBuf {
+        self.0.iter().skip(self.0.iter().count().saturating_sub(2)).collect()
     }
 
     pub fn log(&self, channel: Channel) -> PathBuf {

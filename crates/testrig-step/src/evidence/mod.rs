@@ -11,6 +11,7 @@ use futures::future::BoxFuture;
 use crate::frame::{Channel, Frame, Kind};
 use crate::mask::{Masker, Secrets};
 use crate::memory::Memory;
+use crate::screening;
 use crate::store::StepFolder;
 pub use artifacts::Artifacts;
 use log::Log;
@@ -49,6 +50,7 @@ pub enum Notice<'a> {
 pub struct Evidence {
     host: Arc<dyn Host>,
     secrets: Secrets,
+    folder: StepFolder,
     /// Until the sensitive outputs are known, nothing may be shown.
     held: bool,
     logs: [Log; 2],
@@ -78,6 +80,7 @@ impl Evidence {
         Self {
             host,
             secrets,
+            folder: folder.clone(),
             held,
             logs: Channel::BOTH.map(|channel| Log::new(folder.log(channel), held)),
             artifacts: Artifacts::new(folder.results()),
@@ -151,8 +154,9 @@ impl Evidence {
         }
     }
 
-    /// Completes the stored logs, now that the step will tell no further secret.
-    pub(crate) fn finish(mut self) -> (Memory, Remarks) {
+    /// Completes the stored logs and screens the artifacts, now that the step will tell no
+    /// further secret.
+    pub(crate) async fn finish(mut self) -> (Memory, Remarks) {
         self.outputs.finish(self.held, &self.secrets);
         if let Some(cause) = self.outputs.flaw() {
             self.lose(format!("TESTRIG_OUTPUTS cannot be used: {cause}"));
@@ -163,8 +167,20 @@ impl Evidence {
             let stored = self.logs[channel as usize].finish(&masker, self.outputs.had_secret, show);
             self.check(stored);
         }
+        if let Err(error) = self.screen_artifacts().await {
+            self.note(format!("Its artifacts could not be searched for secrets: {error}"));
+        }
         self.remarks.notes.iter_mut().for_each(|note| *note = masker.mask_text(note));
         (self.outputs.memory, self.remarks)
+    }
+
+    /// On a thread of its own, since reading a gigabyte must not hold up the driver.
+    async fn screen_artifacts(&self) -> std::io::Result<()> {
+        let (folder, masker) = (self.folder.clone(), self.masker());
+        if !folder.results().exists() {
+            return Ok(());
+        }
+        tokio::task::spawn_blocking(move || screening::screen(&folder, &masker)).await?
     }
 
     fn show(&self, channel: Channel, masked: &[u8]) {

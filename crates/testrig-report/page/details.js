@@ -57,31 +57,27 @@ function casesPart(object) {
   ];
 }
 
-function stream(name, [cut, text]) {
-  if (!text && cut === 0) return undefined;
-  const note = cut > 0 && `${count(cut, "earlier line")} cut; testrig logs prints them all`;
+function stream(step, channel, name = channel) {
+  const [cut, text] = step[channel];
+  const whole = step.logs.find(([log]) => log === channel);
+  if (!text && cut === 0 && !whole) return undefined;
+  const advice = whole ? "" : "; testrig logs prints them all";
+  const note = cut > 0 && `${count(cut, "earlier line")} cut${advice}`;
   return [
-    el("h3", {}, name, " ", el("span.muted", {}, note)),
+    el("h3", {}, name, " ", el("span.muted", {}, note), whole && logLink(whole)),
     el("pre.output", { tabIndex: 0, role: "region", ariaLabel: name }, text),
   ];
 }
 
-function size(bytes) {
-  const power = Math.min(3, Math.floor(Math.log2(Math.max(bytes, 1)) / 10));
-  if (power === 0) return `${bytes} B`;
-  return `${(bytes / 1024 ** power).toFixed(1)} ${["KiB", "MiB", "GiB"][power - 1]}`;
-}
-
-function artifact([name, path, bytes]) {
-  // Each part is escaped, so that no file's name can make a link to anything but that file.
-  const escaped = path.split("/").map(encodeURIComponent).join("/");
-  const href = path.startsWith("/") ? `file://${escaped}` : `./${escaped}`;
-  return el(
-    "div.row",
-    {},
-    el("a.name", { href, title: path }, name),
-    el("span.time", {}, size(bytes)),
-  );
+function artifactsPart({ artifacts }) {
+  if (artifacts.length === 0) return undefined;
+  const images = artifacts.filter(isImage);
+  const others = artifacts.filter((file) => !isImage(file));
+  return [
+    el("h3", {}, "Artifacts"),
+    images.length > 0 && el("div.gallery", {}, paged(images, figure, 6)),
+    ...paged(others, fileRow),
+  ];
 }
 
 function stepTimes(step) {
@@ -101,8 +97,8 @@ function stepPart(object, step) {
     return el("button", properties, icon(other), stepName(other));
   };
   const streams = [
-    stream(step.merged ? "stdout and stderr, merged" : "stdout", step.stdout),
-    stream("stderr", step.stderr),
+    stream(step, "stdout", step.merged ? "stdout and stderr, merged" : "stdout"),
+    stream(step, "stderr"),
   ].filter(Boolean);
   return [
     el(
@@ -114,7 +110,7 @@ function stepPart(object, step) {
     !object.message.includes(step.message) && el(`pre.message.${step.status}`, {}, step.message),
     step.notes.map((note) => el("p.notice", {}, note)),
     streams.length > 0 ? streams.flat() : el("p.muted", {}, "It printed nothing."),
-    step.artifacts.length > 0 && [el("h3", {}, "Artifacts"), ...paged(step.artifacts, artifact)],
+    artifactsPart(step),
   ];
 }
 

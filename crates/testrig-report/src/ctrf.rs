@@ -1,6 +1,6 @@
 //! Writes CTRF, the Common Test Report Format.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -14,6 +14,14 @@ use crate::text::{self, plain};
 const MIN_MESSAGE_BYTES: usize = 200;
 /// Of a tight budget, how much a case or an attachment counts for against a stream's bytes.
 const ITEM_BYTES: usize = 32;
+/// How every report starts.
+const OPENING: &str = r#"{"reportFormat":"CTRF","specVersion":"0.0.1","generatedBy":"testrig","#;
+
+/// Whether a file is one that [`write`] made.
+pub fn is_ours(mut file: impl Read) -> bool {
+    let mut start = [0; OPENING.len()];
+    file.read_exact(&mut start).is_ok() && start == OPENING.as_bytes()
+}
 
 pub fn write(report: &Report, out: impl Write) -> io::Result<()> {
     Document { report, entries: &report.entries.iter().collect::<Vec<_>>(), cap: usize::MAX }
@@ -58,7 +66,7 @@ impl Document<'_> {
         let version = env!("CARGO_PKG_VERSION");
         write!(
             out,
-            r#"{{"reportFormat":"CTRF","specVersion":"0.0.1","generatedBy":"testrig","timestamp":"{}","results":{{"extra":{},"tool":{},"summary":{},"tests":["#,
+            r#"{OPENING}"timestamp":"{}","results":{{"extra":{},"tool":{},"summary":{},"tests":["#,
             text::timestamp(self.report.stop),
             prefixed(self.run()),
             json!({"name": "testrig", "version": version}),
@@ -165,6 +173,7 @@ impl Document<'_> {
         let extra = json!({
             "stdoutLinesCut": (stdout.cut > 0).then_some(stdout.cut),
             "attachmentsCut": (kept < step.artifacts.len()).then(|| step.artifacts.len() - kept),
+            "logs": Value::from_iter(step.logs.iter().map(|log| (&*log.name, &*log.path))),
             "mergedStreams": step.merged_streams,
             "notes": step.notes.iter().map(|note| self.message(note)).collect::<Value>(),
         });
@@ -208,6 +217,9 @@ fn attachment(artifact: &Artifact) -> Value {
         "zip" => "application/zip",
         "png" => "image/png",
         "jpg" | "jpeg" => "image/jpeg",
+        "gif" => "image/gif",
+        "svg" => "image/svg+xml",
+        "webp" => "image/webp",
         _ => "application/octet-stream",
     };
     json!({

@@ -16,6 +16,8 @@ use crate::text;
 
 /// GitLab refuses a file of 30 MB, and escaping makes text grow.
 const OUTPUT_BYTES: usize = 12 * 1024 * 1024;
+/// The most files that a step names.
+const ATTACHMENTS: usize = 100;
 const ATTRIBUTE_BYTES: usize = 1000;
 /// libxml2 refuses a text of 10 MB.
 const TEXT_BYTES: usize = 1024 * 1024;
@@ -143,8 +145,13 @@ impl<W: Write> Junit<'_, W> {
         let (stdout, stderr) = self.allowance.streams(step);
         let merged = step.merged_streams.then_some("stdout and stderr are merged");
         let notes = merged.into_iter().chain(step.notes.iter().map(String::as_str));
-        let stdout =
-            notes.map(|note| format!("[{note}]\n")).collect::<String>() + &stdout.to_text();
+        let files = step.logs.iter().chain(&step.artifacts).take(ATTACHMENTS);
+        let files = files.filter(|_| self.report.has_files_beside);
+        let stdout = String::from_iter(
+            (notes.map(|note| format!("[{note}]\n")))
+                .chain([stdout.to_text()])
+                .chain(files.map(|file| format!("[[ATTACHMENT|{}]]\n", file.path))),
+        );
         for (element, text) in [("system-out", stdout), ("system-err", stderr.to_text())] {
             if !text.is_empty() {
                 self.element(element, &[], &text)?;

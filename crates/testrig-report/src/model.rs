@@ -3,6 +3,7 @@
 //! Whoever builds it masks secrets and limits the tails. Writers make the text safe for their format.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use testrig_core::outcome::{Action, Case, Millis, Verdict};
 
@@ -35,6 +36,8 @@ pub struct Report {
     pub delete_command: String,
     /// Runs again what did not pass. Empty if there is no such command.
     pub rerun_command: String,
+    /// The files that it names travel with it, and their paths are relative to it.
+    pub has_files_beside: bool,
 }
 
 /// What the whole run came to.
@@ -111,6 +114,10 @@ pub struct Step {
     /// What a reader should know about the evidence, such as a gap in it.
     pub notes: Vec<String>,
     pub artifacts: Vec<Artifact>,
+    /// The whole streams, named `stdout` and `stderr`, where they travel with the report.
+    pub logs: Vec<Artifact>,
+    /// Where its evidence is stored.
+    pub folder: PathBuf,
 }
 
 /// The end of a stream.

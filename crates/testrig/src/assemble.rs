@@ -11,6 +11,7 @@ use testrig_report::model::{Conclusion, Entry, Kind, Leftover, Node, Report, Ste
 use testrig_step::clock::now;
 use testrig_step::frame::Channel;
 use testrig_step::perform::Earlier;
+use testrig_step::screening::listed_artifacts;
 use testrig_step::store::StepFolder;
 
 use crate::cli::Globals;
@@ -53,6 +54,7 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
         leftovers: leftovers(record),
         delete_command: command_if(run.needs_deleting(), "delete"),
         rerun_command: command_if(can_rerun, "rerun"),
+        has_files_beside: false,
     }
 }
 
@@ -196,7 +198,9 @@ impl Assembler<'_> {
             stderr: tail(Channel::Stderr),
             merged_streams: outcome.merged_streams,
             notes: outcome.notes,
-            artifacts: if has_evidence { folder.artifacts() } else { Vec::new() },
+            artifacts: if has_evidence { listed_artifacts(&folder) } else { Vec::new() },
+            logs: Vec::new(),
+            folder: folder.path().into(),
         }
     }
 

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use testrig_builtins::agents;
 use testrig_core::outcome::Verdict;
 use testrig_core::plan::{Index, Plan};
-use testrig_core::problem::{Problem, nearest};
+use testrig_core::problem::nearest;
 use testrig_core::suite::Loader;
 use testrig_core::template;
 use testrig_core::yaml::FILE_LIMIT;
 
 use crate::exit::Failure;
+use crate::manifest_files::{add_file, files_at};
 use crate::terminal::say;
 
 #[derive(clap::Args)]
@@ -79,45 +80,6 @@ impl SuiteArgs {
         };
         let roots = self.only.iter().map(find).collect::<Result<Vec<Index>, _>>()?;
         Ok(plan.narrowed(&roots, Some(&Verdict::skipped("Left out by --only"))))
-    }
-}
-
-/// A file itself, or the manifests at any depth in a folder, but for hidden ones.
-fn files_at(path: &Path) -> Result<Vec<PathBuf>, Problem> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let refuse = |message: String| Problem::in_file(&path.to_string_lossy(), message);
-    let is_hidden = |name: &std::ffi::OsStr| name.as_encoded_bytes().starts_with(b".");
-    let walk = walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-    let mut files = Vec::new();
-    for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.file_name())) {
-        let file = entry.map_err(|error| refuse(error.to_string()))?.into_path();
-        let extension = file.extension().unwrap_or_default().to_ascii_lowercase();
-        if file.is_file() && ["yaml", "yml", "json"].iter().any(|known| extension == *known) {
-            files.push(file);
-        }
-    }
-    match files.is_empty() {
-        true => Err(refuse("this folder has no .yaml, .yml or .json file".into())),
-        false => Ok(files),
-    }
-}
-
-fn add_file(loader: &mut Loader, path: &Path) {
-    let from_stdin = path == Path::new("-");
-    let name = if from_stdin { "stdin".into() } else { path.to_string_lossy() };
-    // A pipe, as in `<(envsubst < suite.yaml)`, has no folder of its own.
-    let folder = std::path::absolute(path).ok().filter(|_| !from_stdin && path.is_file());
-    let folder = folder.and_then(|file| file.parent()?.canonicalize().ok());
-    let added = match read_bounded(path) {
-        Ok(bytes) => loader.add(&name, folder.or(std::env::current_dir().ok()), &bytes),
-        Err(error) => {
-            return loader.refuse(Problem::in_file(&name, format!("cannot read it: {error}")));
-        }
-    };
-    if added == Some(0) {
-        loader.refuse(Problem::in_file(&name, "it is empty; a suite needs a Test or a Resource"));
     }
 }
 

@@ -7,6 +7,8 @@ mod driver;
 mod exit;
 mod input;
 mod interrupts;
+mod manifest_files;
+mod output_folder;
 mod remote;
 mod reports;
 mod runs;

@@ -12,9 +12,10 @@ use testrig_report::model::Report;
 use testrig_report::{ctrf, html, junit, markdown};
 
 use crate::exit::{self, Failure};
+use crate::output_folder;
 use crate::terminal::{self, say};
 
-type Writer = fn(&Report, &mut dyn Write) -> io::Result<()>;
+pub type Writer = fn(&Report, &mut dyn Write) -> io::Result<()>;
 
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "Reports (- is stdout)")]
@@ -28,6 +29,9 @@ pub struct ReportArgs {
     /// Write one self-contained web page
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
+    /// Write a folder to upload: all three reports, whole logs and artifacts, with secrets masked
+    #[arg(long, value_name = "DIR")]
+    pub output: Option<PathBuf>,
 }
 
 impl ReportArgs {
@@ -40,25 +44,48 @@ impl ReportArgs {
         writers.into_iter().filter_map(|(path, writer)| Some((path.as_deref()?, writer))).collect()
     }
 
+    /// For `validate`, whose `--output` also is the long form of `-o`. It means the folder only
+    /// where it could not mean a file.
+    pub fn read_output_as_ctrf_unless_a_folder(&mut self) -> Result<(), Failure> {
+        let is_address = |path: &Path| path.to_string_lossy().contains("://");
+        let Some(path) = self.output.take_if(|path| is_address(path) || !is_folder(path)) else {
+            return Ok(());
+        };
+        let advice = format!("for a folder with every report, write --output {}/", path.display());
+        if self.ctrf.is_some() {
+            return Err(Failure::bad_input(format!("-o and --output both name CTRF; {advice}")));
+        } else if path.extension().is_none() && !is_address(&path) && !is_stream(&path) {
+            say(&format!("note: {} will be a CTRF file; {advice}", path.display()));
+        }
+        self.ctrf = Some(path);
+        Ok(())
+    }
+
     /// Refuses now what could otherwise fail only after the run.
     pub fn check(&self) -> Result<(), Failure> {
         let wanted = self.wanted();
         for (position, (path, _)) in wanted.iter().enumerate() {
-            if wanted[..position].iter().any(|(earlier, _)| earlier == path) {
+            let is_in_folder = |folder: &PathBuf| output_folder::would_replace(folder, path);
+            if wanted[..position].iter().any(|(earlier, _)| earlier == path)
+                || self.output.as_ref().is_some_and(is_in_folder)
+            {
                 let path = path.display();
                 return Err(Failure::bad_input(format!("two reports cannot both go to {path}")));
             }
             check_writable(path)?;
         }
-        Ok(())
+        self.output.as_deref().map_or(Ok(()), output_folder::check)
     }
 
     /// Writes every report, even if one fails. Returns whether all were written.
     pub fn write(&self, report: &Report) -> bool {
-        let failures = self
+        // The folder comes first: another report in it would make it look like the user's.
+        let of_folder = self.output.iter().flat_map(|folder| output_folder::write(folder, report));
+        let of_files = self
             .wanted()
             .into_iter()
             .filter_map(|(path, writer)| write_atomically(path, |out| writer(report, out)).err());
+        let failures = of_folder.chain(of_files);
         failures.inspect(|error| say(&format!("error: {error:#}"))).count() == 0
     }
 
@@ -69,10 +96,15 @@ impl ReportArgs {
             say(&format!("warning: cannot add to GITHUB_STEP_SUMMARY: {error}"));
         }
         terminal::summarize(report);
-        match report.exit_code {
-            Some(code) if written || code != exit::PASSED => code.into(),
-            _ => exit::INCONCLUSIVE.into(),
-        }
+        exit_code(report, written)
+    }
+}
+
+/// The run's own, but never green without its reports or before its end.
+pub fn exit_code(report: &Report, written: bool) -> ExitCode {
+    match report.exit_code {
+        Some(code) if written || code != exit::PASSED => code.into(),
+        _ => exit::INCONCLUSIVE.into(),
     }
 }
 
@@ -90,6 +122,10 @@ fn is_stream(path: &Path) -> bool {
         || path.starts_with("/dev/fd")
         || ["/dev/stdout", "/dev/stderr"].map(Path::new).contains(&path)
         || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
+}
+
+fn is_folder(path: &Path) -> bool {
+    path != Path::new("-") && (path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/"))
 }
 
 pub fn check_writable(path: &Path) -> Result<(), Failure> {
@@ -132,7 +168,7 @@ fn write_buffered(
 /// A new file beside where `path` leads, and that place.
 fn draft_for(path: &Path) -> io::Result<(NamedTempFile, PathBuf)> {
     let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    if target.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+    if is_folder(path) {
         return Err(io::ErrorKind::IsADirectory.into());
     }
     let mut draft = tempfile::Builder::new();

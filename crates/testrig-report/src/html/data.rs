@@ -29,6 +29,7 @@ pub(super) struct Run<'a> {
     leftovers: Vec<(&'a str, String)>,
     delete_command: &'a str,
     rerun_command: &'a str,
+    has_files_beside: bool,
     objects: Vec<Object<'a>>,
     steps: Vec<Step<'a>>,
 }
@@ -79,8 +80,15 @@ struct Step<'a> {
     stderr: (u64, String),
     merged: bool,
     notes: Vec<String>,
-    /// Name, path and size.
-    artifacts: Vec<(&'a str, &'a str, u64)>,
+    artifacts: Vec<File<'a>>,
+    logs: Vec<File<'a>>,
+}
+
+/// Name, path and size.
+type File<'a> = (&'a str, &'a str, u64);
+
+fn files(files: &[model::Artifact]) -> Vec<File<'_>> {
+    files.iter().map(|it| (&*it.name, &*it.path, it.size)).collect()
 }
 
 impl<'a> Run<'a> {
@@ -101,6 +109,7 @@ impl<'a> Run<'a> {
             leftovers: report.leftovers.iter().map(|it| (&*it.name, plain(&it.reason))).collect(),
             delete_command: &report.delete_command,
             rerun_command: &report.rerun_command,
+            has_files_beside: report.has_files_beside,
             objects: objects(report),
             steps: steps.map(|(step, at)| Step::new(step, at, report.start, &allowance)).collect(),
         }
@@ -209,7 +218,8 @@ impl<'a> Step<'a> {
             stderr: (stderr.cut, stderr.lines.join("\n")),
             merged: step.merged_streams,
             notes: step.notes.iter().map(|note| plain(note)).collect(),
-            artifacts: step.artifacts.iter().map(|it| (&*it.name, &*it.path, it.size)).collect(),
+            artifacts: files(&step.artifacts),
+            logs: files(&step.logs),
         }
     }
 }

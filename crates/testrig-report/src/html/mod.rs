@@ -18,6 +18,7 @@ const SCRIPT: &str = concat!(
     include_str!("../../page/list.js"),
     include_str!("../../page/overview.js"),
     include_str!("../../page/results.js"),
+    include_str!("../../page/files.js"),
     include_str!("../../page/details.js"),
     include_str!("../../page/timeline.js"),
     include_str!("../../page/layout.js"),
@@ -38,6 +39,7 @@ struct Page<'a> {
     title: String,
     /// Shown where scripts are off, as they are by default for what Jenkins serves.
     summary: &'a str,
+    shows_images: bool,
     style: &'a str,
     script: &'a str,
     json: &'a str,
@@ -52,6 +54,7 @@ pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     let page = Page {
         title: format!("{}: {}", text::plain(&report.title), report.conclusion),
         summary: &String::from_utf8_lossy(&summary),
+        shows_images: report.has_files_beside,
         style: STYLE,
         script: SCRIPT,
         json: &json,

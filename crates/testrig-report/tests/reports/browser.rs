@@ -29,7 +29,15 @@ pub struct Browser {
 
 impl Browser {
     pub fn open(report: &Report) -> Self {
+        Self::open_beside(report, &[])
+    }
+
+    /// With files, each a name and its content, in the page's folder.
+    pub fn open_beside(report: &Report, files: &[(&str, &str)]) -> Self {
         let folder = tempfile::tempdir().unwrap();
+        for (name, content) in files {
+            fs::write(folder.path().join(name), content).unwrap();
+        }
         let page = folder.path().join("report.html");
         fs::write(&page, written(|out| html::write(report, out))).unwrap();
         let mut process = Command::new("sh")

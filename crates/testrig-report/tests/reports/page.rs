@@ -1,7 +1,7 @@
 //! The HTML report, as a reader uses it.
 
 use serde_json::json;
-use testrig_report::model::Report;
+use testrig_report::model::{Artifact, Report};
 
 use crate::browser::Browser;
 use crate::runs;
@@ -107,6 +107,31 @@ fn text_from_steps_stays_text() {
         json!([null, 2, 0])
     );
     assert_eq!(page.eval("document.querySelector('#details a').protocol"), "file:");
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn files_beside_the_page_are_linked_and_images_are_shown_but_never_run() {
+    let script = "<script>top.ran = 1</script>";
+    let image =
+        format!(r#"<svg xmlns="http://www.w3.org/2000/svg" width="7" height="7">{script}</svg>"#);
+    let files = [("javascript:ran=1 #%41?.svg", &*image), ("a.html", script), ("out.txt", "all")];
+    let file = |name: &str, path: &str| Artifact { name: name.into(), path: path.into(), size: 3 };
+    let mut report = Report { has_files_beside: true, ..runs::mixed() };
+    let step = report.steps.iter_mut().find(|step| step.object == "api").unwrap();
+    step.artifacts = files[..2].iter().map(|(name, _)| file(name, name)).collect();
+    step.logs = vec![file("stdout", "out.txt")];
+
+    let mut page = Browser::open_beside(&report, &files);
+    let width = "{ const it = document.images[0]; it.scrollIntoView(); it.decode().then(() => it.naturalWidth) }";
+    assert_eq!(page.eval(width), 7);
+    assert_eq!(
+        page.eval("[window.ran, frames.length, document.images.length]"),
+        json!([null, 0, 1])
+    );
+    let links = "[...document.querySelectorAll('#details a')].map((it) => it.getAttribute('href'))";
+    let image = "./javascript%3Aran%3D1%20%23%2541%3F.svg";
+    assert_eq!(page.eval(links), json!(["./out.txt", image, image, "./a.html"]));
 }
 
 #[test]

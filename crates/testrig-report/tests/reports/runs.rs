@@ -80,6 +80,8 @@ impl Run {
             merged_streams: false,
             notes: Vec::new(),
             artifacts: Vec::new(),
+            logs: Vec::new(),
+            folder: Default::default(),
         })
     }
 

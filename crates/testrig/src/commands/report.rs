@@ -3,17 +3,20 @@ use std::process::ExitCode;
 use crate::cli::{Globals, Scope};
 use crate::exit::{self, Exit};
 use crate::remote::mirror::{self, Wanted};
-use crate::reports::ReportArgs;
+use crate::reports::{self, ReportArgs};
 use crate::{assemble, runs, terminal};
 
 /// Write the reports of a past run again, and show its summary
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  testrig report latest --html report.html")]
+#[command(after_help = "Example:\n  testrig report latest --output report --exit-code")]
 pub struct Args {
     /// An id, a unique prefix of one, or `latest`
     run: String,
     #[command(flatten)]
     scope: Scope,
+    /// Exit as the run did, or with 3 if it has not ended
+    #[arg(long)]
+    exit_code: bool,
     #[command(flatten)]
     reports: ReportArgs,
 }
@@ -25,5 +28,9 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     let report = assemble::report(globals, &run);
     let written = args.reports.write(&report);
     terminal::summarize(&report);
-    Ok(if written { ExitCode::SUCCESS } else { exit::INCONCLUSIVE.into() })
+    Ok(match (args.exit_code, written) {
+        (true, _) => reports::exit_code(&report, written),
+        (false, true) => ExitCode::SUCCESS,
+        (false, false) => exit::INCONCLUSIVE.into(),
+    })
 }

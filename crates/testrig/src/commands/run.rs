@@ -47,7 +47,7 @@ pub struct Args {
     #[arg(long)]
     no_cleanup: bool,
     /// Submit to the controller, print the run's id and return
-    #[arg(long, conflicts_with_all = ["ctrf", "junit", "html"])]
+    #[arg(long, conflicts_with_all = ["ctrf", "junit", "html", "output"])]
     detach: bool,
     /// The image of steps that name none, on a cluster [default: a pinned busybox]
     #[arg(long, env = "TESTRIG_DEFAULT_IMAGE", value_name = "IMAGE")]

@@ -34,7 +34,8 @@ use crate::validation::{LazyCluster, PodArgs, stored, take};
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  testrig validate\n  testrig validate -r recipe.yaml -s snapshot.yaml --no-cluster",
-    mut_arg("ctrf", |arg| arg.short('o').alias("output").help("Write CTRF, also to cm://NAMESPACE/NAME"))
+    mut_arg("ctrf", |arg| arg.short('o').help("Write CTRF, also to cm://NAMESPACE/NAME")),
+    mut_arg("output", |arg| arg.value_name("DIR/").help("Write a folder to upload: all three reports and whole logs. What neither ends in / nor is a folder is taken as for -o"))
 )]
 pub struct Args {
     #[command(flatten)]
@@ -72,6 +73,7 @@ pub struct Args {
 
 pub async fn main(mut args: Args, globals: &Globals) -> Exit {
     let began = Instant::now();
+    args.reports.read_output_as_ctrf_unless_a_folder()?;
     let report_config_map = take_config_map(&mut args.reports)?;
     args.reports.check()?;
     let cluster = LazyCluster::new(globals);

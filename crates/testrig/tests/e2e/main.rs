@@ -15,6 +15,7 @@ mod faults;
 mod formats;
 mod harness;
 mod manual;
+mod output;
 mod results;
 mod terminal;
 mod validation;

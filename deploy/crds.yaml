@@ -58,7 +58,7 @@ spec:
                       type: string
                     type: array
                   command:
-                    description: A program and its first arguments.
+                    description: A program and its first arguments. Takes templates.
                     items:
                       type: string
                     type: array
@@ -79,12 +79,21 @@ spec:
                       type: string
                     description: Environment variables. Takes templates.
                     type: object
+                  files:
+                    description: >-
+                      Files, folders and globs, relative to the manifest, that the step needs. Only
+                      for `testrig run`.
+                    items:
+                      type: string
+                    type: array
                   gracePeriod:
                     description: The time between TERM and KILL; 30s by default.
                     pattern: ^([0-9.]+|([0-9.]+(d|h|ms|m|s) *)+)$
                     x-kubernetes-int-or-string: true
                   image:
-                    description: The container image. With no script, `command` or `uses`, its entrypoint runs.
+                    description: >-
+                      The container image. With no script, `command` or `uses`, its entrypoint runs.
+                      Takes templates.
                     type: string
                   imagePullPolicy:
                     description: "`IfNotPresent` by default, and `Always` for `:latest` or no tag."
@@ -98,7 +107,7 @@ spec:
                     type: boolean
                   limits:
                     additionalProperties:
-                      pattern: ^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$
+                      pattern: ^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$|\$\{
                       x-kubernetes-int-or-string: true
                     description: The container's resource limits.
                     type: object
@@ -128,7 +137,7 @@ spec:
                     type: string
                   requests:
                     additionalProperties:
-                      pattern: ^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$
+                      pattern: ^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$|\$\{
                       x-kubernetes-int-or-string: true
                     description: The container's resource requests.
                     type: object
@@ -182,6 +191,8 @@ spec:
                   rule: "has(self.destroy) ? has(oldSelf.destroy) && self.destroy == oldSelf.destroy : !has(oldSelf.destroy)"
                 - message: env is immutable; delete the object and apply it again
                   rule: "has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)"
+                - message: files is immutable; delete the object and apply it again
+                  rule: "has(self.files) ? has(oldSelf.files) && self.files == oldSelf.files : !has(oldSelf.files)"
                 - message: gracePeriod is immutable; delete the object and apply it again
                   rule: "has(self.gracePeriod) ? has(oldSelf.gracePeriod) && self.gracePeriod == oldSelf.gracePeriod : !has(oldSelf.gracePeriod)"
                 - message: image is immutable; delete the object and apply it again
@@ -214,6 +225,13 @@ spec:
                   rule: "has(self.tolerations) ? has(oldSelf.tolerations) && self.tolerations == oldSelf.tolerations : !has(oldSelf.tolerations)"
                 - message: uses is immutable; delete the object and apply it again
                   rule: "has(self.uses) ? has(oldSelf.uses) && self.uses == oldSelf.uses : !has(oldSelf.uses)"
+              artifactsFrom:
+                description: >-
+                  Tests and Resources whose artifacts it finds in `$TESTRIG_INPUTS/NAME`. It
+                  depends on them.
+                items:
+                  type: string
+                type: array
               dependsOn:
                 description: Tests that must pass first. If one does not, this one is skipped.
                 items:
@@ -237,6 +255,8 @@ spec:
             - agent
             type: object
             x-kubernetes-validations:
+            - message: artifactsFrom is immutable; delete the object and apply it again
+              rule: "has(self.artifactsFrom) ? has(oldSelf.artifactsFrom) && self.artifactsFrom == oldSelf.artifactsFrom : !has(oldSelf.artifactsFrom)"
             - message: dependsOn is immutable; delete the object and apply it again
               rule: "has(self.dependsOn) ? has(oldSelf.dependsOn) && self.dependsOn == oldSelf.dependsOn : !has(oldSelf.dependsOn)"
             - message: reports is immutable; delete the object and apply it again
@@ -607,7 +627,7 @@ spec:
                       type: string
                     type: array
                   command:
-                    description: A program and its first arguments.
+                    description: A program and its first arguments. Takes templates.
                     items:
                       type: string
                     type: array
@@ -628,12 +648,21 @@ spec:
                       type: string
                     description: Environment variables. Takes templates.
                     type: object
+                  files:
+                    description: >-
+                      Files, folders and globs, relative to the manifest, that the step needs. Only
+                      for `testrig run`.
+                    items:
+                      type: string
+                    type: array
                   gracePeriod:
                     description: The time between TERM and KILL; 30s by default.
                     pattern: ^([0-9.]+|([0-9.]+(d|h|ms|m|s) *)+)$
                     x-kubernetes-int-or-string: true
                   image:
-                    description: The container image. With no script, `command` or `uses`, its entrypoint runs.
+                    description: >-
+                      The container image. With no script, `command` or `uses`, its entrypoint runs.
+                      Takes templates.
                     type: string
                   imagePullPolicy:
                     description: "`IfNotPresent` by default, and `Always` for `:latest` or no tag."
@@ -647,7 +676,7 @@ spec:
                     type: boolean
                   limits:
                     additionalProperties:
-                      pattern: ^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$
+                      pattern: ^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$|\$\{
                       x-kubernetes-int-or-string: true
                     description: The container's resource limits.
                     type: object
@@ -677,7 +706,7 @@ spec:
                     type: string
                   requests:
                     additionalProperties:
-                      pattern: ^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$
+                      pattern: ^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$|\$\{
                       x-kubernetes-int-or-string: true
                     description: The container's resource requests.
                     type: object
@@ -731,6 +760,8 @@ spec:
                   rule: "has(self.destroy) ? has(oldSelf.destroy) && self.destroy == oldSelf.destroy : !has(oldSelf.destroy)"
                 - message: env is immutable; delete the object and apply it again
                   rule: "has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)"
+                - message: files is immutable; delete the object and apply it again
+                  rule: "has(self.files) ? has(oldSelf.files) && self.files == oldSelf.files : !has(oldSelf.files)"
                 - message: gracePeriod is immutable; delete the object and apply it again
                   rule: "has(self.gracePeriod) ? has(oldSelf.gracePeriod) && self.gracePeriod == oldSelf.gracePeriod : !has(oldSelf.gracePeriod)"
                 - message: image is immutable; delete the object and apply it again
@@ -763,6 +794,13 @@ spec:
                   rule: "has(self.tolerations) ? has(oldSelf.tolerations) && self.tolerations == oldSelf.tolerations : !has(oldSelf.tolerations)"
                 - message: uses is immutable; delete the object and apply it again
                   rule: "has(self.uses) ? has(oldSelf.uses) && self.uses == oldSelf.uses : !has(oldSelf.uses)"
+              artifactsFrom:
+                description: >-
+                  Tests and Resources whose artifacts its create finds in `$TESTRIG_INPUTS/NAME`.
+                  It depends on them.
+                items:
+                  type: string
+                type: array
               conflictsWith:
                 description: Resources that never exist at the same time as it.
                 items:
@@ -793,6 +831,8 @@ spec:
             - agent
             type: object
             x-kubernetes-validations:
+            - message: artifactsFrom is immutable; delete the object and apply it again
+              rule: "has(self.artifactsFrom) ? has(oldSelf.artifactsFrom) && self.artifactsFrom == oldSelf.artifactsFrom : !has(oldSelf.artifactsFrom)"
             - message: conflictsWith is immutable; delete the object and apply it again
               rule: "has(self.conflictsWith) ? has(oldSelf.conflictsWith) && self.conflictsWith == oldSelf.conflictsWith : !has(oldSelf.conflictsWith)"
             - message: dependsOn is immutable; delete the object and apply it again

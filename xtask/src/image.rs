@@ -10,7 +10,7 @@ const NAME: &str = "localhost/testrig:dev";
 #[derive(clap::Args)]
 pub struct Options {
     /// The Cargo profile
-    #[arg(long, default_value = "release")]
+    #[arg(long, default_value = "dist")]
     profile: String,
     /// A Linux target, such as aarch64-unknown-linux-gnu [default: this machine's]
     #[arg(long)]

@@ -19,6 +19,11 @@ pub fn run() -> Result<()> {
     tools.command("shellcheck")?.arg("--external-sources").args(scripts).run()?;
     let workflows = files.iter().filter(|file| file.starts_with(".github/workflows"));
     tools.command("actionlint")?.args(workflows).run()?;
+    tools.python_programs(&["mypy", "ruff"], &["mypy", "ruff", "pytest"])?;
+    let example = settings::checkout("examples/pytest");
+    tools.command("ruff")?.args(["check", "--no-cache"]).current_dir(&example).run()?;
+    tools.command("mypy")?.args(["--cache-dir=/dev/null"]).current_dir(&example).run()?;
+
     tools.conda_program("biome", "biome")?;
     let page = settings::checkout("crates/testrig-report/page");
     tools.command("biome")?.args(["ci", "--error-on-warnings"]).current_dir(page).run()?;

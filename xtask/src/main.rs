@@ -15,7 +15,7 @@ use clap::Parser;
 enum Task {
     /// Run every test, or those that match a filter, preparing what they need
     Test(test::Options),
-    /// Run rustfmt, Clippy, ShellCheck, actionlint and Biome
+    /// Run rustfmt, Clippy, ShellCheck, actionlint, Ruff, mypy and Biome
     Lint,
     /// Write target/testrig-image.tar, tagged localhost/testrig:dev
     Image(image::Options),

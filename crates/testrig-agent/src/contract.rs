@@ -38,6 +38,9 @@ pub const RESULTS: &str = "TESTRIG_RESULTS";
 /// It is set only on a retry or rerun of an attempt that left a complete report.
 pub const FAILED: &str = "TESTRIG_FAILED";
 
+/// The variable with the path of the folder that has a folder of artifacts for each name in
+/// `artifactsFrom`. It is set only for a test or a create that has some.
+pub const INPUTS: &str = "TESTRIG_INPUTS";
 /// The exit code of a test that skips itself. It counts only with a reason in [`MESSAGE`].
 pub const SKIP_EXIT_CODE: i32 = 2;
 

@@ -7,12 +7,14 @@ use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use testrig_core::delivery::FileSet;
 use testrig_core::manifest::API_VERSION;
 use testrig_core::names::{self, LABEL_LIMIT, is_dns_label};
 use testrig_core::object::{Object, Profile, ReportAs, Spec};
 use testrig_core::outcome::{Millis, Verdict};
 use testrig_core::plan::{Flaw, Index, Plan};
 use testrig_core::record::{FORMAT_VERSION, Header, Record};
+use testrig_core::template::{self, Scope};
 use testrig_kube::connection::Connection;
 use testrig_kube::labels;
 
@@ -89,6 +91,10 @@ pub struct Membership {
     profile: Profile,
     /// A `configuration` that is not a map, which the CRD does not take.
     configuration: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    files: Option<FileSet>,
+    #[serde(skip_serializing_if = "Scope::is_empty")]
+    command_scope: Scope,
     /// The packed cases that a rerun's test inherits.
     pub inherited: Option<String>,
 }
@@ -148,8 +154,19 @@ impl Custom {
 
         let mut object = Object::new(meta.name.clone().unwrap_or_default(), spec);
         if let Some(membership) = membership.clone() {
-            let Membership { name, stage, preset, report, profile, configuration, .. } = membership;
-            object = Object { name, stage, preset, report, profile, ..object };
+            let Membership {
+                name,
+                stage,
+                preset,
+                report,
+                profile,
+                configuration,
+                files,
+                command_scope,
+                ..
+            } = membership;
+            object =
+                Object { name, stage, preset, report, profile, files, command_scope, ..object };
             let agent = object.agent_mut();
             agent.configuration = configuration.or(agent.configuration.take());
         }
@@ -236,14 +253,30 @@ pub fn plan_of(customs: &[&Custom]) -> (Plan, Vec<Flaw>) {
     let in_suite = |custom: &&Custom| {
         let mut object = custom.object.clone();
         object.rename_references(|name| names.get(name).map(|&name| name.clone()));
+        if custom.membership.is_none() {
+            let known = |name: &str| names.contains_key(name);
+            object.command_scope = template::scope_of(&object.agent().command, known);
+        }
         object
     };
-    Plan::new(customs.iter().map(in_suite).collect())
+    let (plan, mut flaws) = Plan::new(customs.iter().map(in_suite).collect());
+    let is_unsent = |it: &Object| !it.agent().files.is_empty() && it.files.is_none();
+    let message =
+        "kubectl cannot send `files`; use `testrig run --on controller`, or put them in the image";
+    let unsent = plan.indices().filter(|&index| is_unsent(plan.object(index)));
+    flaws.extend(unsent.map(|index| Flaw::new(index, "spec.agent.files", message)));
+    (plan, flaws)
 }
 
-/// The custom resource for one object of a new run.
+/// The Secret that stands for a run as a user of stored files.
+pub fn files_anchor(run: &str) -> String {
+    format!("testrig-files-of-{run}")
+}
+
+/// The custom resource for one object of a new run, whose format has this `version`.
 pub fn submission(
     record: &Record,
+    version: u32,
     index: Index,
     inherited: Option<String>,
 ) -> serde_json::Result<(Kind, DynamicObject)> {
@@ -252,7 +285,8 @@ pub fn submission(
     object.rename_references(|name| plan.find(name).map(|_| name_in_cluster(run, name)));
     let configuration = object.agent_mut().configuration.take_if(|it| !it.is_object());
     let kind = Kind::of(&object);
-    let Object { name, spec, stage, preset, report, profile, folder: _ } = object;
+    let Object { name, spec, stage, preset, report, profile, folder: _, files, command_scope } =
+        object;
     let spec = match spec {
         Spec::Test(spec) => json!(spec),
         Spec::Resource(spec) => json!(spec),
@@ -261,7 +295,7 @@ pub fn submission(
     let labels = [(labels::RUN, run.clone()), (labels::NAME, name.clone())];
     custom.metadata.labels = Some(labels.map(|(key, value)| (key.into(), value)).into());
     let membership = Membership {
-        version: FORMAT_VERSION,
+        version,
         header: Header { cluster: None, ..record.header.clone() },
         size: plan.objects().len(),
         position: index,
@@ -271,6 +305,8 @@ pub fn submission(
         report,
         profile,
         configuration,
+        files,
+        command_scope,
         inherited,
     };
     custom.metadata.annotations =

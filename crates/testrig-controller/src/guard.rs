@@ -7,6 +7,7 @@ use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use serde_json::{Value, json};
+use testrig_core::delivery::{Parcel, Programs};
 use testrig_core::outcome::Status;
 use testrig_core::record::Settings;
 use testrig_kube::connection::Connection;
@@ -48,7 +49,9 @@ impl Guarded {
             claims.iter().all(|claim| claim["claimName"] != NAME),
             "Steps may not mount the controller's volume"
         );
-        for name in secrets_of(pod).into_iter().filter(|name| *name != step.label()) {
+        let programs = self.config.settings.programs.iter().flat_map(Programs::parcels);
+        let own = Vec::from_iter(programs.flat_map(Parcel::secrets).chain([step.label()]));
+        for name in secrets_of(pod).into_iter().filter(|name| !own.iter().any(|it| it == name)) {
             self.check_secret(name).await?;
         }
         Ok(())

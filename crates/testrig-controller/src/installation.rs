@@ -3,9 +3,11 @@
 use kube::api::{ApiResource, GroupVersionKind};
 use serde_json::{Value, json};
 use testrig_core::cluster_names::TESTRIG_BINARY;
+use testrig_core::delivery::{ARCHITECTURE_LABEL, Program, Programs};
 use testrig_core::manifest::Agent;
 use testrig_core::quantity::Quantity;
 use testrig_kube::labels;
+use testrig_kube::pod::SHARED;
 use testrig_kube::rights::{Right, STEPS};
 
 use crate::NAME;
@@ -14,6 +16,8 @@ use crate::custom::GROUP;
 /// Where the controller's pod has its volume.
 pub const EVIDENCE: &str = "/var/lib/testrig";
 pub const POD_LABEL: &str = "app.kubernetes.io/name";
+/// The Secret that stands for the installation as a user of sent programs.
+pub const ANCHOR: &str = "testrig-controller-programs";
 const PORT: u16 = 8080;
 const USER: u32 = 65532;
 
@@ -39,7 +43,9 @@ pub const REMOVED: [(&str, &str, &str); 5] = [
 pub struct Installation {
     /// Without one, the objects go wherever they are applied.
     pub namespace: Option<String>,
+    /// Empty with `programs`.
     pub testrig_image: String,
+    pub programs: Option<Programs>,
     pub default_image: String,
     pub service_accounts: Vec<String>,
     pub replicas: u16,
@@ -130,6 +136,9 @@ impl Installation {
             });
             pod["affinity"] = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [together]}});
         }
+        if let Some(programs) = &self.programs {
+            unpack_first(&mut pod, programs);
+        }
         pod
     }
 
@@ -139,18 +148,22 @@ impl Installation {
             "--identity=$(POD_NAME)".into(),
             format!("--listen=0.0.0.0:{PORT}"),
             format!("--evidence-dir={EVIDENCE}"),
-            format!("--testrig-image={}", self.testrig_image),
+            match &self.programs {
+                Some(programs) => format!("--programs={}", json!(programs)),
+                None => format!("--testrig-image={}", self.testrig_image),
+            },
             format!("--default-image={}", self.default_image),
         ];
         args.extend(self.service_accounts.iter().map(|it| format!("--allow-service-account={it}")));
+        let image = if self.programs.is_some() { &self.default_image } else { &self.testrig_image };
         let probe = |path: &str, period: u32| {
             let request = json!({"path": path, "port": "metrics"});
             json!({"httpGet": request, "periodSeconds": period, "timeoutSeconds": 10, "failureThreshold": 6})
         };
         json!({
             "name": "controller",
-            "image": self.testrig_image,
-            "imagePullPolicy": Agent::default().pull_policy(&self.testrig_image),
+            "image": image,
+            "imagePullPolicy": Agent::default().pull_policy(image),
             "command": [TESTRIG_BINARY],
             "args": args,
             "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}}],
@@ -169,5 +182,31 @@ impl Installation {
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": [{"name": "evidence", "mountPath": EVIDENCE}],
         })
+    }
+}
+
+/// Has an init container put the program where testrig's image would have it.
+fn unpack_first(pod: &mut Value, programs: &Programs) {
+    let launcher = programs.launcher(Program::Whole);
+    let controller = &mut pod["containers"][0];
+    let mut unpacker = json!({
+        "name": "unpack",
+        "command": launcher.command,
+        "args": ["--version"],
+        "volumeMounts": [launcher.mount, {"name": "testrig", "mountPath": SHARED}],
+    });
+    for field in
+        ["image", "imagePullPolicy", "resources", "securityContext", "terminationMessagePolicy"]
+    {
+        unpacker[field] = controller[field].clone();
+    }
+    let folder = TESTRIG_BINARY.trim_end_matches("/testrig");
+    let mount = json!({"name": "testrig", "mountPath": folder, "subPath": "bin", "readOnly": true});
+    controller["volumeMounts"].as_array_mut().into_iter().for_each(|all| all.push(mount.clone()));
+    let volumes = [launcher.volume, json!({"name": "testrig", "emptyDir": {}})];
+    pod["volumes"].as_array_mut().into_iter().for_each(|all| all.extend(volumes.clone()));
+    pod["initContainers"] = json!([unpacker]);
+    if let Some(only) = programs.only_architecture() {
+        pod["nodeSelector"] = json!({ARCHITECTURE_LABEL: only});
     }
 }

@@ -11,6 +11,7 @@ use testrig_core::template::Outputs;
 
 use crate::excerpt::Excerpt;
 
+pub const VERSION: u32 = 1;
 const STEP_LIMIT: usize = 32;
 /// The latest steps, whose messages are kept at length.
 const RECENT_STEPS: usize = 4;

@@ -4,6 +4,7 @@
 //! [`engine`] decides what happens next, and [`record`] folds what happened into a run's state.
 
 pub mod cluster_names;
+pub mod delivery;
 pub mod duration;
 pub mod engine;
 pub mod manifest;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::duration::Period;
-use crate::quantity::Quantity;
+use crate::quantity::Amount;
 
 pub const API_VERSION: &str = "testrig.dev/v1";
 pub const TESTSYS_API_VERSION: &str = "testsys.system/v1";
@@ -24,6 +24,9 @@ pub struct TestSpec {
     /// Tests that must pass first. If one does not, this one is skipped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<String>,
+    /// Tests and Resources whose artifacts it finds in `$TESTRIG_INPUTS/NAME`. It depends on them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifacts_from: Vec<String>,
     /// Further attempts after `failed` or `other`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
@@ -40,6 +43,9 @@ pub struct ResourceSpec {
     /// Resources created before it and destroyed after it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<String>,
+    /// Tests and Resources whose artifacts its create finds in `$TESTRIG_INPUTS/NAME`. It depends on them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifacts_from: Vec<String>,
     /// Resources that never exist at the same time as it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conflicts_with: Vec<String>,
@@ -98,7 +104,7 @@ pub struct Agent {
     /// Shell text that destroys a Resource, even a half-made one. It must be safe to run twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub destroy: Option<String>,
-    /// A program and its first arguments.
+    /// A program and its first arguments. Takes templates.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
     /// Arguments for the script, the command or the image's entrypoint. Takes templates.
@@ -107,7 +113,7 @@ pub struct Agent {
     /// The name of a built-in agent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uses: Option<String>,
-    /// The container image. With no script, `command` or `uses`, its entrypoint runs.
+    /// The container image. With no script, `command` or `uses`, its entrypoint runs. Takes templates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
     /// The Secret that holds the image's registry credentials.
@@ -120,6 +126,9 @@ pub struct Agent {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "open_content")]
     pub configuration: Option<Value>,
+    /// Files, folders and globs, relative to the manifest, that the step needs. Only for `testrig run`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<String>,
     /// Environment variables. Takes templates.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
@@ -134,10 +143,10 @@ pub struct Agent {
     pub grace_period: Option<Period>,
     /// The container's resource requests.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub requests: BTreeMap<String, Quantity>,
+    pub requests: BTreeMap<String, Amount>,
     /// The container's resource limits.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub limits: BTreeMap<String, Quantity>,
+    pub limits: BTreeMap<String, Amount>,
     /// Labels that the pod's node must have.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,

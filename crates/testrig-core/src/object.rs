@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::delivery::FileSet;
 use crate::manifest::{Agent, DestructionPolicy, ResourceSpec, TestSpec, is_default};
 use crate::outcome::Verdict;
+use crate::template::Scope;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Object {
@@ -25,6 +27,11 @@ pub struct Object {
     pub report: ReportAs,
     #[serde(default, skip_serializing_if = "is_default")]
     pub profile: Profile,
+    /// What `agent.files` came to when the run began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub files: Option<FileSet>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub command_scope: Scope,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,6 +70,8 @@ impl Object {
             preset: None,
             report: ReportAs::default(),
             profile: Profile::default(),
+            files: None,
+            command_scope: Scope::new(),
         }
     }
 
@@ -102,6 +111,13 @@ impl Object {
         }
     }
 
+    pub fn artifacts_from(&self) -> &[String] {
+        match &self.spec {
+            Spec::Test(test) => &test.artifacts_from,
+            Spec::Resource(resource) => &resource.artifacts_from,
+        }
+    }
+
     pub fn retries(&self) -> u32 {
         self.test().map_or(0, |test| test.retries)
     }
@@ -117,11 +133,13 @@ impl Object {
 
     /// Changes the names by which it refers to other objects.
     pub fn rename_references(&mut self, new_name: impl Fn(&str) -> Option<String>) {
-        let (first, second) = match &mut self.spec {
-            Spec::Test(test) => (&mut test.depends_on, &mut test.resources),
-            Spec::Resource(resource) => (&mut resource.depends_on, &mut resource.conflicts_with),
+        let lists = match &mut self.spec {
+            Spec::Test(it) => [&mut it.depends_on, &mut it.resources, &mut it.artifacts_from],
+            Spec::Resource(it) => {
+                [&mut it.depends_on, &mut it.conflicts_with, &mut it.artifacts_from]
+            }
         };
-        for name in first.iter_mut().chain(second) {
+        for name in lists.into_iter().flatten() {
             if let Some(new) = new_name(name) {
                 *name = new;
             }

@@ -71,7 +71,40 @@ impl<'de> Deserialize<'de> for Quantity {
     }
 }
 
-impl JsonSchema for Quantity {
+/// A [`Quantity`], or text that becomes one when its templates are filled in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Amount(pub String);
+
+impl Amount {
+    pub fn quantity(&self) -> Result<Quantity, String> {
+        self.0.parse()
+    }
+}
+
+impl FromStr for Amount {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match crate::template::references(text).next() {
+            Some(_) => Ok(Self(text.to_owned())),
+            None => text.parse::<Quantity>().map(Self::from),
+        }
+    }
+}
+
+impl From<Quantity> for Amount {
+    fn from(quantity: Quantity) -> Self {
+        Self(quantity.text)
+    }
+}
+
+impl<'de> Deserialize<'de> for Amount {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        parse_text_or_number(deserializer, "a quantity, such as 1Gi")
+    }
+}
+
+impl JsonSchema for Amount {
     fn schema_name() -> Cow<'static, str> {
         "Quantity".into()
     }
@@ -79,7 +112,7 @@ impl JsonSchema for Quantity {
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({
             "x-kubernetes-int-or-string": true,
-            "pattern": r"^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$",
+            "pattern": r"^[0-9.]+([numkMGTPE]|[KMGTPE]i|[eE][-+]?[0-9]+)?$|\$\{",
         })
     }
 }

@@ -14,6 +14,16 @@ pub fn for_editors() -> Value {
     let of_kind = |kind: &str, manifest: Schema| json!({"if": {"properties": {"kind": {"const": kind}}}, "then": manifest});
     let test = of_kind("Test", generator.subschema_for::<Manifest<TestSpec>>());
     let resource = of_kind("Resource", generator.subschema_for::<Manifest<ResourceSpec>>());
+    let mut definitions = Value::from(generator.take_definitions(true));
+    // Files may have `params` where custom resources may not.
+    for field in ["/Agent/properties/timeout", "/TestSpec/properties/retries"] {
+        if let Some(Value::Object(schema)) = definitions.pointer_mut(field) {
+            let description = schema.remove("description");
+            let with_param = json!({"type": "string", "pattern": r"\$\{params\."});
+            let choices = json!([std::mem::take(schema), with_param]);
+            schema.extend([("description".into(), json!(description)), ("anyOf".into(), choices)]);
+        }
+    }
     json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A testrig Test or Resource",
@@ -24,7 +34,7 @@ pub fn for_editors() -> Value {
             "kind": {"enum": ["Test", "Resource"]},
         },
         "allOf": [test, resource],
-        "definitions": generator.take_definitions(true),
+        "definitions": definitions,
     })
 }
 

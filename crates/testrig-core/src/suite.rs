@@ -44,13 +44,41 @@ pub struct Metadata {
 pub struct Suite {
     pub plan: Plan,
     pub warnings: Vec<Problem>,
+    pub origins: Origins,
+}
+
+/// The file and document of each object of a suite, by name. Only a flawed suite repeats one.
+#[derive(Default)]
+pub struct Origins(BTreeMap<String, Vec<(Index, String, Node)>>);
+
+impl Origins {
+    fn of(&self, name: &str) -> &[(Index, String, Node)] {
+        self.0.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// Points a flaw at the place where its object was written. `plan` may have been narrowed.
+    pub fn locate(&self, plan: &Plan, flaw: &Flaw) -> Problem {
+        let object = plan.object(flaw.object);
+        let (name, origins) = (excerpt(&object.name), self.of(&object.name));
+        let mut message = format!("{} `{name}`: {}", object.kind(), flaw.message);
+        let own = origins.binary_search_by_key(&flaw.object, |origin| origin.0).unwrap_or(0);
+        if let Some((_, file, document)) = origins.first().filter(|_| own > 0) {
+            let line = document.locate(&["metadata", "name"]).line;
+            message += &format!(" (the first `{name}` is at {file}:{line})");
+        }
+        match origins.get(own) {
+            Some((_, file, document)) => Problem::new(file, document.locate(&flaw.path), message),
+            None => Problem::in_file("the suite", message),
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Loader {
     objects: Vec<Object>,
-    /// The file and document of each object.
-    origins: Vec<(String, Node)>,
+    origins: Origins,
+    params: BTreeMap<String, String>,
+    used_params: BTreeSet<String>,
     documents: usize,
     /// Objects that could not be read: referring to one is not a second mistake.
     unreadable: BTreeSet<String>,
@@ -60,6 +88,10 @@ pub struct Loader {
 }
 
 impl Loader {
+    pub fn new(params: BTreeMap<String, String>) -> Self {
+        Self { params, ..Self::default() }
+    }
+
     pub fn refuse(&mut self, problem: Problem) {
         self.problems.push(problem);
     }
@@ -68,16 +100,19 @@ impl Loader {
     pub fn add(&mut self, file: &str, folder: Option<PathBuf>, bytes: &[u8]) -> Option<usize> {
         let documents = yaml::parse(file, bytes).map_err(|problem| self.refuse(problem)).ok()?;
         let before = self.documents;
-        for document in documents.into_iter().flat_map(unpack_list) {
+        for mut document in documents.into_iter().flat_map(unpack_list) {
             self.documents += 1;
             if self.documents > OBJECT_LIMIT {
                 let message = "the suite is over the limit of 20,000 objects; split it";
                 self.refuse(Problem::new(file, document.position, message));
                 break;
             }
-            if let Some(object) = self.read(file, &document) {
+            if self.fill_early_params(file, &mut document)
+                && let Some(object) = self.read(file, &document)
+            {
+                let origin = (self.objects.len(), file.to_owned(), document);
+                self.origins.0.entry(object.name.clone()).or_default().push(origin);
                 self.objects.push(Object { folder: folder.clone(), ..object });
-                self.origins.push((file.to_owned(), document));
             } else if let Some(name) =
                 document.get("metadata").and_then(|it| it.get("name")?.text())
             {
@@ -90,26 +125,25 @@ impl Loader {
     /// Fills in `params` and builds the plan. `check` adds what the core cannot know of an object.
     pub fn finish(
         mut self,
-        params: &BTreeMap<String, String>,
         check: impl Fn(Index, &Object) -> Vec<Flaw>,
     ) -> Result<Suite, Vec<Problem>> {
         if self.documents > OBJECT_LIMIT {
             return Err(self.problems);
         }
         let mut flaws = Vec::new();
-        let mut unused: BTreeSet<&str> = params.keys().map(String::as_str).collect();
+        let names = BTreeSet::from_iter(self.objects.iter().map(|object| object.name.clone()));
         for (index, object) in self.objects.iter_mut().enumerate() {
-            template::for_each_text(object.agent(), |_, text| {
-                for reference in template::references(text).filter(|it| it.name == PARAMS) {
-                    unused.remove(reference.path);
-                }
+            object.command_scope =
+                template::scope_of(&object.agent().command, |it| names.contains(it));
+            template::for_each_reference(object, |_, _, reference| {
+                self.used_params.extend((reference.name == PARAMS).then(|| reference.path.into()));
             });
-            if let Err(message) = template::fill_params(object.agent_mut(), params) {
+            if let Err(message) = template::fill_params(object, &self.params) {
                 flaws.push(Flaw::new(index, "spec.agent", message));
             }
             flaws.extend(check(index, object));
         }
-        for key in unused {
+        for key in self.params.keys().filter(|key| !self.used_params.contains(*key)) {
             self.warnings.push(Problem::in_file("--param", format!("no template uses `{key}`")));
         }
         let (plan, more) = Plan::new(self.objects);
@@ -118,30 +152,51 @@ impl Loader {
         let mut shown = vec![0; plan.objects().len()];
         for flaw in flaws {
             shown[flaw.object] += 1;
-            if shown[flaw.object] > FLAWS_PER_OBJECT {
-                continue;
+            if shown[flaw.object] <= FLAWS_PER_OBJECT {
+                self.problems.push(self.origins.locate(&plan, &flaw));
             }
-            let (object, (file, document)) = (plan.object(flaw.object), &self.origins[flaw.object]);
-            let mut message =
-                format!("{} `{}`: {}", object.kind(), excerpt(&object.name), flaw.message);
-            if let Some(first) = plan.find(&object.name).filter(|&first| first != flaw.object) {
-                let (file, document) = &self.origins[first];
-                let line = document.locate(&["metadata", "name"]).line;
-                message += &format!(" (the first `{}` is at {file}:{line})", excerpt(&object.name));
-            }
-            self.problems.push(Problem::new(file, document.locate(&flaw.path), message));
         }
         if self.problems.is_empty() {
-            for (object, (file, document)) in plan.objects().iter().zip(&self.origins) {
+            for object in plan.objects() {
+                let Some((_, file, document)) = self.origins.of(&object.name).first() else {
+                    continue;
+                };
                 self.warnings.extend(misplaced_templates(&plan, object).map(|(field, message)| {
                     Problem::new(file, document.locate(&["spec", "agent", field]), message)
                 }));
             }
-            return Ok(Suite { plan, warnings: self.warnings });
+            return Ok(Suite { plan, warnings: self.warnings, origins: self.origins });
         }
         self.problems.sort();
         self.problems.dedup();
         Err(self.problems)
+    }
+
+    /// Fills in the fields that are read before any step starts. Returns whether it could.
+    fn fill_early_params(&mut self, file: &str, document: &mut Node) -> bool {
+        let before = self.problems.len();
+        for path in
+            [&["spec", "retries"][..], &["spec", "agent", "timeout"], &["spec", "agent", "files"]]
+        {
+            let nodes = match path.iter().try_fold(&mut *document, |node, key| node.get_mut(key)) {
+                Some(Node { content: Content::List(items), .. }) => items.as_mut_slice(),
+                Some(node) => std::slice::from_mut(node),
+                None => continue,
+            };
+            for node in nodes {
+                let Some(text) = node.text().filter(|text| text.contains("${")) else { continue };
+                let used = |key: &str| self.used_params.extend([key.into()]);
+                match template::fill_text(text, &self.params, used) {
+                    // An empty value must not read as an absent field.
+                    Ok(text) => {
+                        let plain = text.parse::<u32>().is_ok();
+                        node.content = Content::Scalar { text: text.into(), plain };
+                    }
+                    Err(message) => self.problems.push(Problem::new(file, node.position, message)),
+                }
+            }
+        }
+        self.problems.len() == before
     }
 
     fn read(&mut self, file: &str, document: &Node) -> Option<Object> {
@@ -229,7 +284,7 @@ impl Loader {
     }
 }
 
-/// The fields that take no templates, yet hold one with a name from this suite.
+/// The fields that hold what looks like a template of this suite, and is text there.
 fn misplaced_templates(
     plan: &Plan,
     object: &Object,
@@ -240,13 +295,13 @@ fn misplaced_templates(
         ("create", agent.create.as_slice()),
         ("destroy", agent.destroy.as_slice()),
         ("command", agent.command.as_slice()),
-        ("image", agent.image.as_slice()),
     ];
     fields.into_iter().filter_map(move |(field, texts)| {
         let mut references = texts.iter().flat_map(|text| template::references(text));
-        let found = references
-            .find(|it| [PARAMS, SELF].contains(&it.name) || plan.find(it.name).is_some())?;
-        let advice = "only `env`, `args` and `configuration` take templates";
+        let is_known = |name| name == PARAMS || plan.find(name).is_some();
+        let found =
+            references.find(|it| it.name == SELF || field != "command" && is_known(it.name))?;
+        let advice = "pass it in `env` or `args`";
         Some((field, format!("{found} stays as it is in `{field}`; {advice}")))
     })
 }

@@ -29,6 +29,7 @@ fn test(name: &str, resources: &[&str], depends_on: &[&str]) -> Object {
 
 fn resource(name: &str, policy: DestructionPolicy, on: &[&str], conflicts: &[&str]) -> Object {
     let spec = ResourceSpec {
+        artifacts_from: Vec::new(),
         agent: agent(),
         depends_on: names(on),
         conflicts_with: names(conflicts),

@@ -1,15 +1,15 @@
 //! What the loader accepts, and how it says no.
 
-use std::collections::BTreeMap;
-
 use testrig_core::manifest::DestructionPolicy;
+use testrig_core::record::{Header, format_version};
 use testrig_core::suite::{Loader, Suite};
 
 fn load(text: &str) -> Result<Suite, Vec<String>> {
-    let mut loader = Loader::default();
+    let mut loader =
+        Loader::new([("n", "3"), ("empty", "")].map(|(k, v)| (k.into(), v.into())).into());
     loader.add("s.yaml", None, text.as_bytes());
     let problems = |all: Vec<_>| all.iter().map(ToString::to_string).collect();
-    loader.finish(&BTreeMap::new(), |_, _| Vec::new()).map_err(problems)
+    loader.finish(|_, _| Vec::new()).map_err(problems)
 }
 
 fn problems(documents: &[String]) -> Vec<String> {
@@ -113,4 +113,58 @@ fn a_number_that_loses_its_spelling_is_warned_of() {
     assert_eq!(suite.plan.object(0).agent().env["V"], "1.30");
     let warnings = Vec::from_iter(suite.warnings.iter().map(|it| it.message.as_str()));
     assert_eq!(warnings, ["`1.30` is the number 1.3; quote it if it is text"]);
+}
+
+#[test]
+fn parameters_fill_the_fields_that_are_read_before_a_run() {
+    let agent =
+        "agent: {script: x, timeout: '${params.n}m', files: ['v${params.n}', '$${params.n}']}";
+    let suite =
+        load(&document("Test", "t", &format!("retries: '${{params.n}}', {agent}"))).unwrap();
+    let object = suite.plan.object(0);
+    assert_eq!((object.retries(), object.agent().timeout.unwrap().0.as_secs()), (3, 180));
+    assert_eq!(object.agent().files, ["v3", "${params.n}"]);
+    assert!(suite.warnings.iter().all(|warning| !warning.message.contains("`n`")));
+}
+
+#[test]
+fn templates_and_sources_that_cannot_work_are_refused() {
+    let db = resource("db", "sensitiveOutputs: [token]");
+    for (spec, cause) in [
+        ("agent: {script: x, timeout: '${db.seconds}'}", "only `params` can"),
+        ("agent: {script: x, timeout: '${params.empty}'}", "not a duration"),
+        ("agent: {script: x}, retries: '${params.absent}'", "--param absent=VALUE"),
+        ("agent: {script: x, limits: {cpu: 'x${params.n}'}}", "not a quantity"),
+        ("agent: {script: x, secrets: {a: '../${params.n}'}}", "name of a Secret"),
+        ("agent: {image: '${params.empty}'}", "`image` is empty"),
+        ("agent: {image: '${bd.image}'}", "did you mean `db`?"),
+        ("agent: {image: '${db.token}'}", "is sensitive"),
+        ("agent: {command: [login, '${db.token}']}", "is sensitive"),
+        ("agent: {command: [echo, '${params.absent}']}", "--param absent=VALUE"),
+        ("agent: {script: x}, artifactsFrom: [bd]", "did you mean `db`?"),
+        ("agent: {script: x}, artifactsFrom: [t]", "cycle"),
+    ] {
+        let found = problems(&[db.clone(), document("Test", "t", spec)]);
+        assert!(
+            matches!(&found[..], [it] if it.starts_with("s.yaml:2:") && it.contains(cause)),
+            "{found:?}"
+        );
+    }
+}
+
+#[test]
+fn only_a_run_that_release_0_1_1_would_misread_gets_format_2() {
+    let version = |spec| {
+        let suite = load(&[resource("db", ""), document("Test", "t", spec)].concat()).unwrap();
+        format_version(&Header::default(), suite.plan.objects())
+    };
+    assert_eq!(version("agent: {command: ['${a.b}', '${params.n}'], image: 'a:${params.n}'}"), 1);
+    for spec in [
+        "agent: {command: ['${db.a}']}",
+        "agent: {image: '${db.a}'}",
+        "agent: {script: x, files: [a]}",
+        "agent: {script: x}, artifactsFrom: [db]",
+    ] {
+        assert_eq!(version(spec), 2, "{spec}");
+    }
 }

@@ -10,6 +10,8 @@ pub const STEP: &str = "testrig.dev/step";
 pub const KEEP: &str = "testrig.dev/keep";
 /// On the Secrets of [`crate::ledger`].
 pub const LEDGER: &str = "testrig.dev/ledger";
+/// On the Secrets of [`crate::parcels`]. Its value is the parcel's kind.
+pub const PARCEL: &str = "testrig.dev/parcel";
 /// On a validation's stored report, which outlives the run. Its value is the phase.
 pub const REPORT: &str = "testrig.dev/report";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";

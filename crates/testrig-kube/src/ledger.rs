@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use testrig_core::names::{self, LABEL_LIMIT};
 use testrig_core::object::Object;
-use testrig_core::record::{FORMAT_VERSION, Header};
+use testrig_core::record::{FORMAT_VERSION, Header, format_version};
 use testrig_core::state::State;
 use testrig_step::memory::Memory;
 use testrig_step::processes;
@@ -25,6 +25,7 @@ use testrig_step::processes;
 use crate::connection::Connection;
 use crate::labels;
 use crate::packed::{pack, unpack};
+use crate::parcels::Holder;
 use crate::requests::{code, failed_to, once, or_already, patiently};
 
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -63,17 +64,24 @@ pub struct Entry {
 pub struct Ledger {
     secrets: Api<Secret>,
     run: String,
+    /// Of the run's format.
+    version: u32,
+    /// The run as a user of parcels, once it is entered.
+    holder: Option<Holder>,
 }
 
 impl Ledger {
     pub fn new(connection: &Connection, run: &str) -> Self {
-        Self { secrets: connection.api(), run: run.to_owned() }
+        Self { secrets: connection.api(), run: run.to_owned(), version: 1, holder: None }
     }
 
     /// Enters the run, with this process as its driver.
-    pub async fn open(&self, header: &Header) -> anyhow::Result<()> {
+    pub async fn open(&mut self, header: &Header, objects: &[Object]) -> anyhow::Result<&Holder> {
+        self.version = format_version(header, objects);
         let driver = format!("{}/{}", this_machine(), processes::handle(rustix::process::getpid()));
-        self.store(self.run_name(), "run", header, [(DRIVER, driver), (STOP, String::new())]).await
+        let annotations = [(DRIVER, driver), (STOP, String::new())];
+        let entered = self.store(self.run_name(), "run", header, annotations).await?;
+        Ok(self.holder.insert(Holder::new(self.secrets.clone(), &entered)))
     }
 
     /// Says that the driver lives. Returns whether someone has asked it to stop.
@@ -90,7 +98,7 @@ impl Ledger {
     }
 
     pub async fn owe(&self, debt: &Debt) -> anyhow::Result<()> {
-        self.store(self.debt_name(&debt.object.name, debt.state), "debt", debt, []).await
+        self.store(self.debt_name(&debt.object.name, debt.state), "debt", debt, []).await.map(drop)
     }
 
     /// Strikes out the debt of the create that `state` counts.
@@ -105,6 +113,9 @@ impl Ledger {
         let closed = if anything_left {
             or_already(patiently(|| self.annotate(DRIVER, "")).await, 404)
         } else {
+            if let Some(holder) = &self.holder {
+                holder.release(&[]).await?;
+            }
             let selector = format!("{}={},{}", labels::RUN, self.run, labels::LEDGER);
             let (all, params) = (ListParams::default().labels(&selector), DeleteParams::default());
             patiently(|| self.secrets.delete_collection(&params, &all)).await.map(drop)
@@ -162,7 +173,7 @@ impl Ledger {
         kind: &str,
         content: &impl Serialize,
         annotations: [(&str, String); N],
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<Secret> {
         fn map<'a>(
             pairs: impl IntoIterator<Item = (&'a str, String)>,
         ) -> Option<BTreeMap<String, String>> {
@@ -176,9 +187,7 @@ impl Ledger {
                 (labels::RUN, self.run.clone()),
                 (labels::LEDGER, kind.into()),
             ]),
-            annotations: map(annotations
-                .into_iter()
-                .chain([(VERSION, FORMAT_VERSION.to_string())])),
+            annotations: map(annotations.into_iter().chain([(VERSION, self.version.to_string())])),
             ..Default::default()
         };
         let data = Some([(KEY.to_owned(), ByteString(pack(content)?))].into());
@@ -189,7 +198,7 @@ impl Ledger {
                 let namespace = self.secrets.namespace().unwrap_or_default();
                 anyhow::bail!("the namespace {namespace} does not exist; create it, or pass -n")
             }
-            stored => stored.map(drop).map_err(failed_to(format!("write the Secret {name}"))),
+            stored => stored.map_err(failed_to(format!("write the Secret {name}"))),
         }
     }
 }

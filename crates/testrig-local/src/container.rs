@@ -74,12 +74,16 @@ impl Container<'_> {
                 false => command.arg(format!("--env={name}={value}")),
             };
         }
-        let contract = step.contract(WORKSPACE.as_ref(), &Workspace::new(WORKSPACE));
+        let unpacked = crate::freight::unpacked(WORKSPACE.as_ref());
+        let folder = step.freight.working_folder(&unpacked);
+        command.args(folder.map(|folder| format!("--workdir={}", folder.display())));
+        let contract = step.contract(WORKSPACE.as_ref(), &Workspace::new(WORKSPACE), &unpacked);
+        let limit = |name| Some(agent.limits.get(name)?.quantity().ok()?.value());
         command.args(contract.iter().map(|(name, value)| format!("--env={name}={value}")));
-        if let Some(memory) = agent.limits.get("memory").map(|limit| limit.value() as u64) {
+        if let Some(memory) = limit("memory").map(|bytes| bytes as u64) {
             command.args([format!("--memory={memory}"), format!("--memory-swap={memory}")]);
         }
-        command.args(agent.limits.get("cpu").map(|limit| format!("--cpus={}", limit.value())));
+        command.args(limit("cpu").map(|cores| format!("--cpus={cores}")));
         command.args(agent.privileged.then_some("--privileged"));
         command.args(agent.capabilities.iter().map(|name| format!("--cap-add={name}")));
         let words = step.command(WORKSPACE.as_ref(), TESTRIG.as_ref());

@@ -1,6 +1,7 @@
 //! Runs steps as processes and containers. Internal to testrig, with no stable interface.
 
 mod container;
+mod freight;
 mod path;
 mod process;
 mod secrets;
@@ -18,6 +19,7 @@ use testrig_core::outcome::{Action, Status};
 use testrig_core::record::Settings;
 use testrig_step::evidence::Evidence;
 use testrig_step::executor::{Cancel, Executor, Exit};
+use testrig_step::freight::Owner;
 use testrig_step::memory::SecretData;
 use testrig_step::step::{Mode, Step};
 use testrig_step::workspace::Workspace;
@@ -59,6 +61,12 @@ impl LocalExecutor {
         }
     }
 
+    /// Whether a step of `object` may start in a copy of its `files`.
+    pub fn may_need_a_copy(settings: &Settings, object: &Object) -> bool {
+        let in_container = object.agent().image.is_some() && !settings.no_containers;
+        settings.isolate || in_container || !object.is_test()
+    }
+
     /// Built-in agents drive the tools of the host, so their image is only for Kubernetes.
     fn image<'a>(&self, step: &'a Step) -> Option<&'a str> {
         let on_host = self.settings.no_containers || step.agent.uses.is_some();
@@ -82,6 +90,12 @@ impl LocalExecutor {
             Mode::Start => self.workspaces.prepare(step, container.is_some())?,
             Mode::Resume { .. } => self.workspaces.find(&step.id),
         };
+        if step.mode == Mode::Start {
+            let in_copy = container.is_some() || self.starts_in_a_copy(step);
+            let needed = if in_copy { step.freight.clone() } else { step.freight.without_files() };
+            let owner = if container.is_some() { Owner::Anyone } else { Owner::ThisUser };
+            freight::unpack(needed, workspace.root(), owner).await?;
+        }
         let limit = self.settings.artifact_limit;
         let mut watch = Watch::new(step, &workspace, evidence, limit, &self.testrig);
         let exit = match (&step.mode, &container) {
@@ -105,6 +119,13 @@ impl LocalExecutor {
         Ok(exit)
     }
 
+    /// Whether a process starts in a copy of its `files`, rather than in the manifest's folder.
+    fn starts_in_a_copy(&self, step: &Step) -> bool {
+        // A debt must be payable after the checkout that made it has been removed.
+        let is_gone = || !step.folder.as_ref().is_some_and(|folder| folder.is_dir());
+        self.settings.isolate || step.id.action == Action::Destroy && is_gone()
+    }
+
     fn host_command(&self, step: &Step, workspace: &Workspace) -> anyhow::Result<Command> {
         let words = step.command(workspace.root(), &self.testrig);
         let (program, arguments) = words.split_first().context("The step has nothing to run")?;
@@ -113,15 +134,16 @@ impl LocalExecutor {
         // Left to search a changed PATH itself, the standard library would fork this process.
         let mut command = Command::new(path::find(program, &path).unwrap_or(program.into()));
         command.args(arguments).args(&step.agent.args);
-        command.env_remove(contract::FAILED).envs(&step.agent.env);
-        command.envs(step.contract(workspace.root(), workspace)).env("PATH", path);
+        command.env_remove(contract::FAILED).env_remove(contract::INPUTS).envs(&step.agent.env);
+        let root = workspace.root();
+        command.envs(step.contract(root, workspace, &freight::unpacked(root))).env("PATH", path);
         match &step.folder {
-            Some(folder) if folder.is_dir() => command.current_dir(folder),
-            Some(folder) if step.id.action != Action::Destroy => {
-                anyhow::bail!("The manifest's folder {} is gone", folder.display())
+            _ if self.starts_in_a_copy(step) => {
+                command.current_dir(freight::own_copy(&step.freight, root)?)
             }
-            // A debt must be payable after the checkout that made it has been removed.
-            _ => command.current_dir(workspace.root()),
+            Some(folder) if folder.is_dir() => command.current_dir(folder),
+            Some(folder) => anyhow::bail!("The manifest's folder {} is gone", folder.display()),
+            None => command.current_dir(root),
         };
         Ok(command)
     }

@@ -35,7 +35,7 @@ pub(crate) fn by_exit(
             Verdict::other(cancelled.unwrap_or("Stopped from outside by signal SIGTERM"))
         }
         Ending::OutOfMemory => Verdict::other(match step.agent.limits.get("memory") {
-            Some(limit) => format!("Container OOMKilled at its memory limit of {limit}"),
+            Some(limit) => format!("Container OOMKilled at its memory limit of {}", limit.0),
             None => "Container OOMKilled; `limits` sets no memory limit".into(),
         }),
         Ending::Fault(message) => Verdict::other(message),

@@ -5,19 +5,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
 use testrig_core::engine::destroy_backoff;
 use testrig_core::object::Object;
 use testrig_core::outcome::{Action, Case, Status};
 use testrig_core::record::{CaseCounts, History, Outcome};
 use testrig_core::state::State;
-use testrig_core::template::{self, Reference, SELF};
 
 use crate::evidence::{Evidence, Host, NoRoom, Notice, Remarks};
 use crate::executor::{Cancel, Ending, Executor, Exit};
 use crate::frame::Channel;
+use crate::freight::{Supplies, take_inventory};
 use crate::mask::Secrets;
-use crate::memory::{Blob, Memory, leaves};
+use crate::memory::{Blob, Memory};
+use crate::resolve::resolve;
 use crate::step::{Mode, Step, StepId};
 use crate::store::StepFolder;
 use crate::{cases, judge};
@@ -45,6 +45,7 @@ pub struct Assignment {
     pub failed_before: Option<bool>,
     /// The folder with the evidence of the whole run.
     pub steps_folder: PathBuf,
+    pub supplies: Supplies,
 }
 
 /// What a retry or a rerun inherits.
@@ -104,6 +105,7 @@ pub async fn perform(
         }
         let prepared = async {
             resolve(&assignment, &mut step, &mut memory, secrets)?;
+            step.freight.check().map_err(|error| error.to_string())?;
             fetch_secrets(&mut step, &mut memory, executor, secrets).await?;
             remember_before_start(action, &memory, host.as_ref(), secrets, cancel).await
         };
@@ -131,6 +133,12 @@ pub async fn perform(
             outcome.notes.push(secrets.masker().mask_text(&note));
         }
     }
+    if assignment.supplies.is_source
+        && action != Action::Destroy
+        && let Err(error) = take_inventory(&folder)
+    {
+        outcome.notes.push(format!("Its artifacts cannot be handed on: {error}"));
+    }
     if let Err(error) = host.remember(&memory).await {
         outcome.notes.push(format!("Its outputs could not be saved: {error:#}"));
     }
@@ -155,44 +163,12 @@ impl Assignment {
             profile: self.object.profile,
             folder: self.object.folder.clone(),
             agent: self.object.agent().clone(),
+            freight: self.supplies.freight(&self.object, action),
             secrets: BTreeMap::new(),
             outputs: Default::default(),
             failed: self.earlier.narrows().then_some(failed),
         }
     }
-}
-
-fn resolve(
-    assignment: &Assignment,
-    step: &mut Step,
-    memory: &mut Memory,
-    secrets: &Secrets,
-) -> Result<(), String> {
-    let destroying = step.id.action == Action::Destroy;
-    // After a create that failed, destroy must run with whatever there is.
-    let forgiving = destroying && assignment.state.status != Some(Status::Passed);
-    let blank = || Value::from("");
-    template::expand(&mut step.agent, |reference: Reference| {
-        let found = if reference.name == SELF {
-            if !destroying {
-                return Ok(blank());
-            }
-            memory.output(reference.path).cloned()
-        } else if let Some(value) = memory.bindings.get(&reference.to_string()) {
-            Ok(value.clone())
-        } else {
-            let source = assignment.dependencies.get(reference.name).cloned().unwrap_or_default();
-            template::field(&source.outputs, reference).cloned().inspect(|value| {
-                memory.bindings.insert(reference.to_string(), value.clone());
-                if leaves(value).iter().any(|leaf| secrets.masker().finds(leaf)) {
-                    memory.sensitive.extend(source.sensitive.iter().cloned());
-                }
-            })
-        };
-        found.or_else(|message| if forgiving { Ok(blank()) } else { Err(message) })
-    })?;
-    step.outputs = memory.outputs.clone();
-    Ok(())
 }
 
 async fn fetch_secrets(

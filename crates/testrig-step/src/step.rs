@@ -10,6 +10,7 @@ use testrig_core::object::Profile;
 use testrig_core::outcome::Action;
 use testrig_core::template::Outputs;
 
+use crate::freight::{self, Freight};
 use crate::memory::SecretData;
 use crate::workspace::Workspace;
 
@@ -74,6 +75,7 @@ pub struct Step {
     pub profile: Profile,
     pub folder: Option<PathBuf>,
     pub agent: Agent,
+    pub freight: Freight,
     /// By role.
     pub secrets: BTreeMap<String, SecretData>,
     /// What the outputs file starts with: for a destroy, what create wrote.
@@ -138,8 +140,13 @@ impl Step {
         }
     }
 
-    /// The contract's variables, with paths as the step sees them.
-    pub fn contract(&self, inputs: &Path, workspace: &Workspace) -> Vec<(&'static str, String)> {
+    /// The contract's variables, with paths as the step sees them. Its freight is in `unpacked`.
+    pub fn contract(
+        &self,
+        inputs: &Path,
+        workspace: &Workspace,
+        unpacked: &Path,
+    ) -> Vec<(&'static str, String)> {
         let text = |path: PathBuf| path.to_string_lossy().into_owned();
         let has_secrets = self.secrets.values().any(|data| !data.is_empty());
         let secrets = if has_secrets { inputs.join(SECRETS) } else { workspace.no_secrets() };
@@ -158,6 +165,8 @@ impl Step {
         ];
         variables
             .extend(self.failed.as_ref().map(|_| (contract::FAILED, text(inputs.join(FAILED)))));
+        let artifacts = self.freight.has_inputs().then(|| unpacked.join(freight::INPUTS));
+        variables.extend(artifacts.map(|folder| (contract::INPUTS, text(folder))));
         variables
     }
 }

@@ -19,7 +19,8 @@ pub const DEFAULT_IMAGE: &str = "docker.io/library/busybox:1.35";
 pub struct Image {
     architecture: &'static str,
     config: Value,
-    folders: BTreeSet<PathBuf>,
+    /// The folders and libraries that it has.
+    shared: BTreeSet<PathBuf>,
     layer: Builder<Vec<u8>>,
 }
 
@@ -44,7 +45,42 @@ impl Image {
         image
     }
 
-    fn around(program: &Path, path: &str) -> Result<Self> {
+    /// Busybox, and the Python that the `pytest` on `PATH` belongs to, with its packages.
+    #[track_caller]
+    pub fn python() -> Self {
+        const LIST: &str = r#"import os, sys, sysconfig
+home = f"/usr/local/lib/python{sys.version_info.major}.{sys.version_info.minor}"
+print(os.path.realpath(sys.executable), "/usr/local/bin/python3", sep="\t")
+for kind, place in [("stdlib", home), ("purelib", "/usr/local/packages")]:
+    top = sysconfig.get_path(kind)
+    for folder, below, files in os.walk(top):
+        unused = ("test", "site-packages", "__pycache__", "config-", "idlelib", "pip", "setuptools")
+        below[:] = sorted(name for name in below if not name.startswith(unused))
+        for file in sorted(os.path.join(folder, name) for name in files):
+            print(file, file.replace(top, place), sep="\t")"#;
+        let mut python = Command::new("sh");
+        python.args(["-c", r#"exec "$(dirname "$(command -v pytest)")/python3" -c "$0""#, LIST]);
+        let mut image = Self::busybox().copy(settings::BUSYBOX.as_ref(), "/usr/bin/env");
+        for (source, path) in must(python.read()).lines().filter_map(|line| line.split_once('\t')) {
+            image = match path.ends_with(".so") || path.ends_with("python3") {
+                true => image.copy(source.as_ref(), path),
+                false => image.file(path, fs::read(source).unwrap_or_default()),
+            };
+        }
+        let variables =
+            ["PYTHONHOME=/usr/local", "PYTHONPATH=/usr/local/packages", "PATH=/usr/local/bin:/bin"];
+        // A Python that was built by hand has its library in a folder of its own.
+        let libraries =
+            image.shared.iter().filter(|it| it.is_absolute()).filter_map(|it| it.parent());
+        let libraries =
+            Vec::from_iter(BTreeSet::from_iter(libraries.map(Path::to_string_lossy))).join(":");
+        image.config["Env"] =
+            json!([&variables[..], &[&format!("LD_LIBRARY_PATH={libraries}")]].concat());
+        image
+    }
+
+    /// An image with nothing but a static program.
+    pub fn around(program: &Path, path: &str) -> Result<Self> {
         let bytes =
             fs::read(program).with_context(|| format!("cannot read {}", program.display()))?;
         let architecture = architecture_of_static(&bytes)
@@ -52,7 +88,7 @@ impl Image {
         let mut image = Self {
             architecture,
             config: json!({"Env": ["PATH=/usr/local/bin:/usr/bin:/bin"]}),
-            folders: BTreeSet::new(),
+            shared: BTreeSet::new(),
             layer: Builder::new(Vec::new()),
         };
         image.add_folder(Path::new("tmp"), 0o1777);
@@ -72,16 +108,19 @@ impl Image {
 
     /// Adds a copy of a file of this machine, and of the libraries that it is linked to.
     #[track_caller]
-    pub fn copy(self, source: &Path, path: &str) -> Self {
+    pub fn copy(mut self, source: &Path, path: &str) -> Self {
         let read = |file: &Path| {
             must(fs::read(file).with_context(|| format!("cannot read {}", file.display())))
         };
         // It fails on whatever is no dynamically linked program.
         let listing = Command::new("ldd").arg(source).read().unwrap_or_default();
         let libraries = listing.split_whitespace().filter(|word| word.starts_with('/'));
-        let image =
-            libraries.fold(self, |image, library| image.file(library, read(library.as_ref())));
-        image.file(path, read(source))
+        for library in libraries {
+            if self.shared.insert(library.into()) {
+                self = self.file(library, read(library.as_ref()));
+            }
+        }
+        self.file(path, read(source))
     }
 
     pub fn entrypoint(mut self, command: &[&str]) -> Self {
@@ -114,7 +153,7 @@ impl Image {
     fn add_folder(&mut self, path: &Path, mode: u32) {
         let Some(parent) = path.parent() else { return };
         self.add_folder(parent, 0o755);
-        if self.folders.insert(path.to_owned()) {
+        if self.shared.insert(path.to_owned()) {
             let mut header = header(EntryType::Directory, mode, 0);
             self.layer.append_data(&mut header, path, [].as_slice()).expect("a plain path");
         }

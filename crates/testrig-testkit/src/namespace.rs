@@ -9,6 +9,7 @@ use crate::wait::assert_drains;
 use crate::{Access, Cluster, ClusterLock, Node, wait_until};
 
 const RUN_LABEL: &str = "testrig.dev/run";
+const PARCEL_LABEL: &str = "testrig.dev/parcel";
 const KINDS_OF_A_RUN: &str = "jobs,pods,secrets,configmaps,serviceaccounts,roles,rolebindings";
 
 /// A fresh namespace, deleted on drop. If the test failed, its state is printed first.
@@ -77,13 +78,23 @@ impl Namespace {
         serde_json::from_value(self.get(kinds)["items"].take()).expect("a list has items")
     }
 
-    /// The objects that carry a run's label, and every Job, as `Kind/name`.
+    /// The objects that carry a run's label, every Job, and what was sent for anyone but the
+    /// controller, as `Kind/name`.
     pub fn leftovers(&self) -> Vec<String> {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         self.list(KINDS_OF_A_RUN)
             .iter()
             .filter(|item| {
-                item["kind"] == "Job" || item["metadata"]["labels"][RUN_LABEL].is_string()
+                let Value::Object(labels) = &item["metadata"]["labels"] else {
+                    return item["kind"] == "Job";
+                };
+                let owners =
+                    item["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
+                let is_installed =
+                    matches!(owners, [only] if only["name"] == "testrig-controller-programs");
+                item["kind"] == "Job"
+                    || labels.contains_key(RUN_LABEL)
+                    || labels.contains_key(PARCEL_LABEL) && !is_installed
             })
             .map(|item| format!("{}/{}", text(&item["kind"]), text(&item["metadata"]["name"])))
             .collect()

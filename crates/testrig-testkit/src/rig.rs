@@ -34,28 +34,47 @@ impl Rig {
         Self::on(Backend::Local)
     }
 
+    /// testrig sends itself, but for a controller: sending a whole unoptimized program takes ten
+    /// seconds, which only [`Self::sending`] spends.
     #[track_caller]
     pub fn on(backend: Backend) -> Self {
-        Self::with_access(backend, Access::Shared)
+        Self::with_access(backend, Access::Shared, backend == Backend::Controller)
+    }
+
+    /// No image of testrig is named, on any backend.
+    #[track_caller]
+    pub fn sending(backend: Backend) -> Self {
+        Self::with_access(backend, Access::Shared, false)
+    }
+
+    /// Its pods get testrig from an image, as with `--testrig-image`.
+    #[track_caller]
+    pub fn with_image(backend: Backend) -> Self {
+        Self::with_access(backend, Access::Shared, true)
     }
 
     /// Has the cluster to itself, to stop components or alter the node.
     #[track_caller]
     pub fn exclusive(backend: Backend) -> Self {
-        Self::with_access(backend, Access::Exclusive)
+        Self::with_access(backend, Access::Exclusive, backend == Backend::Controller)
     }
 
     #[track_caller]
-    fn with_access(backend: Backend, access: Access) -> Self {
-        let cluster = (backend != Backend::Local)
-            .then(|| (Namespace::create(Cluster::from_env(), access), settings::image()));
+    fn with_access(backend: Backend, access: Access, has_image: bool) -> Self {
+        let cluster = (backend != Backend::Local).then(|| {
+            (Namespace::create(Cluster::from_env(), access), has_image.then(settings::image))
+        });
         Self::new(backend, settings::required(settings::BINARY), cluster)
     }
 
-    /// A rig that takes nothing from the tests' variables. `cluster` is a namespace and the name of
-    /// testrig's image.
+    /// A rig that takes nothing from the tests' variables. `cluster` is a namespace and, unless testrig
+    /// is to send itself, the name of its image.
     #[track_caller]
-    pub fn new(backend: Backend, binary: PathBuf, cluster: Option<(Namespace, String)>) -> Self {
+    pub fn new(
+        backend: Backend,
+        binary: PathBuf,
+        cluster: Option<(Namespace, Option<String>)>,
+    ) -> Self {
         let root = tempfile::Builder::new().prefix("rig-").tempdir().expect("a temporary folder");
         // Servers such as PostgreSQL refuse to be root, and need to reach their files as another user.
         for (folder, mode) in
@@ -67,7 +86,7 @@ impl Rig {
         }
         let mut environment = scrubbed_environment(root.path(), &binary);
         let (namespace, image) = cluster.unzip();
-        environment.extend(image.map(|image| ("TESTRIG_IMAGE".into(), image.into())));
+        environment.extend(image.flatten().map(|image| ("TESTRIG_IMAGE".into(), image.into())));
         let rig = Self { backend, binary, environment, files_made: Cell::new(0), namespace, root };
         if backend == Backend::Controller {
             let allowed = "--allow-service-account=default,absent";

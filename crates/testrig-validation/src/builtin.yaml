@@ -1,4 +1,4 @@
-# The built-in catalog. Each entry runs `testrig validator NAME` in testrig's own image.
+# The built-in catalog. Each entry runs `testrig validator NAME`.
 apiVersion: validator.nvidia.com/v1alpha1
 kind: ValidatorCatalog
 metadata: {name: testrig}

@@ -1,7 +1,7 @@
 //! The three files that validators are given, and how they get into a pod.
 //!
 //! A file is a ConfigMap, mounted as it is. One that is too large for that is compressed and cut
-//! into several, and an init container in testrig's image puts it together again.
+//! into several, and an init container puts it together again.
 
 use std::io::{self, Read};
 
@@ -92,13 +92,17 @@ impl Validation<'_> {
                 json!({"name": parts_volume, "projected": {"sources": Value::from_iter(sources)}}),
             );
             volumes.push(json!({"name": name, "emptyDir": {}}));
+            let unpacker = match self.testrig_image {
+                Some(_) => [TESTRIG_BINARY, "probe", "unpack"],
+                None => ["sh", "-ec", r#"cat "$@" | gzip -d >"$0""#],
+            };
             let mut command =
-                [TESTRIG_BINARY, "probe", "unpack", &file.path()].map(String::from).to_vec();
+                Vec::from_iter(unpacker.map(String::from).into_iter().chain([file.path()]));
             command.extend(self.parts(*file, bytes).map(|part| format!("/parts/{}", part.key)));
             let resources = json!({"cpu": "500m", "memory": "64Mi"});
             unpackers.push(json!({
                 "name": format!("unpack-{name}"),
-                "image": self.testrig_image,
+                "image": self.testrig_image.unwrap_or(self.default_image),
                 "command": command,
                 "resources": {"requests": resources, "limits": resources},
                 "securityContext": restricted(),

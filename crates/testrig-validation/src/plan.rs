@@ -4,13 +4,14 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Map, Value, json};
+use testrig_core::delivery::TESTRIG;
 use testrig_core::manifest::{Agent, PodTemplate, PullPolicy, TestSpec};
 use testrig_core::names::{self, LABEL_LIMIT};
 use testrig_core::object::{Object, Profile, ReportAs, Spec};
 use testrig_core::outcome::{Status, Verdict};
 use testrig_core::plan::Plan;
 use testrig_core::problem::Problem;
-use testrig_core::quantity::Quantity;
+use testrig_core::quantity::Amount;
 use testrig_core::template;
 
 use crate::contract::{self, APP_LABEL, DataFile, GPU_LABEL, RUN_LABEL, TESTRIG_BINARY, env};
@@ -32,7 +33,9 @@ pub struct Validation<'a> {
     pub pull_secrets: &'a [String],
     pub placement: &'a Placement,
     pub overrides: &'a Overrides,
-    pub testrig_image: &'a str,
+    /// Without one, testrig sends itself and runs in `default_image`.
+    pub testrig_image: Option<&'a str>,
+    pub default_image: &'a str,
     pub gpu_image: &'a str,
 }
 
@@ -95,10 +98,10 @@ impl Validation<'_> {
     fn agent(&self, entry: &Entry) -> Agent {
         let given =
             [("cpu", &entry.resources.cpu, "1"), ("memory", &entry.resources.memory, "1Gi")];
-        let resources: BTreeMap<String, Quantity> = given
+        let resources: BTreeMap<String, Amount> = given
             .into_iter()
             .filter_map(|(name, quantity, default)| {
-                Some((name.to_owned(), quantity.clone().or_else(|| default.parse().ok())?))
+                Some((name.to_owned(), quantity.clone().or_else(|| default.parse().ok())?.into()))
             })
             .collect();
         let agent = Agent {
@@ -112,8 +115,11 @@ impl Validation<'_> {
             ..Agent::default()
         };
         if let Some(builtin) = entry.builtin() {
-            let command = [TESTRIG_BINARY, "validator", builtin].map(String::from).to_vec();
-            return Agent { image: Some(self.testrig_image.to_owned()), command, ..agent };
+            let command =
+                [self.testrig_image.map_or(TESTRIG, |_| TESTRIG_BINARY), "validator", builtin]
+                    .map(String::from)
+                    .to_vec();
+            return Agent { image: self.testrig_image.map(String::from), command, ..agent };
         }
         let image = self.overrides.apply(&entry.image);
         // An overriding tag is meant to be one that moves, such as `edge`.

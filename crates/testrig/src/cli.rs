@@ -57,7 +57,7 @@ pub struct Globals {
     /// Where runs are recorded [default: ~/.local/state/testrig]
     #[arg(long, global = true, env = "TESTRIG_STATE_DIR", value_name = "DIR")]
     pub state_dir: Option<PathBuf>,
-    /// testrig's own image, which pods need [default: localhost/testrig:dev]
+    /// An image of testrig for pods to use [default: none; testrig sends itself]
     #[arg(long, global = true, env = "TESTRIG_IMAGE", value_name = "IMAGE")]
     pub testrig_image: Option<String>,
     /// Show only the closing summary
@@ -82,8 +82,9 @@ impl Globals {
         StateDir::locate(self.state_dir.as_deref())
     }
 
+    /// Empty if there is none.
     pub fn testrig_image(&self) -> &str {
-        self.testrig_image.as_deref().unwrap_or(Settings::TESTRIG_IMAGE)
+        self.testrig_image.as_deref().unwrap_or_default()
     }
 }
 

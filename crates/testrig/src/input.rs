@@ -7,13 +7,15 @@ use std::path::{Path, PathBuf};
 
 use testrig_builtins::agents;
 use testrig_core::outcome::Verdict;
-use testrig_core::plan::{Index, Plan};
+use testrig_core::plan::{Flaw, Index, Plan};
 use testrig_core::problem::nearest;
 use testrig_core::suite::Loader;
 use testrig_core::template;
 use testrig_core::yaml::FILE_LIMIT;
 
+use crate::cli::Globals;
 use crate::exit::Failure;
+use crate::files::Files;
 use crate::manifest_files::{add_file, files_at};
 use crate::terminal::say;
 
@@ -42,8 +44,8 @@ impl SuiteArgs {
     }
 
     /// Reads and checks the suite, and prints its warnings.
-    pub fn load(&self) -> Result<Plan, Failure> {
-        let mut loader = Loader::default();
+    pub fn load(&self, globals: &Globals) -> Result<(Plan, Files), Failure> {
+        let mut loader = Loader::new(BTreeMap::from_iter(self.params.clone()));
         let mut seen = HashSet::new();
         for path in &self.paths {
             let files =
@@ -54,21 +56,25 @@ impl SuiteArgs {
                 }
             }
         }
-        let suite = loader.finish(&BTreeMap::from_iter(self.params.clone()), agents::flaws)?;
+        let suite = loader.finish(agents::flaws)?;
         suite.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
-        let plan = self.narrow(suite.plan)?;
+        let plan = self.narrow(&suite.plan)?.unwrap_or(suite.plan);
         if plan.is_idle() {
             return Err(Failure::bad_input(format!(
                 "{}: nothing to run; add a Test, or a Resource whose destructionPolicy keeps it",
                 self.title()
             )));
         }
-        Ok(plan)
+        let locate = |flaws: Vec<Flaw>| {
+            Vec::from_iter(flaws.iter().map(|it| suite.origins.locate(&plan, it)))
+        };
+        let files = Files::select(&plan, globals).map_err(locate)?;
+        Ok((plan, files))
     }
 
-    fn narrow(&self, plan: Plan) -> Result<Plan, Failure> {
+    fn narrow(&self, plan: &Plan) -> Result<Option<Plan>, Failure> {
         if self.only.is_empty() {
-            return Ok(plan);
+            return Ok(None);
         }
         let find = |name: &String| {
             plan.find(name).ok_or_else(|| {
@@ -79,7 +85,7 @@ impl SuiteArgs {
             })
         };
         let roots = self.only.iter().map(find).collect::<Result<Vec<Index>, _>>()?;
-        Ok(plan.narrowed(&roots, Some(&Verdict::skipped("Left out by --only"))))
+        Ok(Some(plan.narrowed(&roots, Some(&Verdict::skipped("Left out by --only")))))
     }
 }
 

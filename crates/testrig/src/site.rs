@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use testrig_core::record::Header;
+use testrig_core::record::{Header, Record, Settings};
 use testrig_kube::connection::Connection;
 use testrig_kube::ledger::Ledger;
+use testrig_kube::parcels::Package;
 use testrig_kube::watches::Watches;
 use testrig_kube::{KubeExecutor, Removal, labels, validation};
 use testrig_local::LocalExecutor;
@@ -23,24 +24,31 @@ pub struct Site {
 }
 
 impl Site {
-    /// With a `connection` steps are Jobs, and the run is entered in their namespace.
+    /// With a `connection` steps are Jobs, and the run is entered in their namespace, which is
+    /// sent the `packages`. A deletion may have other `settings` than the run.
     pub async fn open(
-        header: &Header,
+        record: &Record,
+        settings: Settings,
         folder: &RunFolder,
         connection: Option<&Connection>,
-        other_image: Option<&str>,
+        packages: Vec<Package>,
     ) -> anyhow::Result<Self> {
-        let (run, settings) = (&header.id, header.settings.clone());
+        let (header, run) = (&record.header, &record.header.id);
         let Some(connection) = connection else {
             let executor = Arc::new(LocalExecutor::new(run, &folder.private(), settings)?);
             return Ok(Self { executor, ledger: None, validation: None });
         };
         let watches = Watches::start(connection, &labels::steps_of(run));
         let removal = Removal::of_run(header);
-        let executor = KubeExecutor::new(connection.clone(), watches, run, settings, removal)
-            .with_image(other_image);
-        let ledger = Ledger::new(connection, run);
-        ledger.open(header).await?;
+        let executor = KubeExecutor::new(connection.clone(), watches, run, settings, removal);
+        let mut ledger = Ledger::new(connection, run);
+        if let Err(error) = ledger.open(header, record.plan.objects()).await?.send(&packages).await
+        {
+            // A run that has yet to start a step leaves nothing.
+            let has_begun = record.histories.iter().any(|it| it.state.attempts > 0);
+            let _ = ledger.close(has_begun).await;
+            return Err(error);
+        }
         let validation = header.validation.then(|| (connection.clone(), header.clone()));
         Ok(Self { executor: Arc::new(executor), ledger: Some(ledger), validation })
     }

@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: testrig's overhead, against baselines measured in the same run.
 
+mod delivery;
 mod jobs;
 mod local;
 mod measure;
@@ -40,6 +41,12 @@ enum Workload {
     Chain,
     /// The same on the controller
     ChainController,
+    /// That chain with testrig sending itself, against testrig's image, on kubernetes
+    Sent,
+    /// The same on the controller
+    SentController,
+    /// 200 MiB of `files`, against tar through `kubectl exec`
+    Files,
     /// 50 tests at once, on kubernetes
     Burst,
     /// The same on the controller
@@ -66,6 +73,9 @@ impl Workload {
             Self::Validators => on_cluster::validators(bench),
             Self::Chain => on_cluster::chain(bench, Backend::Kubernetes),
             Self::ChainController => on_cluster::chain(bench, Backend::Controller),
+            Self::Sent => delivery::against_the_image(bench, Backend::Kubernetes),
+            Self::SentController => delivery::against_the_image(bench, Backend::Controller),
+            Self::Files => delivery::files(bench),
             Self::Burst => on_cluster::burst(bench, Backend::Kubernetes),
             Self::BurstController => on_cluster::burst(bench, Backend::Controller),
             Self::Local => local::against_xargs(bench),
@@ -106,10 +116,18 @@ impl Bench {
 
     /// One test has run on it, so that no round pays for a cold image or a starting controller.
     fn cluster_rig(&self, backend: Backend) -> Result<Rig> {
+        self.rig_on_cluster(backend, false)
+    }
+
+    fn rig_on_cluster(&self, backend: Backend, has_image: bool) -> Result<Rig> {
         let TestCluster { cluster, image, .. } = self.cluster.as_ref().context("no cluster")?;
         let access = if self.trial { Access::Shared } else { Access::Exclusive };
         let namespace = Namespace::create(cluster.clone(), access);
-        let rig = Rig::new(backend, self.binary.clone(), Some((namespace, image.clone())));
+        let rig = Rig::new(
+            backend,
+            self.binary.clone(),
+            Some((namespace, has_image.then(|| image.clone()))),
+        );
         suites::tests(1, Shape::Independent).run(&rig, &[])?;
         Ok(rig)
     }

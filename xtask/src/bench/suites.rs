@@ -49,6 +49,14 @@ pub fn mixed_verdicts(count: usize) -> Suite {
     suite
 }
 
+/// One test, which has `entry` in its `files`.
+pub fn with_files(entry: &str, script: &str) -> Suite {
+    let mut suite = Suite::default();
+    suite.add("Test", "reads", &format!("  agent: {{files: [{entry}], script: '{script}'}}\n"));
+    suite.verdicts.insert("reads".into(), "passed");
+    suite
+}
+
 /// Groups of ten objects: a resource, and a chain of tests that need it.
 pub fn resources_and_tests(count: usize) -> Suite {
     let mut suite = Suite::default();

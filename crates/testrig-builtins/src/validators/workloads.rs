@@ -15,6 +15,8 @@ use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Api, Client, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use testrig_core::delivery::{self, PROGRAMS_ANNOTATION, Programs};
+use testrig_helper::pod::SHARED;
 use testrig_helper::probe::network::PORT;
 use testrig_validation::Toleration;
 use testrig_validation::contract::{
@@ -33,7 +35,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 
 /// What a pod runs.
 pub(super) enum Program<'a> {
-    /// `testrig probe`, with these arguments, from the validator's own image.
+    /// `testrig probe`, with these arguments, from where the validator has testrig.
     Probe(&'a [&'a str]),
     Gpu {
         image: &'a str,
@@ -191,7 +193,17 @@ impl Workloads {
             Program::Probe(args) => {
                 let own = owner_spec.containers.iter().find(|own| own.name == CONTAINER);
                 container["image"] = json!(own.and_then(|own| own.image.as_ref()));
-                container["command"] = json!([&[TESTRIG_BINARY, "probe"], args].concat());
+                let mut command = vec![TESTRIG_BINARY.to_owned()];
+                if let Some(sent) = owner.annotations().get(PROGRAMS_ANNOTATION) {
+                    let launcher =
+                        serde_json::from_str::<Programs>(sent)?.launcher(delivery::Program::Helper);
+                    let unpacked = json!({"name": "testrig", "mountPath": SHARED});
+                    container["volumeMounts"] = json!([launcher.mount, unpacked]);
+                    spec["volumes"] = json!([launcher.volume, {"name": "testrig", "emptyDir": {}}]);
+                    command = launcher.command;
+                }
+                command.extend(["probe"].iter().chain(args).map(|&word| word.to_owned()));
+                container["command"] = json!(command);
             }
             Program::Gpu { image, command, gpus, runtime_class } => {
                 container["image"] = json!(image);

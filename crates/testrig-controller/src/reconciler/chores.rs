@@ -5,6 +5,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::{DeleteParams, ListParams};
 use testrig_kube::connection::Connection;
 use testrig_kube::labels;
+use testrig_kube::parcels::Holder;
 use testrig_kube::requests::{RETRY_PAUSE, explain, patiently};
 use testrig_step::clock::now;
 use testrig_step::executor::Executor;
@@ -13,7 +14,7 @@ use super::World;
 use super::group::Group;
 use super::member::{Member, Uid};
 use super::steps::{News, OURS};
-use crate::custom::Custom;
+use crate::custom::{Custom, files_anchor};
 use crate::vault::Vault;
 
 impl Group {
@@ -34,17 +35,22 @@ impl Group {
                 self.attend(&uid, world);
             }
         }
-        if let Some(run) = &mut self.run
-            && is_ending
-            && self.chores == 0
-            && self.unrecorded.is_empty()
-        {
+        let closes = is_ending && self.chores == 0 && self.unrecorded.is_empty();
+        // A Resource's files are part of its debt.
+        let frees_files =
+            closes && self.plan.has_stored_files() && self.states_as_record().debts().is_empty();
+        if let Some(run) = self.run.as_mut().filter(|_| closes) {
             run.is_closing = true;
             let (executor, everything) = (run.executor.clone(), run.status.deletion.is_some());
-            world.spawn(
-                &self.header.id,
-                async move { News::Closed(executor.close(everything).await) },
-            );
+            let anchor = files_anchor(&self.header.id);
+            let close = async move {
+                let kept = executor.close(everything).await?;
+                if frees_files && kept.is_empty() {
+                    Holder::dissolve(&executor.connection, &anchor).await?;
+                }
+                Ok(kept)
+            };
+            world.spawn(&self.header.id, async move { News::Closed(close.await) });
         }
     }
 

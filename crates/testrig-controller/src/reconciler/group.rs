@@ -74,6 +74,7 @@ impl Group {
                 image.clone_from(default);
             }
         }
+        header.settings.programs.clone_from(&defaults.programs);
         let run = first.membership.as_ref().map(|membership| Run {
             size: membership.size,
             has_begun: false,

@@ -1,7 +1,7 @@
 //! An object's state, as its status shows it.
 
 use testrig_core::outcome::{Action, Status};
-use testrig_core::record::{CaseCounts, FORMAT_VERSION};
+use testrig_core::record::CaseCounts;
 use testrig_core::state::Phase;
 use testrig_step::step::object_id;
 
@@ -53,7 +53,7 @@ impl Group {
         };
         let cases = history.last_outcome(Action::Test).map(|outcome| outcome.cases);
         ObjectStatus {
-            version: FORMAT_VERSION,
+            version: crate::status::VERSION,
             observed_generation: custom.meta.generation,
             phase: state.phase,
             verdict,

@@ -15,6 +15,7 @@ use testrig_kube::Removal;
 use testrig_kube::requests::patiently;
 use testrig_step::clock::now;
 use testrig_step::evidence::{Host, Notice};
+use testrig_step::freight::Supplies;
 use testrig_step::memory::Memory;
 use testrig_step::perform::{Assignment, Earlier, Performed, perform};
 use testrig_step::step::Mode;
@@ -120,7 +121,15 @@ impl Group {
             Some(Earlier { cases: excerpt::unpack(packed).ok()?, complete_report: true })
         };
         let steps_folder = world.steps_folder(&member.custom);
+        let last_of = |index: Index| {
+            let source = &self.members[&self.order[index]];
+            (world.steps_folder(&source.custom), source.history.state.attempts)
+        };
+        let mut supplies = Supplies::of(&self.plan, member.index, Default::default(), last_of);
+        // Outside a run, an object that wants the artifacts may be applied at any time.
+        supplies.is_source |= self.run.is_none();
         Assignment {
+            supplies,
             run: member.custom.run_of_steps(),
             state: history.state,
             mode: match history.steps.last().and_then(|step| step.handle.clone()) {

@@ -10,7 +10,7 @@ use crate::problem::excerpt;
 use crate::template::{self, PARAMS, SELF};
 
 pub(super) fn check(index: Index, object: &Object, flaws: &mut Vec<Flaw>) {
-    let mut checker = Checker { index, flaws };
+    let mut checker = Checker { index, flaws, is_filled: false };
     checker.name(&object.name);
     if object.preset.is_some() {
         return;
@@ -22,7 +22,15 @@ pub(super) fn check(index: Index, object: &Object, flaws: &mut Vec<Flaw>) {
     }
 }
 
+/// What is wrong with an agent now that its templates are filled in.
+pub fn flaw_when_filled(agent: &Agent) -> Option<String> {
+    let mut flaws = Vec::new();
+    Checker { index: 0, flaws: &mut flaws, is_filled: true }.pod_fields(agent);
+    flaws.pop().map(|flaw| format!("With its templates filled in, {}", flaw.message))
+}
+
 struct Checker<'a> {
+    is_filled: bool,
     index: Index,
     flaws: &'a mut Vec<Flaw>,
 }
@@ -98,21 +106,34 @@ impl Checker<'_> {
         if agent.timeout.is_some_and(|timeout| timeout.0.is_zero()) {
             self.refuse("spec.agent.timeout", "`timeout` must be above 0; omit it for no limit");
         }
-        if agent.image.as_ref().is_some_and(|image| image.trim().is_empty()) {
-            self.refuse("spec.agent.image", "`image` is empty; name an image, or omit it");
-        }
+        self.pod_fields(agent);
         for name in agent.env.keys() {
             if name.is_empty() || !name.bytes().all(|b| b.is_ascii_graphic() && b != b'=') {
                 let message = format!("`{}` cannot be the name of a variable", excerpt(name));
                 self.refuse_entry("spec.agent.env", name, message);
             }
         }
+        template::for_each_text(agent, &Default::default(), |path, _, text| {
+            if text.contains('\0') && path.first().is_some_and(|field| field != "configuration") {
+                let path = format!("spec.agent.{}", path.join("."));
+                self.refuse(&path, "a variable or an argument cannot hold a NUL character");
+            }
+        });
+    }
+
+    /// Text with a template in it is checked when that is filled in.
+    fn pod_fields(&mut self, agent: &Agent) {
+        let is_filled = self.is_filled;
+        let is_final = |text: &str| is_filled || template::references(text).next().is_none();
+        if agent.image.as_ref().is_some_and(|image| image.trim().is_empty()) {
+            self.refuse("spec.agent.image", "`image` is empty; name an image, or omit it");
+        }
         for (role, secret) in &agent.secrets {
             let in_role = |b: u8| b.is_ascii_alphanumeric() || b"_-.".contains(&b);
             if role.is_empty() || role.starts_with('.') || !role.bytes().all(in_role) {
                 let message = "a role has letters, digits, `_`, `-` and `.`, and no `.` first";
                 self.refuse_entry("spec.agent.secrets", role, message);
-            } else if !is_dns_subdomain(secret) {
+            } else if is_final(secret) && !is_dns_subdomain(secret) {
                 // Not quoted: people put the secret itself here by mistake.
                 let message = format!(
                     "`{role}` needs the name of a Secret: lower-case letters, digits, `-` and `.`"
@@ -120,12 +141,17 @@ impl Checker<'_> {
                 self.refuse_entry("spec.agent.secrets", role, message);
             }
         }
-        template::for_each_text(agent, |path, text| {
-            if text.contains('\0') && path.first().is_some_and(|field| field != "configuration") {
-                let path = format!("spec.agent.{}", path.join("."));
-                self.refuse(&path, "a variable or an argument cannot hold a NUL character");
+        for (field, amounts) in [("requests", &agent.requests), ("limits", &agent.limits)] {
+            for (name, amount) in amounts.iter().filter(|(_, amount)| is_final(&amount.0)) {
+                if let Err(message) = amount.quantity() {
+                    self.refuse_entry(
+                        &format!("spec.agent.{field}"),
+                        name,
+                        format!("`{name}`: {message}"),
+                    );
+                }
             }
-        });
+        }
     }
 
     fn report_pattern(&mut self, position: usize, pattern: &str) {

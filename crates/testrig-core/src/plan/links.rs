@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use super::{Flaw, Index, Links};
 use crate::object::{Object, Spec};
 use crate::problem::{excerpt, nearest};
-use crate::template::{self, PARAMS, SELF};
+use crate::template::{self, Field, PARAMS, SELF};
 
 /// Each suggestion compares with every name, so unbounded they would take quadratic time.
 const SUGGESTION_LIMIT: usize = 20;
+const EITHER: &str = "Test or Resource";
 
 /// Everything but `dependents`, which are known only once cycles are cut.
 pub(super) fn resolve(
@@ -20,6 +21,7 @@ pub(super) fn resolve(
     let mut links = vec![Links::default(); objects.len()];
     for (index, object) in objects.iter().enumerate() {
         let mut dependencies = resolver.templates(index);
+        dependencies.extend(resolver.list(index, "artifactsFrom", object.artifacts_from(), EITHER));
         match &object.spec {
             Spec::Test(test) => {
                 dependencies.extend(resolver.list(index, "resources", &test.resources, "Resource"));
@@ -56,6 +58,7 @@ pub(super) fn field_naming(object: &Object, name: &str) -> &'static str {
     match (depends_on.iter().any(|it| it == name), resources.iter().any(|it| it == name)) {
         (true, _) => "spec.dependsOn",
         (_, true) => "spec.resources",
+        _ if object.artifacts_from().iter().any(|it| it == name) => "spec.artifactsFrom",
         _ => "spec.agent",
     }
 }
@@ -73,7 +76,9 @@ impl Resolver<'_> {
         for (position, name) in names.iter().enumerate() {
             let flaw = |message| Flaw::new(index, "spec", message).under(field).under(position);
             match self.by_name.get(name) {
-                Some(&target) if self.objects[target].kind() == kind => found.push(target),
+                Some(&target) if [self.objects[target].kind(), EITHER].contains(&kind) => {
+                    found.push(target)
+                }
                 Some(&target) => {
                     let advice = match (self.objects[index].is_test(), field) {
                         (true, "dependsOn") => "list it under `resources`",
@@ -93,25 +98,28 @@ impl Resolver<'_> {
     fn templates(&mut self, index: Index) -> Vec<Index> {
         let object = &self.objects[index];
         let mut found = Vec::new();
-        template::for_each_text(object.agent(), |path, text| {
-            for reference in template::references(text) {
-                let flaw = |message: String| {
-                    path.iter().fold(Flaw::new(index, "spec.agent", message), Flaw::under)
-                };
-                match (reference.name, self.by_name.get(reference.name)) {
-                    (PARAMS, _) => self.flaws.push(flaw(format!(
-                        "{reference} has no value; pass `--param {}=VALUE` to testrig",
-                        reference.path
-                    ))),
-                    (SELF, _) if object.is_test() => self.flaws.push(flaw(format!(
-                        "{reference} is for Resources, where it stands for what `create` wrote"
-                    ))),
-                    (SELF, _) => {}
-                    (_, Some(&target)) => found.push(target),
-                    (name, None) => {
-                        self.unknown(flaw(reference.to_string()), name, "Test or Resource");
+        template::for_each_reference(object, |path, field, reference| {
+            let flaw = |message: String| {
+                path.iter().fold(Flaw::new(index, "spec.agent", message), Flaw::under)
+            };
+            match (reference.name, self.by_name.get(reference.name)) {
+                (PARAMS, _) => self.flaws.push(flaw(template::no_value(reference))),
+                (SELF, _) if object.is_test() => self.flaws.push(flaw(format!(
+                    "{reference} is for Resources, where it stands for what `create` wrote"
+                ))),
+                (SELF, _) if field != Field::Value => self.flaws.push(flaw(format!(
+                    "{reference} is empty during create; put it in `env`, `args` or `configuration`"
+                ))),
+                (SELF, _) => {}
+                (_, Some(&target)) => {
+                    let source = self.objects[target].resource();
+                    let mut secret = source.into_iter().flat_map(|it| &it.sensitive_outputs);
+                    if field != Field::Value && secret.any(|key| key == reference.path) {
+                        self.flaws.push(flaw(template::not_for_pods(reference)));
                     }
+                    found.push(target);
                 }
+                (name, None) => self.unknown(flaw(reference.to_string()), name, EITHER),
             }
         });
         found

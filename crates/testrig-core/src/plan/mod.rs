@@ -7,8 +7,10 @@ mod order;
 
 use std::collections::HashMap;
 
+use crate::delivery::FileSet;
 use crate::object::{Object, Spec};
 use crate::outcome::Verdict;
+pub use checks::flaw_when_filled;
 
 pub const OBJECT_LIMIT: usize = 20_000;
 
@@ -41,7 +43,8 @@ impl Flaw {
         Self { object, path, message: message.into(), missing: None }
     }
 
-    fn under(mut self, key: impl ToString) -> Self {
+    #[must_use]
+    pub fn under(mut self, key: impl ToString) -> Self {
         self.path.push(key.to_string());
         self
     }
@@ -88,6 +91,15 @@ impl Plan {
 
     pub fn object(&self, index: Index) -> &Object {
         &self.objects[index]
+    }
+
+    pub fn set_files(&mut self, index: Index, files: FileSet) {
+        self.objects[index].files = Some(files);
+    }
+
+    /// Whether any object's `files` are kept in the cluster.
+    pub fn has_stored_files(&self) -> bool {
+        self.objects.iter().any(|it| it.files.as_ref().is_some_and(|files| files.parcel.is_some()))
     }
 
     pub fn find(&self, name: &str) -> Option<Index> {

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::delivery::Programs;
 use crate::duration::Period;
 use crate::engine;
+use crate::manifest::is_default;
 use crate::outcome::Millis;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,12 +64,18 @@ pub struct Cluster {
 #[serde(rename_all = "camelCase", default)]
 pub struct Settings {
     pub default_image: String,
+    /// Empty if testrig sends itself, or on the controller for however that does it.
     pub testrig_image: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub programs: Option<Programs>,
     pub start_timeout: Period,
     /// Bytes of artifacts kept for one step.
     pub artifact_limit: u64,
     pub secrets_dir: Option<PathBuf>,
     pub no_containers: bool,
+    /// Local processes start in a copy of their `files`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub isolate: bool,
     /// Pods may take a script from their Job, and listen for the driver. A run of release 0.1.0
     /// has an image that does neither.
     #[serde(default)]
@@ -76,18 +84,26 @@ pub struct Settings {
 
 impl Settings {
     pub const DEFAULT_IMAGE: &str = "docker.io/library/busybox:1.35";
+    /// As `cargo xtask image` names it.
     pub const TESTRIG_IMAGE: &str = "localhost/testrig:dev";
+
+    /// What pods unpack testrig from, unless an image brings it.
+    pub fn sent(&self) -> Option<&Programs> {
+        self.programs.as_ref().filter(|_| self.testrig_image.is_empty())
+    }
 }
 
 impl Default for Settings {
     fn default() -> Self {
         Self {
             default_image: Self::DEFAULT_IMAGE.into(),
-            testrig_image: Self::TESTRIG_IMAGE.into(),
+            testrig_image: String::new(),
+            programs: None,
             start_timeout: Period::from_secs(300),
             artifact_limit: 1 << 30,
             secrets_dir: None,
             no_containers: false,
+            isolate: false,
             lean_pods: true,
         }
     }

@@ -13,13 +13,35 @@ use serde::{Deserialize, Serialize};
 
 use crate::duration::Period;
 use crate::engine::Engine;
+use crate::object::Object;
 use crate::outcome::{Action, Millis, Verdict};
 use crate::plan::{Index, Plan};
 use crate::state::{Phase, State};
+use crate::template::{self, Field};
 pub use header::{Backend, Cluster, Header, Settings};
 pub use history::{CaseCounts, History, Outcome, StepRecord};
 
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest version that this release reads.
+pub const FORMAT_VERSION: u32 = 2;
+
+/// The lowest version that can express a run with these objects, so that an older release refuses
+/// only what it would misread.
+pub fn format_version(header: &Header, objects: &[Object]) -> u32 {
+    let is_new = |object: &Object| {
+        let mut has_pod_template = false;
+        template::for_each_reference(object, |_, field, _| has_pod_template |= field == Field::Pod);
+        has_pod_template
+            || !object.command_scope.is_empty()
+            || !object.artifacts_from().is_empty()
+            || !object.agent().files.is_empty()
+    };
+    let settings = &header.settings;
+    if settings.programs.is_some() || settings.isolate || objects.iter().any(is_new) {
+        2
+    } else {
+        1
+    }
+}
 
 /// Why a run was cut short.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -54,6 +54,12 @@ impl Node {
         }
     }
 
+    /// A map's value for `key`.
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Node> {
+        let Content::Map(entries) = &mut self.content else { return None };
+        entries.iter_mut().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
+    }
+
     /// Where `path` leads, or the last place on the way that exists.
     pub fn locate(&self, path: &[impl AsRef<str>]) -> Position {
         match path.split_first().and_then(|(key, rest)| Some((self.get(key.as_ref())?, rest))) {

@@ -3,18 +3,20 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ContainerStatus;
+use testrig_core::delivery::Programs;
 use testrig_core::record::Settings;
 
 use super::ending::{describe, disruption, pod_not_found};
-use crate::job::{COLLECTOR, Shape};
+use crate::job::{COLLECTOR, INSTALLER, Shape};
 use crate::watches::{PodView, View};
 
 const PULL_PATIENCE: Duration = Duration::from_secs(30);
 /// Long enough for a ServiceAccount or Secret that is being made, or for a watch to catch up.
 const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
-const OWN_IMAGE_ADVICE: &str = "\nThis is testrig's own image. Build it with `cargo xtask image`. \
-    Then load target/testrig-image.tar into the cluster (`kind load image-archive`), or push it to \
-    a registry and pass --testrig-image.";
+const OWN_IMAGE_ADVICE: &str = "\nThis is testrig's own image. Leave out --testrig-image, and testrig \
+    sends itself. Or build it with `cargo xtask image`, and load or push target/testrig-image.tar.";
+const DEFAULT_IMAGE_ADVICE: &str = "\ntestrig unpacks itself in this image. Pass --default-image with \
+    one that the nodes can get, and that has sh, gzip and sha256sum.";
 
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Startup {
@@ -126,7 +128,10 @@ pub(crate) fn startup(view: &View, job: &str, shape: Shape, settings: &Settings)
         return Startup::Stalled(Stall::Hopeless, reason.unwrap_or("The pod ended early".into()));
     }
     let stalled = pod.containers().find_map(|status| container_stall(status, settings));
-    stalled.map_or_else(|| pod_stall(view, pod), |(stall, reason)| Startup::Stalled(stall, reason))
+    stalled.map_or_else(
+        || pod_stall(view, pod, settings),
+        |(stall, reason)| Startup::Stalled(stall, reason),
+    )
 }
 
 fn container_stall(status: &ContainerStatus, settings: &Settings) -> Option<(Stall, String)> {
@@ -146,18 +151,35 @@ fn container_stall(status: &ContainerStatus, settings: &Settings) -> Option<(Sta
         }
         _ => return None,
     };
-    let advice = if *image == settings.testrig_image { OWN_IMAGE_ADVICE } else { "" };
+    let advice = match settings.sent() {
+        Some(_) if [COLLECTOR, INSTALLER].contains(&&*status.name) => DEFAULT_IMAGE_ADVICE,
+        _ if *image == settings.testrig_image => OWN_IMAGE_ADVICE,
+        _ => "",
+    };
     Some((stall, format!("{reason}: cannot pull the image {image}: {detail}{advice}")))
 }
 
-fn pod_stall(view: &View, pod: &PodView) -> Startup {
+/// For a user who may not list nodes, the scheduler is the first to tell of their architecture.
+fn with_architecture(reason: String, settings: &Settings) -> String {
+    match settings.sent().and_then(Programs::only_architecture) {
+        Some(only) if reason.contains("node affinity/selector") => format!(
+            "{reason}\nThis build of testrig has a program only for {only} nodes; for others, use \
+             the release archive or pass --testrig-image."
+        ),
+        _ => reason,
+    }
+}
+
+fn pod_stall(view: &View, pod: &PodView, settings: &Settings) -> Startup {
     if !pod.scheduled {
         let mut conditions = pod.status.conditions.iter().flatten();
         return match conditions
             .find(|it| it.type_ == "PodScheduled")
             .and_then(|it| it.message.clone())
         {
-            Some(reason) => Startup::Stalled(Stall::Unscheduled, reason),
+            Some(reason) => {
+                Startup::Stalled(Stall::Unscheduled, with_architecture(reason, settings))
+            }
             None => Startup::Proceeding(Stall::Unscheduled, "the scheduler has not answered"),
         };
     }

@@ -43,12 +43,7 @@ impl Follower<'_> {
             };
             let collector_ended = self.until_pod(|pod| pod.has_ended(COLLECTOR));
             if timeout(RETRY_PAUSE, collector_ended).await.is_ok() {
-                return Err(Ending::Fault(format!(
-                    "The container `{COLLECTOR}` ended before the step's files were collected; if \
-                     it never ran, check that {} is of testrig {}",
-                    self.settings.testrig_image,
-                    env!("CARGO_PKG_VERSION"),
-                )));
+                return Err(Ending::Fault(self.why_the_collector_ended()));
             }
             if self.is_out_of_reach(progress.heard) {
                 let job = self.job;
@@ -57,6 +52,21 @@ impl Follower<'_> {
                 )));
             }
         }
+    }
+
+    fn why_the_collector_ended(&self) -> String {
+        let view = self.view.borrow();
+        let last_words =
+            view.pod.as_ref().and_then(|pod| pod.end_of(COLLECTOR)?.message.as_deref());
+        let mut message =
+            format!("The container `{COLLECTOR}` ended before the step's files were collected");
+        message.extend(last_words.map(|words| format!(": {}", words.trim())));
+        let (image, version) = (&self.settings.testrig_image, env!("CARGO_PKG_VERSION"));
+        let needed = match self.settings.sent() {
+            Some(_) => format!("{} has sh, gzip and sha256sum", self.settings.default_image),
+            None => format!("{image} is of testrig {version}"),
+        };
+        format!("{message}; if it never ran, check that {needed}")
     }
 
     /// An error is a broken stream, which another one can take up.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{AttachParams, Portforwarder};
-use testrig_core::cluster_names::TESTRIG_BINARY;
+use testrig_step::freight::PIECE;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
@@ -15,6 +15,8 @@ use crate::pod::{GREETING_PATIENCE, PORT, stream_command};
 use crate::requests::{explain, once};
 
 const BUFFER: usize = 64 << 10;
+/// The pauses before each try at a port, for a collector that may still be unpacking itself.
+const TRIES_MS: [u64; 4] = [0, 50, 200, 500];
 const FAREWELL: Duration = Duration::from_secs(2);
 
 pub(super) struct Link {
@@ -70,7 +72,18 @@ impl Follower<'_> {
 
     async fn forward(&self) -> Option<Link> {
         let pods = self.connection.api::<Pod>();
-        let mut forwarding = Forwarding(pods.portforward(&self.pod_name(), &[PORT]).await.ok()?);
+        let tries = if self.pod_is(|pod| pod.is_sent) { &TRIES_MS } else { &TRIES_MS[..1] };
+        for &pause in tries {
+            sleep(Duration::from_millis(pause)).await;
+            let forwarding = Forwarding(pods.portforward(&self.pod_name(), &[PORT]).await.ok()?);
+            if let Some(link) = self.greet(forwarding).await {
+                return Some(link);
+            }
+        }
+        None
+    }
+
+    async fn greet(&self, mut forwarding: Forwarding) -> Option<Link> {
         let mut stream = forwarding.0.take_stream(PORT)?;
         stream.write_all(self.job.as_bytes()).await.ok()?;
         let mut answer = vec![0; self.job.len()];
@@ -80,9 +93,13 @@ impl Follower<'_> {
     }
 
     pub(super) async fn link_by_exec(&self, offsets: [u64; 2]) -> anyhow::Result<Link> {
-        let command = stream_command(TESTRIG_BINARY, offsets, self.settings.artifact_limit);
-        let params = AttachParams::default().container(COLLECTOR).stdin(true).stderr(false);
-        let params = params.max_stdout_buf_size(BUFFER);
+        let command = stream_command(self.testrig(), offsets, self.settings.artifact_limit);
+        self.exec(COLLECTOR, command).await
+    }
+
+    pub(super) async fn exec(&self, container: &str, command: Vec<String>) -> anyhow::Result<Link> {
+        let params = AttachParams::default().container(container).stdin(true).stderr(false);
+        let params = params.max_stdout_buf_size(BUFFER).max_stdin_buf_size(PIECE);
         let attached =
             once(self.connection.api::<Pod>().exec(&self.pod_name(), command, &params)).await;
         let mut process = attached.map_err(|error| anyhow::anyhow!(explain(&error)))?;

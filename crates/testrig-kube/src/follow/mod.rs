@@ -1,5 +1,6 @@
 //! Follows a step's pod from its Job's creation to the step's end.
 
+mod deliver;
 mod files;
 mod lines;
 mod link;
@@ -65,10 +66,17 @@ impl Follower<'_> {
     pub async fn until_started(&self, evidence: &Evidence, backlog: &Backlog) -> Result<(), Exit> {
         let mut view = self.view.clone();
         let mut stalled = None;
+        let mut owes_freight = self.step.freight.is_streamed();
         loop {
+            if owes_freight && self.can_receive() {
+                self.deliver(evidence).await?;
+                (owes_freight, stalled) = (false, None);
+            }
             let startup =
                 diagnosis::startup(&view.borrow_and_update(), self.job, self.shape, self.settings);
             let (stall, reason, _held_up) = match startup {
+                // The pod may have come up since it was last looked at.
+                Startup::Started if owes_freight && self.can_receive() => continue,
                 Startup::Started => return Ok(()),
                 Startup::Proceeding(stall, stage) => {
                     evidence.starting(stage);
@@ -142,6 +150,10 @@ impl Follower<'_> {
 
     fn pod_name(&self) -> String {
         self.view.borrow().pod.as_ref().map(|pod| pod.name.clone()).unwrap_or_default()
+    }
+
+    fn testrig(&self) -> &'static str {
+        self.view.borrow().pod.as_ref().map_or("testrig", PodView::testrig)
     }
 
     fn pod_is(&self, condition: impl Fn(&PodView) -> bool) -> bool {

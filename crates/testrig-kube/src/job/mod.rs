@@ -2,6 +2,7 @@
 
 mod inputs;
 mod merge;
+mod own_parts;
 mod shape;
 mod template;
 
@@ -13,6 +14,7 @@ use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
+use testrig_core::delivery::{ARCHITECTURE_LABEL, no_program_for};
 use testrig_core::outcome::Action;
 use testrig_core::record::Settings;
 use testrig_step::mask::Masker;
@@ -24,6 +26,8 @@ pub(crate) use shape::{Form, Shape};
 
 /// The container that holds the step's files until they are collected.
 pub const COLLECTOR: &str = "testrig";
+/// The init container that brings testrig to a step that has no shell to wait for it.
+pub const INSTALLER: &str = "testrig-install";
 const SECRET_LIMIT: usize = 1 << 20;
 const TTL_SECONDS: u64 = 3600;
 /// What a Job may take beyond its step's limits. It also has to cover the wait for quota.
@@ -57,6 +61,12 @@ impl Blueprint<'_> {
             ..Default::default()
         };
         let template = self.pod(&mut inputs);
+        let architecture = template["spec"]["nodeSelector"][ARCHITECTURE_LABEL].as_str();
+        if let Some((programs, architecture)) = self.settings.sent().zip(architecture) {
+            let is_served =
+                Shape::of(step).form == Form::Bare || programs.helper.contains_key(architecture);
+            ensure!(is_served, no_program_for(architecture));
+        }
         // Nothing but a driver may remove a kept Job, or the only copy of a create's outputs.
         let may_expire = !self.keep && step.id.action != Action::Create;
         let limits = [self.settings.start_timeout, step.agent.grace_period()];
@@ -78,7 +88,7 @@ impl Blueprint<'_> {
         ensure!(
             size <= SECRET_LIMIT,
             "its script, configuration, secrets and outputs take {size} bytes, and a Secret holds \
-             1 MiB; put large data into the image or a volume"
+             1 MiB; put large data into `files`"
         );
         let data = Some(inputs.data).filter(|data| !data.is_empty());
         Ok(Objects {

@@ -4,20 +4,17 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use testrig_core::cluster_names::TESTRIG_BINARY;
-use testrig_core::manifest::Agent;
-use testrig_core::outcome::Action;
 use testrig_step::step::Program;
 use testrig_step::supervise::Terms;
 
 use super::inputs::{Inputs, literal};
 use super::merge::merge;
-use super::{Blueprint, COLLECTOR, Form, Shape};
+use super::own_parts::{choose_own_user, files_mount, shared_mounts};
+use super::{Blueprint, Form, Shape};
 use crate::pod;
 
-const INSTALLER: &str = "testrig-install";
 /// What the wrapper and the collector need after the step's grace period.
 const COLLECTION_SECONDS: u64 = 10;
-const NON_ROOT_USER: u64 = 65532;
 
 impl Blueprint<'_> {
     pub(super) fn pod(&self, inputs: &mut Inputs) -> Value {
@@ -63,6 +60,7 @@ impl Blueprint<'_> {
         });
         merge(&mut pod, &required);
         choose_own_user(&mut pod, shape);
+        self.keep_to_own_architecture(&mut pod);
         pod
     }
 
@@ -75,10 +73,14 @@ impl Blueprint<'_> {
         let mut variables = agent.env.clone();
         let mut mounts = Vec::new();
         if shape.form != Form::Bare {
-            let contract = step.contract(Path::new(pod::INPUTS), &pod::workspace());
+            let contract =
+                step.contract(Path::new(pod::INPUTS), &pod::workspace(), pod::FREIGHT.as_ref());
             variables.extend(contract.into_iter().map(|(name, value)| (name.to_owned(), value)));
             inputs.add_files(step, self.settings);
             mounts.extend(shared_mounts(false));
+        }
+        if shape.is_wrapped() {
+            mounts.extend(files_mount(step));
         }
         if shape.form == Form::Entrypoint {
             // No wrapper is there to put testrig on the PATH.
@@ -102,6 +104,8 @@ impl Blueprint<'_> {
                 "capabilities": {"add": agent.capabilities},
             },
             "volumeMounts": mounts,
+            // A wrapper goes there itself, once it has unpacked the files.
+            "workingDir": step.freight.working_folder(pod::FREIGHT.as_ref()).filter(|_| !shape.is_wrapped()),
         })
     }
 
@@ -123,90 +127,24 @@ impl Blueprint<'_> {
             echo: !self.confidential,
             ..Terms::default()
         };
-        command.extend(pod::wrapper_arguments(terms, Vec::new()));
+        command.extend(pod::wrapper_arguments(terms, self.freight_arguments()));
         command.extend(self.step.command(Path::new(pod::INPUTS), Path::new(testrig)));
         command
     }
 
-    fn runs_own_image(&self) -> bool {
+    pub(super) fn freight_arguments(&self) -> Vec<String> {
+        let freight = &self.step.freight;
+        let digest = freight.parcel().map(|parcel| parcel.digest.as_str());
+        let folder = freight.working_folder(pod::FREIGHT.as_ref());
+        pod::freight_arguments(digest, freight.is_streamed(), folder.as_deref())
+    }
+
+    pub(super) fn runs_own_image(&self) -> bool {
         self.image() == self.settings.testrig_image && Shape::of(self.step).is_wrapped()
     }
 
     /// An init container costs a second. Where there must be a shell, the shell can wait instead.
-    fn awaits_installation(&self) -> bool {
+    pub(super) fn awaits_installation(&self) -> bool {
         matches!(self.step.program(), Program::Script(_))
-    }
-
-    fn own_parts(&self, inputs: &Inputs) -> Value {
-        let container = |name: &str, mut arguments: Vec<String>, is_first: bool| {
-            let writes_inputs = is_first && !inputs.inline_files.is_empty();
-            if writes_inputs {
-                arguments.extend_from_slice(&inputs.inline_files);
-            }
-            let image = &self.settings.testrig_image;
-            json!({
-                "name": name,
-                "image": image,
-                "imagePullPolicy": Agent::default().pull_policy(image),
-                "command": [TESTRIG_BINARY, pod::SUBCOMMAND],
-                "args": arguments,
-                // A quota on any of these refuses containers that do not state it.
-                "resources": {
-                    "requests": {"cpu": "1m", "memory": "16Mi"},
-                    "limits": {"cpu": "1", "memory": "256Mi"},
-                },
-                "securityContext": {
-                    "allowPrivilegeEscalation": false,
-                    "capabilities": {"drop": ["ALL"]},
-                    "readOnlyRootFilesystem": true,
-                    "runAsNonRoot": true,
-                    "seccompProfile": {"type": "RuntimeDefault"},
-                },
-                "volumeMounts": shared_mounts(writes_inputs),
-            })
-        };
-        let needs_installer = !self.awaits_installation() && !self.runs_own_image();
-        let indefinitely = self.step.agent.keep_running || self.step.id.action == Action::Create;
-        let hold = [
-            Some("hold"),
-            self.awaits_installation().then_some("--install"),
-            indefinitely.then_some("--indefinitely"),
-        ];
-        let mut hold = Vec::from_iter(hold.into_iter().flatten().map(String::from));
-        if self.listens {
-            hold.push(format!("--listen={}", self.step.label()));
-            hold.push(format!("--artifact-limit={}", self.settings.artifact_limit));
-        }
-        let installer = needs_installer.then(|| container(INSTALLER, vec!["install".into()], true));
-        json!({"spec": {
-            "initContainers": Vec::from_iter(installer),
-            "containers": [container(COLLECTOR, hold, !needs_installer)],
-            "volumes": [{"name": "testrig", "emptyDir": {}}, inputs.volume("testrig-inputs")],
-        }})
-    }
-}
-
-fn shared_mounts(writes_inputs: bool) -> [Value; 2] {
-    [
-        json!({"name": "testrig", "mountPath": pod::SHARED}),
-        json!({"name": "testrig-inputs", "mountPath": pod::INPUTS, "readOnly": !writes_inputs}),
-    ]
-}
-
-/// testrig's containers run as the step's user where that is known, so that they can read all
-/// its files, but never as root.
-fn choose_own_user(pod: &mut Value, shape: Shape) {
-    let user_of = |it: &Value| it["securityContext"]["runAsUser"].as_u64();
-    let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
-    let step = containers.into_iter().find(|container| container["name"] == shape.container);
-    let Some(user) = step.and_then(user_of).or(user_of(&pod["spec"])) else { return };
-    let own =
-        json!({"securityContext": {"runAsUser": if user == 0 { NON_ROOT_USER } else { user }}});
-    for list in ["/spec/initContainers", "/spec/containers"] {
-        let containers = pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
-        for container in containers.filter(|it| it["name"] == COLLECTOR || it["name"] == INSTALLER)
-        {
-            merge(container, &own);
-        }
     }
 }

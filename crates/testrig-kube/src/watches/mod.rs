@@ -203,6 +203,8 @@ impl Watched for Pod {
             deleted: gone || self.metadata.deletion_timestamp.is_some(),
             gone,
             scheduled: self.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()),
+            is_sent: (self.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()))
+                .any(|volume| volume.name == testrig_core::delivery::PROGRAMS_VOLUME),
             status: self.status.take().unwrap_or_default(),
         };
         // A step is its first pod. Should the Job ever make a second, that is not the step.

@@ -31,6 +31,8 @@ pub struct PodView {
     pub deleted: bool,
     pub gone: bool,
     pub scheduled: bool,
+    /// It unpacks testrig, rather than having it in an image.
+    pub is_sent: bool,
     pub status: PodStatus,
 }
 
@@ -41,6 +43,15 @@ pub struct Warning {
 }
 
 impl PodView {
+    /// Where testrig's containers have the program.
+    pub fn testrig(&self) -> &'static str {
+        if self.is_sent {
+            crate::pod::INSTALLED
+        } else {
+            testrig_core::cluster_names::TESTRIG_BINARY
+        }
+    }
+
     pub fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
         let PodStatus { init_container_statuses, container_statuses, .. } = &self.status;
         init_container_statuses.iter().chain(container_statuses).flatten()

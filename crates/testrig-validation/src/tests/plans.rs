@@ -26,7 +26,8 @@ fn validation<T>(recipe: &Recipe, allow_rules: bool, look: impl FnOnce(Validatio
         pull_secrets: &[],
         placement: &Placement::default(),
         overrides: &Overrides::default(),
-        testrig_image: "own",
+        testrig_image: Some("own"),
+        default_image: "default",
         gpu_image: "cuda",
     })
 }

@@ -2,14 +2,18 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use testrig_controller::installation::{ANCHOR, POD_LABEL};
 use testrig_controller::{Config, NAME, export};
+use testrig_core::delivery::{Program, Programs};
 use testrig_core::names::is_dns_subdomain;
 use testrig_core::record::Settings;
 use testrig_kube::connection::Connection;
+use testrig_kube::parcels::{Holder, Package};
 
 use crate::cli::{Globals, StepOptions};
-use crate::exit::Exit;
+use crate::exit::{Exit, Failure};
 use crate::interrupts::Interrupts;
+use crate::programs;
 use crate::state::new_run_id;
 
 /// Run the controller for one namespace, in the cluster or outside it
@@ -27,6 +31,9 @@ pub struct Args {
     /// This replica's name in the lease [default: a random one]
     #[arg(long, value_name = "NAME")]
     identity: Option<String>,
+    /// What `install` has sent, as JSON
+    #[arg(long, hide = true, value_parser = |text: &str| serde_json::from_str::<Programs>(text))]
+    programs: Option<Programs>,
     #[command(flatten)]
     steps: StepOptions,
 }
@@ -50,14 +57,34 @@ fn service_account(name: &str) -> Result<String, &'static str> {
     }
 }
 
+/// Enters in `settings` what the controller and any step of it may need, and returns that.
+pub async fn programs_of_controller(
+    connection: Option<&Connection>,
+    settings: &mut Settings,
+) -> Result<Vec<Package>, Failure> {
+    programs::for_pods(connection, settings, Program::Whole, &[&Default::default()]).await
+}
+
+/// Stores the programs until an upgrade or `uninstall` lets go of them.
+pub async fn send(connection: &Connection, packages: &[Package]) -> anyhow::Result<Option<Holder>> {
+    if packages.is_empty() {
+        return Ok(None);
+    }
+    let holder = Holder::anchor(connection, ANCHOR, (POD_LABEL, NAME)).await?;
+    holder.send(packages).await.map(|()| Some(holder))
+}
+
 pub async fn main(args: Args, globals: &Globals) -> Exit {
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let connection = Connection::open(&globals.target()).await?;
+    let (default_image, programs) = (args.policy.default_image, args.programs);
+    let mut settings = Settings { default_image, programs, ..args.steps.settings(globals) };
+    if settings.programs.is_none() {
+        let packages = programs_of_controller(Some(&connection), &mut settings).await?;
+        send(&connection, &packages).await?;
+    }
     let config = Config {
-        settings: Settings {
-            default_image: args.policy.default_image,
-            ..args.steps.settings(globals)
-        },
+        settings,
         service_accounts: args.policy.service_accounts,
         evidence: match args.evidence_dir {
             Some(folder) => folder,

@@ -15,13 +15,13 @@ use crate::cli::{Globals, Scope};
 use crate::driver::Driver;
 use crate::exit::{self, Exit, Failure};
 use crate::interrupts::Interrupts;
-use crate::remote;
 use crate::runs::{self, Life, Run};
 use crate::site::Site;
 use crate::state::RunFolder;
 use crate::state::journal::Journal;
 use crate::state::vault::Vault;
 use crate::terminal::say;
+use crate::{programs, remote};
 
 const LOCK_POLL: Duration = Duration::from_millis(100);
 const LEDGER_POLL: Duration = Duration::from_secs(1);
@@ -142,9 +142,12 @@ impl Deleter<'_> {
             record.apply(&Event::Ended { at: now(), kept: Vec::new(), leftover: None });
             return Ok(Run { record, life: Life::Ended, ..run });
         };
-        let image = self.globals.testrig_image.as_deref();
-        let site =
-            async { Site::open(&record.header, &run.folder, connection?.as_ref(), image).await };
+        let site = async {
+            let connection = connection?;
+            let (settings, packages) =
+                programs::for_deletion(self.globals, &record, connection.as_ref()).await?;
+            Site::open(&record, settings, &run.folder, connection.as_ref(), packages).await
+        };
         match site.await {
             Ok(site) => self.pay(record, journal, run.folder, site).await,
             Err(error) if self.abandon => {

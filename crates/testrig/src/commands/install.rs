@@ -4,23 +4,25 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use k8s_openapi::api::apps::v1::Deployment;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::Api;
-use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
+use kube::api::{DynamicObject, ListParams, ObjectMeta, Patch, PatchParams};
 use kube::runtime::wait::await_condition;
-use serde_json::Value;
+use serde_json::{Value, json};
 use testrig_controller::custom::Kind;
-use testrig_controller::installation::{Installation, POD_LABEL, resource_of};
+use testrig_controller::installation::{ANCHOR, Installation, POD_LABEL, resource_of};
 use testrig_controller::{NAME, crd};
 use testrig_core::duration::Period;
 use testrig_core::quantity::Quantity;
+use testrig_core::record::Settings;
 use testrig_core::yaml;
 use testrig_kube::connection::Connection;
 use testrig_kube::labels;
-use testrig_kube::requests::{RETRY_PAUSE, code, failed_to, once, patiently};
+use testrig_kube::parcels::{self, Holder, Package};
+use testrig_kube::requests::{RETRY_PAUSE, code, failed_to, is_missing, once, patiently};
 use testrig_kube::rights::{self, OPTIONAL};
 
-use super::controller::Policy;
+use super::controller::{Policy, programs_of_controller, send};
 use crate::cli::Globals;
 use crate::exit::Exit;
 use crate::terminal::say;
@@ -54,24 +56,27 @@ pub struct Args {
 }
 
 pub async fn main(args: Args, globals: &Globals) -> Exit {
+    let connection =
+        if args.dry_run { None } else { Some(Connection::open(&globals.target()).await?) };
+    let mut settings =
+        Settings { testrig_image: globals.testrig_image().into(), ..Settings::default() };
+    let packages = match args.crds_only {
+        true => Vec::new(),
+        false => programs_of_controller(connection.as_ref(), &mut settings).await?,
+    };
     let installation = Installation {
         namespace: globals.namespace.clone(),
-        testrig_image: globals.testrig_image().into(),
+        testrig_image: settings.testrig_image,
+        programs: settings.programs,
         default_image: args.policy.default_image,
         service_accounts: args.policy.service_accounts,
         replicas: args.replicas,
         storage: args.storage,
         storage_class: args.storage_class,
     };
-    if args.dry_run {
-        let objects = if args.crds_only { Vec::new() } else { installation.objects(&[]) };
-        for object in Kind::BOTH.map(crd::definition).into_iter().chain(objects) {
-            let text = yaml::to_string(&object).context("cannot write YAML")?;
-            write!(std::io::stdout(), "---\n{text}")?;
-        }
-        return Ok(ExitCode::SUCCESS);
-    }
-    let connection = Connection::open(&globals.target()).await?;
+    let Some(connection) = connection else {
+        return print((!args.crds_only).then_some(installation), packages);
+    };
     let install = async {
         let [tests, resources] = Kind::BOTH.map(|kind| define(&connection, kind));
         tokio::try_join!(tests, resources)?;
@@ -79,6 +84,12 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
             return Ok("The CRDs are installed.".into());
         }
         connection.ensure_namespace().await?;
+        let is_first = is_missing(&connection.api::<Secret>(), ANCHOR).await;
+        let holder = send(&connection, &packages).await;
+        if holder.is_err() && is_first {
+            let _ = Holder::dissolve(&connection, ANCHOR).await;
+        }
+        let holder = holder?;
         // Nobody may grant a right that they lack.
         let may_grant = rights::missing(&connection, OPTIONAL).await?.is_empty();
         for object in installation.objects(if may_grant { OPTIONAL } else { &[] }) {
@@ -91,6 +102,15 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         }
         while await_condition(connection.api(), NAME, is_rolled_out).await.is_err() {
             tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        // No earlier controller is left to use what was sent for it.
+        if !is_first {
+            let current = Vec::from_iter(packages.iter().map(|package| &package.parcel));
+            parcels::leave_to_jobs(&connection, &current).await?;
+            match holder {
+                Some(holder) => holder.release(&current).await?,
+                None => Holder::dissolve(&connection, ANCHOR).await?,
+            }
         }
         anyhow::Ok(format!("The controller is ready in the namespace {}.", connection.namespace()))
     };
@@ -105,6 +125,33 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
                 anyhow!("the controller is not ready after {limit}: {cause}; {advice}").into()
             );
         }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Without an `installation`, only the CRDs.
+fn print(mut installation: Option<Installation>, mut packages: Vec<Package>) -> Exit {
+    // Printed Secrets can name no owner, so runs must not take them for ones that they share.
+    let programs = installation.iter_mut().flat_map(|it| &mut it.programs);
+    let parcels = programs.flat_map(|it| it.helper.values_mut().chain(it.whole.values_mut()));
+    for parcel in parcels.chain(packages.iter_mut().map(|package| &mut package.parcel)) {
+        parcel.kind.insert_str(0, "installed-");
+    }
+    let mut objects = Vec::from(Kind::BOTH.map(crd::definition));
+    if let Some(installation) = installation {
+        let labels = [(labels::MANAGED_BY, labels::TESTRIG), (POD_LABEL, NAME)];
+        let labels = Some(labels.map(|(key, value)| (key.into(), value.into())).into());
+        let metadata =
+            ObjectMeta { namespace: installation.namespace.clone(), labels, ..Default::default() };
+        objects.extend(packages.iter().flat_map(|it| it.secrets(&metadata)).map(|it| json!(it)));
+        objects.extend(installation.objects(&[]));
+    }
+    for object in objects {
+        let text = yaml::to_string(&object).context("cannot write YAML")?;
+        write!(std::io::stdout(), "---\n{text}")?;
+    }
+    if !packages.is_empty() {
+        say("note: this holds testrig itself, so apply it with `kubectl apply --server-side`");
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -149,10 +196,14 @@ async fn hindrance(connection: &Connection) -> Option<String> {
     let pods = once(connection.api::<Pod>().list(&ours)).await.ok()?;
     let of_pod = |pod: Pod| {
         let status = pod.status?;
-        let of_container = status.container_statuses.into_iter().flatten().find_map(|container| {
-            let last_words = container.last_state.and_then(|state| state.terminated?.message);
-            last_words.or(container.state?.waiting?.message)
-        });
+        let of_container = [status.init_container_statuses, status.container_statuses]
+            .into_iter()
+            .flatten()
+            .flatten()
+            .find_map(|container| {
+                let last_words = container.last_state.and_then(|state| state.terminated?.message);
+                last_words.or(container.state?.waiting?.message)
+            });
         of_container.or_else(|| status.conditions?.into_iter().find_map(|it| it.message))
     };
     if let Some(cause) = pods.into_iter().find_map(of_pod) {

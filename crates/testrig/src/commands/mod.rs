@@ -58,6 +58,11 @@ pub enum Command {
     Agent(agent::Args),
     #[command(hide = true, name = testrig_controller::export::SUBCOMMAND)]
     Export(controller::ExportArgs),
+    /// Write this build's programs for pods into a folder, as the release archive has them
+    #[command(hide = true)]
+    Programs {
+        folder: std::path::PathBuf,
+    },
     #[command(hide = true)]
     Validator(validator::Args),
     #[command(hide = true, subcommand)]
@@ -71,7 +76,7 @@ pub enum Command {
 pub fn dispatch(command: Command, globals: &Globals) -> Exit {
     match command {
         Command::Run(args) => on_workers(run::main(args, globals)),
-        Command::Plan(args) => plan::main(&args),
+        Command::Plan(args) => plan::main(&args, globals),
         Command::Status(args) => on_this_thread(status::main(args, globals)),
         Command::Logs(args) => on_this_thread(logs::main(args, globals)),
         Command::Results(args) => on_this_thread(results::main(args, globals)),
@@ -88,6 +93,9 @@ pub fn dispatch(command: Command, globals: &Globals) -> Exit {
         Command::Export(args) => controller::export(&args),
         Command::Config(args) => in_a_step(config::main(args)),
         Command::Output(args) => in_a_step(output::main(args)),
+        Command::Programs { folder } => {
+            Ok(crate::programs::export(&folder).map(|()| PASSED.into())?)
+        }
         Command::Schema(_) => schema::main(),
         Command::Completions(args) => completions::main(&args),
         Command::Agent(args) => agent::main(&args),

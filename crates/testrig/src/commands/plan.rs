@@ -5,7 +5,9 @@ use serde_json::json;
 use testrig_core::plan::{Index, Plan};
 use testrig_report::text::count;
 
+use crate::cli::Globals;
 use crate::exit::Exit;
+use crate::files::{Files, Selection};
 use crate::input::SuiteArgs;
 
 /// Check a suite and show its order; start nothing
@@ -26,10 +28,10 @@ enum Format {
     Mermaid,
 }
 
-pub fn main(args: &Args) -> Exit {
-    let plan = args.suite.load()?;
+pub fn main(args: &Args, globals: &Globals) -> Exit {
+    let (plan, files) = args.suite.load(globals)?;
     let mut out = BufWriter::new(io::stdout().lock());
-    let rows = rows(&plan);
+    let rows = rows(&plan, &files);
     match args.format {
         Format::Text => text(&plan, &rows, &mut out)?,
         Format::Json => writeln!(out, "{:#}", as_json(&plan, &rows))?,
@@ -39,7 +41,8 @@ pub fn main(args: &Args) -> Exit {
     Ok(ExitCode::SUCCESS)
 }
 
-struct Row {
+struct Row<'a> {
+    files: Option<&'a Selection>,
     index: Index,
     /// One more than that of the last thing it waits for.
     level: usize,
@@ -47,7 +50,7 @@ struct Row {
     unused: bool,
 }
 
-fn rows(plan: &Plan) -> Vec<Row> {
+fn rows<'a>(plan: &Plan, files: &'a Files) -> Vec<Row<'a>> {
     let mut levels = vec![1; plan.objects().len()];
     for &index in plan.order() {
         let deepest = plan.links(index).dependencies.iter().map(|&it| levels[it]).max();
@@ -57,6 +60,7 @@ fn rows(plan: &Plan) -> Vec<Row> {
     let shown = plan.indices().filter(|&index| plan.object(index).preset.is_none());
     let mut rows = Vec::from_iter(shown.map(|index| Row {
         index,
+        files: files.of(index),
         level: levels[index],
         unused: !needed[index],
     }));
@@ -85,6 +89,7 @@ fn text(plan: &Plan, rows: &[Row], out: &mut impl Write) -> io::Result<()> {
             list("never with", &links.conflicts),
             (object.policy() != Default::default())
                 .then(|| format!("destroyed {}", object.policy())),
+            row.files.map(Selection::describe),
             row.unused.then(|| "not created: no test needs it".into()),
         ];
         let remarks = Vec::from_iter(remarks.into_iter().flatten()).join("; ");
@@ -108,6 +113,7 @@ fn as_json(plan: &Plan, rows: &[Row]) -> serde_json::Value {
             "conflictsWith": names(plan, &links.conflicts),
             "destructionPolicy": object.resource().map(|resource| resource.destruction_policy),
             "unused": row.unused,
+            "files": row.files.map(|it| json!({"count": it.count(), "bytes": it.bytes()})),
         })
     };
     json!({"objects": Vec::from_iter(rows.iter().map(describe))})

@@ -2,6 +2,7 @@ use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
 use testrig_core::duration::Period;
+use testrig_core::plan::Flaw;
 use testrig_core::record::Header;
 use testrig_kube::connection::Connection;
 use testrig_step::perform::Earlier;
@@ -9,6 +10,7 @@ use testrig_step::perform::Earlier;
 use super::run::{check_backend, execute};
 use crate::cli::{Globals, Scope};
 use crate::exit::{Exit, Failure};
+use crate::files::Files;
 use crate::remote::mirror::{self, Wanted};
 use crate::reports::ReportArgs;
 use crate::runs::{self, Life};
@@ -50,6 +52,13 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     header.settings.testrig_image =
         globals.testrig_image.clone().unwrap_or(header.settings.testrig_image);
     check_backend(&header, &plan)?;
+    let files = Files::select(&plan, globals).map_err(|flaws| {
+        let describe = |flaw: &Flaw| {
+            let object = plan.object(flaw.object);
+            format!("{} `{}`: {}", object.kind(), object.name, flaw.message)
+        };
+        Failure::BadInput(flaws.iter().map(describe).collect())
+    })?;
     let connection = match &header.cluster {
         Some(cluster) => Some(Connection::reopen(cluster, &globals.target()).await?),
         None => None,
@@ -61,5 +70,5 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         Some((index, earlier)).filter(|(_, earlier)| earlier.narrows())
     };
     let inherited = HashMap::from_iter(plan.indices().filter_map(inherit));
-    execute(globals, header, plan, connection, inherited, Some(&args.reports)).await
+    execute(globals, header, (plan, files), connection, inherited, Some(&args.reports)).await
 }

@@ -18,10 +18,11 @@ use crate::assemble;
 use crate::cli::{Globals, On, StepOptions, jobs_or_default};
 use crate::driver::Driver;
 use crate::exit::{Exit, Failure};
+use crate::files::Files;
 use crate::input::SuiteArgs;
-use crate::remote;
 use crate::reports::ReportArgs;
 use crate::state::new_run_id;
+use crate::{programs, remote};
 
 /// Run a suite: create its resources, run its tests, report, and tear down
 #[derive(clap::Args)]
@@ -58,6 +59,9 @@ pub struct Args {
     /// Run local steps on the host even if they name an image
     #[arg(long)]
     no_containers: bool,
+    /// Start each local process in a copy of its `files`, as a pod would
+    #[arg(long)]
+    isolate: bool,
     #[command(flatten)]
     steps: StepOptions,
     #[command(flatten)]
@@ -71,7 +75,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
             "--detach needs --on controller: nothing else would drive the run",
         ));
     }
-    let plan = args.suite.load()?;
+    let (plan, files) = args.suite.load(globals)?;
     args.reports.check()?;
     let mut defaults = args.steps.settings(globals);
     if backend == Backend::Controller {
@@ -92,6 +96,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
             testrig_image: globals.testrig_image.clone().unwrap_or(defaults.testrig_image),
             secrets_dir: args.secrets_dir.map(std::path::absolute).transpose()?,
             no_containers: args.no_containers,
+            isolate: args.isolate && backend == Backend::Local,
             ..defaults
         },
         ..Header::default()
@@ -104,7 +109,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     execute(
         globals,
         header,
-        plan,
+        (plan, files),
         connection,
         HashMap::new(),
         (!args.detach).then_some(&args.reports),
@@ -130,22 +135,31 @@ pub(super) fn check_backend(header: &Header, plan: &Plan) -> Result<(), Failure>
 pub(super) async fn execute(
     globals: &Globals,
     header: Header,
-    plan: Plan,
+    (mut plan, files): (Plan, Files),
     connection: Option<Connection>,
     inherited: HashMap<Index, Earlier>,
     reports: Option<&ReportArgs>,
 ) -> Exit {
     let cluster = connection.as_ref().map(|connection| connection.cluster.clone());
-    let header = Header { id: new_run_id(), started: now(), cluster, ..header };
-    let record = Record::new(header, Arc::new(plan));
+    let mut header = Header { id: new_run_id(), started: now(), cluster, ..header };
+    let folder = globals.state()?.run(&header.id);
+    // A run that never gets its journal leaves no copy of the files behind.
+    let _unless_begun = folder.provisional();
+    let mut packages = files.pack(&header, &mut plan, &folder.archives())?;
     match &connection {
-        Some(connection) if record.header.backend == Backend::Controller => {
-            return remote::submit::run(globals, record, connection, inherited, reports).await;
+        Some(connection) if header.backend == Backend::Controller => {
+            let record = Record::new(header, Arc::new(plan));
+            return remote::submit::run(globals, record, connection, packages, inherited, reports)
+                .await;
         }
-        Some(connection) => rights::check(connection, rights::STEPS).await?,
+        Some(connection) => {
+            rights::check(connection, rights::STEPS).await?;
+            packages.extend(programs::for_plan(connection, &mut header.settings, &plan).await?);
+        }
         None => {}
     }
-    let mut driver = Driver::begin(globals, record, connection.as_ref()).await?;
+    let record = Record::new(header, Arc::new(plan));
+    let mut driver = Driver::begin(globals, record, connection.as_ref(), packages).await?;
     driver.inherit(inherited);
     driver.run().await;
     let run = driver.close().await;

@@ -2,13 +2,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, ResourceExt};
 use testrig_controller::custom::{Custom, Kind};
-use testrig_controller::installation::{POD_LABEL, REMOVED, resource_of};
+use testrig_controller::installation::{ANCHOR, POD_LABEL, REMOVED, resource_of};
 use testrig_controller::{NAME, crd};
 use testrig_kube::connection::Connection;
+use testrig_kube::parcels::Holder;
 use testrig_kube::requests::{PATIENCE, code, failed_to, once, or_already, patiently};
 
 use crate::cli::Globals;
@@ -50,6 +51,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
             .await
             .context("the controller's pods do not go away")??;
     }
+    remove_programs(&connection).await?;
     say(&format!("The controller is removed from the namespace {namespace}."));
     if let Ok(Some(_)) = once(connection.api::<PersistentVolumeClaim>().get_opt(NAME)).await {
         say(&format!("Logs and artifacts stay until `kubectl -n {namespace} delete pvc {NAME}`."));
@@ -59,6 +61,16 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         say("The CRDs are removed.");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+async fn remove_programs(connection: &Connection) -> anyhow::Result<()> {
+    Holder::dissolve(connection, ANCHOR).await?;
+    // Those that `install --dry-run` printed.
+    let (secrets, printed) =
+        (connection.api::<Secret>(), ListParams::default().labels(&format!("{POD_LABEL}={NAME}")));
+    let params = DeleteParams::default();
+    let deleted = patiently(|| secrets.delete_collection(&params, &printed)).await;
+    deleted.map(drop).map_err(failed_to("delete the controller's Secrets"))
 }
 
 async fn delete(api: &Api<DynamicObject>, name: &str) -> kube::Result<()> {

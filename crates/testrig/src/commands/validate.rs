@@ -22,6 +22,7 @@ use crate::assemble;
 use crate::cli::Globals;
 use crate::driver::Driver;
 use crate::exit::{self, Exit, Failure};
+use crate::programs;
 use crate::reports::ReportArgs;
 use crate::runs::Life;
 use crate::state::new_run_id;
@@ -101,10 +102,14 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
         }
     };
 
-    let header = header(&args, globals, connection);
+    let mut header = header(&args, globals, connection);
     let (plan, objects) = compile(&args, &header, &inputs, &snapshot)?;
+    let packages = match connection.filter(|_| !objects.is_empty()) {
+        Some(connection) => programs::for_plan(connection, &mut header.settings, &plan).await?,
+        None => Vec::new(),
+    };
     let mut driver =
-        Driver::begin(globals, Record::new(header, Arc::new(plan)), connection).await?;
+        Driver::begin(globals, Record::new(header, Arc::new(plan)), connection, packages).await?;
     driver.count_timeout_from(began);
     if let Some(connection) = connection {
         driver.prepare(validation::apply(connection, &objects)).await;
@@ -178,7 +183,7 @@ fn header(args: &Args, globals: &Globals, connection: Option<&Connection>) -> He
         validation: true,
         options: Options { jobs: args.jobs.get(), keep_going, no_cleanup, ..Options::default() },
         timeout,
-        settings: args.pods.steps.settings(globals),
+        settings: args.pods.settings(globals),
         ..Header::default()
     }
 }
@@ -209,7 +214,8 @@ fn compile(
             tag: variable(env::IMAGE_TAG),
             registry: variable(env::IMAGE_REGISTRY),
         },
-        testrig_image: &header.settings.testrig_image,
+        testrig_image: Some(&*header.settings.testrig_image).filter(|image| !image.is_empty()),
+        default_image: &header.settings.default_image,
         gpu_image: &args.pods.gpu_image,
     };
     let plan = validation.plan()?;

@@ -14,6 +14,7 @@ use testrig_core::plan::Index;
 use testrig_core::record::{Event, Record, Stop};
 use testrig_kube::connection::Connection;
 use testrig_kube::ledger::HEARTBEAT;
+use testrig_kube::parcels::Package;
 use testrig_step::clock::now;
 use testrig_step::executor::Cancel;
 use testrig_step::mask::Secrets;
@@ -66,20 +67,24 @@ pub struct Driver {
 }
 
 impl Driver {
-    /// Enters a new run in the state folder and, with a `connection`, in its namespace.
+    /// Enters a new run in the state folder and, with a `connection`, in its namespace,
+    /// which is sent the `packages`.
     pub async fn begin(
         globals: &Globals,
         record: Record,
         connection: Option<&Connection>,
+        packages: Vec<Package>,
     ) -> Result<Self, Failure> {
         let state = globals.state()?;
         runs::mention_abandoned(globals, &state, connection).await;
         let interrupts = Interrupts::listen()?;
         let (folder, journal) = state.create(&record, &[])?;
         let site =
-            Site::open(&record.header, &folder, connection, None).await.inspect_err(|_| {
-                let _ = std::fs::remove_dir_all(folder.path());
-            })?;
+            Site::open(&record, record.header.settings.clone(), &folder, connection, packages)
+                .await
+                .inspect_err(|_| {
+                    let _ = std::fs::remove_dir_all(folder.path());
+                })?;
         let deadline = record.header.timeout.map(|limit| Instant::now() + limit.0);
         let driver = Self::new(globals, record, journal, folder, site, interrupts)?;
         driver.terminal.begin(&driver.record.header);

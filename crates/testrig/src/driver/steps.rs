@@ -10,6 +10,7 @@ use testrig_core::plan::Index;
 use testrig_core::record::Event;
 use testrig_step::clock::now;
 use testrig_step::executor::Cancel;
+use testrig_step::freight::Supplies;
 use testrig_step::perform::{Assignment, Earlier, Performed, perform};
 use testrig_step::step::{Mode, Step};
 
@@ -45,7 +46,10 @@ impl Driver {
             Some((self.name(dependency), self.memories.get(&dependency)?.clone()))
         };
         let steps_folder = self.folder.steps();
+        let last_of =
+            |index: Index| (self.folder.steps(), self.record.histories[index].state.attempts);
         Assignment {
+            supplies: Supplies::of(plan, index, self.folder.archives(), last_of),
             run: self.record.header.id.clone(),
             state: history.state,
             mode,

@@ -16,6 +16,7 @@ use testrig_core::manifest::DestructionPolicy;
 use testrig_core::record::{Backend, Event, Header, Record, Settings, Stop};
 use testrig_core::state::Phase;
 use testrig_kube::connection::Connection;
+use testrig_kube::parcels::Holder;
 use testrig_kube::requests::{code, failed_to};
 use testrig_step::clock::now;
 
@@ -117,10 +118,21 @@ async fn reload(globals: &Globals, run: &mut Run) -> anyhow::Result<Connection> 
     };
     let customs = customs(&connection, &Kind::BOTH, &query::selector(run.id())).await?;
     update(run, &connection, customs);
+    // A command that was killed while it sent the files has left them to no object.
+    if run.life == Life::Ended && run.remote.as_ref().is_some_and(|it| it.customs.is_empty()) {
+        let _ = free_files(&connection, &run.record).await;
+    }
     if run.folder.exists() {
         save(&globals.state_folder()?, run).await?;
     }
     Ok(connection)
+}
+
+async fn free_files(connection: &Connection, record: &Record) -> anyhow::Result<()> {
+    match record.plan.has_stored_files() {
+        true => Holder::dissolve(connection, &custom::files_anchor(&record.header.id)).await,
+        false => Ok(()),
+    }
 }
 
 /// `customs` is all that the cluster has of the run.

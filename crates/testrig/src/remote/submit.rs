@@ -8,12 +8,14 @@ use futures::{StreamExt, stream};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use kube::api::PostParams;
-use testrig_controller::custom::{self, GROUP};
+use testrig_controller::custom::{self, Custom, GROUP, files_anchor};
 use testrig_controller::{NAME, excerpt};
 use testrig_core::plan::Index;
-use testrig_core::record::Record;
+use testrig_core::record::{Record, format_version};
 use testrig_kube::connection::Connection;
-use testrig_kube::requests::{failed_to, or_already, patiently};
+use testrig_kube::labels;
+use testrig_kube::parcels::{self, Holder, Package};
+use testrig_kube::requests::{code, failed_to, patiently};
 use testrig_kube::rights::{self, Right};
 use testrig_step::perform::Earlier;
 
@@ -41,10 +43,12 @@ pub async fn run(
     globals: &Globals,
     record: Record,
     connection: &Connection,
+    files: Vec<Package>,
     inherited: HashMap<Index, Earlier>,
     reports: Option<&ReportArgs>,
 ) -> Exit {
-    rights::check(connection, RIGHTS).await?;
+    let for_files = if files.is_empty() { &[] } else { parcels::RIGHTS };
+    rights::check(connection, &[RIGHTS, for_files].concat()).await?;
     if lease(connection).await?.is_none() {
         let namespace = connection.namespace();
         return Err(Failure::Trouble(anyhow::anyhow!(
@@ -57,17 +61,19 @@ pub async fn run(
     // While the journal is held, others know that objects are still to come.
     let (folder, journal) = state.create(&record, &[])?;
     let submitted = tokio::select! {
-        submitted = submit(&record, connection, &inherited, &interrupts) => submitted,
+        submitted = submit(&record, connection, files, &inherited, &interrupts) => submitted,
         () = interrupts.second() => return Ok(exit::INTERRUPTED.into()),
     };
     if !matches!(submitted, Ok(true)) {
         // The controller starts nothing of a run that is not whole.
         delete::remove_objects(connection, &record.header.id).await?;
+        super::free_files(connection, &record).await?;
         std::fs::remove_dir_all(folder.path())?;
         submitted?;
         say("Interrupted: nothing was started.");
         return Ok(exit::INTERRUPTED.into());
     }
+    let _ = std::fs::remove_dir_all(folder.archives());
     drop(journal);
     let Some(reports) = reports else {
         writeln!(std::io::stdout(), "{}", record.header.id)?;
@@ -87,16 +93,40 @@ pub(super) async fn lease(connection: &Connection) -> anyhow::Result<Option<Leas
 async fn submit(
     record: &Record,
     connection: &Connection,
+    files: Vec<Package>,
     inherited: &HashMap<Index, Earlier>,
     interrupts: &Interrupts,
 ) -> anyhow::Result<bool> {
+    let run = &record.header.id;
+    let mut holder = None;
+    if !files.is_empty() {
+        let anchor = Holder::anchor(connection, &files_anchor(run), (labels::RUN, run)).await?;
+        holder.insert(anchor).send(&files).await?;
+    }
+    drop(files);
+    let version = format_version(&record.header, record.plan.objects());
     let create = |index: Index| async move {
         // With too many cases to hand over, the test runs them all.
         let inherited = inherited.get(&index).and_then(|earlier| excerpt::pack(&earlier.cases));
-        let (kind, object) = custom::submission(record, index, inherited)?;
+        let (kind, object) = custom::submission(record, version, index, inherited)?;
         let (api, params) = (kind.api(connection), PostParams::default());
-        or_already(patiently(|| api.create(&params, &object)).await, 409)
-            .map_err(failed_to(format!("create the {} {}", kind.name(), object.name_any())))
+        let created = match patiently(|| api.create(&params, &object)).await {
+            Err(error) if code(&error) == Some(409) => return Ok(None),
+            created => created.map_err(failed_to(format!(
+                "create the {} {}",
+                kind.name(),
+                object.name_any()
+            )))?,
+        };
+        let (created, planned) = (Custom::read(kind, created), record.plan.object(index));
+        // The API server silently drops a field that its CRD lacks.
+        anyhow::ensure!(
+            created.object.artifacts_from().len() == planned.artifacts_from().len(),
+            "the cluster's CRDs have no `artifactsFrom`; update them with `testrig install`"
+        );
+        // The files stay while the run's record does, and while any destroy may need them.
+        Ok((index == 0 || !planned.is_test() && planned.files.is_some())
+            .then(|| created.as_owner()))
     };
     let mut sent = 0;
     let indices =
@@ -104,6 +134,10 @@ async fn submit(
     // Each request is seen through, so that none arrives after the clean-up.
     let results: Vec<_> =
         stream::iter(indices).map(create).buffer_unordered(AT_ONCE).collect().await;
-    results.into_iter().collect::<anyhow::Result<()>>()?;
+    let owners =
+        results.into_iter().filter_map(Result::transpose).collect::<anyhow::Result<Vec<_>>>()?;
+    if let Some(holder) = holder {
+        holder.tie_to(&owners).await?;
+    }
     Ok(sent == record.plan.objects().len())
 }

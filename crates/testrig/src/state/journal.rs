@@ -9,7 +9,7 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use testrig_core::plan::Plan;
-use testrig_core::record::{Event, FORMAT_VERSION, Header, Record};
+use testrig_core::record::{Event, FORMAT_VERSION, Header, Record, format_version};
 
 #[derive(Serialize, Deserialize)]
 struct Opening<H> {
@@ -36,7 +36,8 @@ impl Journal {
         events: &[Event],
         lock: File,
     ) -> io::Result<Self> {
-        let opening = line(&Opening { version: FORMAT_VERSION, header: &record.header })?;
+        let version = format_version(&record.header, record.plan.objects());
+        let opening = line(&Opening { version, header: &record.header })?;
         let mut bytes = [opening, line(&record.plan.objects())?].concat();
         for event in events {
             bytes.extend(line(event)?);

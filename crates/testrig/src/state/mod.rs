@@ -108,6 +108,16 @@ impl StateDir {
 #[derive(Clone, Debug)]
 pub struct RunFolder(PathBuf);
 
+pub struct Provisional<'a>(&'a RunFolder);
+
+impl Drop for Provisional<'_> {
+    fn drop(&mut self) {
+        if !self.0.exists() {
+            let _ = fs::remove_dir_all(self.0.path());
+        }
+    }
+}
+
 impl RunFolder {
     pub fn id(&self) -> String {
         self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
@@ -131,6 +141,16 @@ impl RunFolder {
 
     pub fn private(&self) -> PathBuf {
         self.0.join("private")
+    }
+
+    /// Removes the folder when the result is dropped, unless the run has a journal by then.
+    pub fn provisional(&self) -> Provisional<'_> {
+        Provisional(self)
+    }
+
+    /// The packed `files`.
+    pub fn archives(&self) -> PathBuf {
+        self.private().join("files")
     }
 
     /// Its presence asks the driver to stop and delete the run.

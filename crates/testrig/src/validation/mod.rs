@@ -5,6 +5,7 @@ pub mod place;
 pub mod stored;
 pub mod take;
 
+use testrig_core::record::Settings;
 use testrig_kube::connection::{Connection, Target};
 use testrig_validation::NodeLabel;
 use testrig_validation::contract::{self, DEFAULT_NAMESPACE};
@@ -25,8 +26,17 @@ pub struct PodArgs {
     #[arg(long, value_name = "IMAGE", env = contract::env::GPU_IMAGE)]
     #[arg(default_value = contract::DEFAULT_GPU_IMAGE)]
     pub gpu_image: String,
+    /// The image that testrig unpacks itself in, with sh, gzip and sha256sum
+    #[arg(long, env = "TESTRIG_DEFAULT_IMAGE", value_name = "IMAGE", default_value = Settings::DEFAULT_IMAGE)]
+    pub default_image: String,
     #[command(flatten)]
-    pub steps: StepOptions,
+    steps: StepOptions,
+}
+
+impl PodArgs {
+    pub fn settings(&self, globals: &Globals) -> Settings {
+        Settings { default_image: self.default_image.clone(), ..self.steps.settings(globals) }
+    }
 }
 
 /// The cluster, which is not contacted until something needs it.

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use testrig_builtins::snapshot::api::{self, SourceNode};
 use testrig_builtins::snapshot::machine::{self, Kernel};
 use testrig_builtins::snapshot::{Collection, smi};
+use testrig_core::delivery::{Program, TESTRIG};
 use testrig_core::duration::Period;
 use testrig_core::manifest::{Agent, PodTemplate, TestSpec};
 use testrig_core::object::{Object, Spec};
@@ -20,7 +21,7 @@ use testrig_report::model::Conclusion;
 use testrig_step::clock::now;
 use testrig_step::frame::Channel;
 use testrig_step::store::StepFolder;
-use testrig_validation::contract::{self, TESTRIG_BINARY};
+use testrig_validation::contract;
 use testrig_validation::{Placement, Snapshot, Toleration};
 
 use super::PodArgs;
@@ -28,6 +29,7 @@ use crate::assemble;
 use crate::cli::Globals;
 use crate::driver::Driver;
 use crate::exit::Failure;
+use crate::programs;
 use crate::runs::Run;
 use crate::state::new_run_id;
 use crate::terminal::say;
@@ -38,6 +40,7 @@ const RELEASE: &str = "snapshot-release";
 const GPU: &str = "snapshot-gpu";
 
 const MOUNTED_RELEASE_FILE: &str = "/node/os-release";
+const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 const READING_TIMEOUT: Period = Period::from_secs(120);
 
 /// Returns nothing if the user interrupted it.
@@ -99,23 +102,27 @@ async fn run_on(
     timeout: Option<Period>,
     connection: &Connection,
 ) -> Result<Run, Failure> {
-    let header = Header {
+    let mut header = Header {
         id: new_run_id(),
         title: format!("Snapshot of node {}", node.name),
         started: now(),
         backend: Backend::Kubernetes,
         cluster: Some(connection.cluster.clone()),
         timeout,
-        settings: pods.steps.settings(globals),
+        settings: pods.settings(globals),
         ..Header::default()
     };
+    let on_node = [(HOSTNAME_LABEL.to_owned(), node.name.clone())].into();
+    let packages =
+        programs::for_pods(Some(connection), &mut header.settings, Program::Helper, &[&on_node])
+            .await?;
     if !globals.quiet {
         say(&header.title);
     }
     let plan = Plan::new(readers(node, globals.testrig_image(), pods)).0;
     let quietly = Globals { quiet: true, verbose: false, ..globals.clone() };
     let record = Record::new(header, Arc::new(plan));
-    let mut driver = Driver::begin(&quietly, record, Some(connection)).await?;
+    let mut driver = Driver::begin(&quietly, record, Some(connection), packages).await?;
     driver.run().await;
     Ok(driver.close().await)
 }
@@ -133,7 +140,7 @@ fn readers(node: &SourceNode, testrig_image: &str, pods: &PodArgs) -> Vec<Object
         });
         let spec = spec.as_object().cloned().unwrap_or_default();
         let agent = Agent {
-            image: Some(image.to_owned()),
+            image: Some(image.to_owned()).filter(|image| !image.is_empty()),
             command: command.iter().map(|&word| word.to_owned()).collect(),
             timeout: Some(READING_TIMEOUT),
             tolerations: vec![Toleration::default().for_pod()],
@@ -155,13 +162,8 @@ fn readers(node: &SourceNode, testrig_image: &str, pods: &PodArgs) -> Vec<Object
         "containers": [{"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}],
     });
     let mut readers = vec![
-        reader(KERNEL, testrig_image, &[TESTRIG_BINARY, "probe", "kernel"], kernel),
-        reader(
-            RELEASE,
-            testrig_image,
-            &[TESTRIG_BINARY, "probe", "print", MOUNTED_RELEASE_FILE],
-            release,
-        ),
+        reader(KERNEL, testrig_image, &[TESTRIG, "probe", "kernel"], kernel),
+        reader(RELEASE, testrig_image, &[TESTRIG, "probe", "print", MOUNTED_RELEASE_FILE], release),
     ];
     readers.extend(node.has_gpu.then(|| reader(GPU, &pods.gpu_image, &smi::COMMAND, gpu)));
     readers

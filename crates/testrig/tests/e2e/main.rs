@@ -9,6 +9,7 @@
 
 mod agents;
 mod controller;
+mod delivery;
 mod engine;
 mod examples;
 mod faults;

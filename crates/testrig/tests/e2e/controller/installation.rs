@@ -21,7 +21,7 @@ fn the_checked_in_crds_are_current() {
 #[test]
 #[ignore = "needs cluster"]
 fn it_installs_restricted_twice_and_uninstalls() {
-    let rig = Rig::on(Backend::Kubernetes);
+    let rig = Rig::with_image(Backend::Kubernetes);
     let (namespace, name) = (rig.namespace(), rig.namespace().name());
     namespace.kubectl(&[
         "label",

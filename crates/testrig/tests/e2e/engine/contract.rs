@@ -217,8 +217,8 @@ fn a_step_that_prompts_is_ended_but_a_paused_one_is_not() {
 #[test]
 fn a_template_where_none_is_expanded_gets_a_warning() {
     let rig = Rig::local();
-    let command = json!({"agent": {"command": ["echo", "${params.tag}"]}});
-    let run = rig.run(&(test("t", command) + &script("js", "echo '${window.name}'"))).finish();
-    run.assert_code(0).assert_stderr_has("${params.tag} stays as it is in `command`");
-    assert!(!run.stderr.contains("`script`"), "{run}");
+    let suite = script("t", "echo '${params.tag}'") + &script("js", "echo '${window.name}'");
+    let run = rig.run(&suite).finish();
+    run.assert_code(0).assert_stderr_has("${params.tag} stays as it is in `script`");
+    assert!(!run.stderr.contains("window.name"), "{run}");
 }

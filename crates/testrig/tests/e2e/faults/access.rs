@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use testrig_kube::rights::{OPTIONAL, STEPS};
-use testrig_testkit::settings::code_blocks;
+use testrig_testkit::settings::{self, code_blocks};
 use testrig_testkit::{Backend, Rig, on_cluster_backends};
 use tokio::net::TcpSocket;
 
@@ -120,7 +120,9 @@ fn the_documented_role_is_enough_and_has_nothing_to_spare() {
     let port_closes = "while netstat -tan | grep 127.0.0.1; do sleep 0.2; done";
     unheard.script("port-closes", port_closes).with(json!({"timeout": "1m"}));
     rig.run(&unheard.to_string()).arg("--kubeconfig").arg(&account).finish().assert_code(0);
-    let run = rig.run(&suite.to_string()).arg("--kubeconfig").arg(&account).finish();
+    // Only the image gives a step the whole program.
+    let run = rig.run(&suite.to_string()).env("TESTRIG_IMAGE", settings::image());
+    let run = run.arg("--kubeconfig").arg(&account).finish();
     let report = run.assert_code(3).ctrf();
     report.assert_entry("uses-lasting-script", "passed", "");
     report.assert_entry("slow-entrypoint", "other", "Exceeded timeout of 1s");

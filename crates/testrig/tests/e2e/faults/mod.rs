@@ -16,6 +16,8 @@ mod webhook;
 use serde_json::{Value, json};
 use testrig_testkit::{CommandExt, Ctrf, Finished, Rig, wait_until};
 
+pub(crate) use startup::set_quota;
+
 /// Shell text that leaves what [`assert_evidence`] looks for.
 const LEAVE_EVIDENCE: &str = r#"
 echo key=value >> "$TESTRIG_OUTPUTS"
@@ -83,14 +85,14 @@ fn wait_for_pods_to_print(rig: &Rig, line: &str, count: usize) {
 }
 
 /// Metadata for an object outside namespaces, which has the name of the rig's and goes with it.
-fn owned_by_namespace(rig: &Rig) -> Value {
+pub(crate) fn owned_by_namespace(rig: &Rig) -> Value {
     let name = rig.namespace().name();
     let uid = &rig.namespace().get(&format!("namespace/{name}"))["metadata"]["uid"];
     let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": name, "uid": uid});
     json!({"name": name, "ownerReferences": [owner]})
 }
 
-fn enforce_restricted(rig: &Rig) {
+pub(crate) fn enforce_restricted(rig: &Rig) {
     let (namespace, level) = (rig.namespace(), "pod-security.kubernetes.io/enforce=restricted");
     namespace.kubectl(&["label", "namespace", namespace.name(), level]);
 }

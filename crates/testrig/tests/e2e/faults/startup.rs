@@ -111,7 +111,7 @@ fn a_restricted_namespace_admits_what_testrig_adds(backend: Backend) {
     rig.assert_nothing_left();
 }
 
-fn set_quota(rig: &Rig, hard: &Value) {
+pub(crate) fn set_quota(rig: &Rig, hard: &Value) {
     let quota = json!({
         "apiVersion": "v1",
         "kind": "ResourceQuota",
@@ -126,7 +126,7 @@ fn set_quota(rig: &Rig, hard: &Value) {
 
 on_cluster_backends!(a_create_waits_for_room_for_its_debt);
 fn a_create_waits_for_room_for_its_debt(backend: Backend) {
-    let (rig, mut suite) = (Rig::on(backend), Suite::default());
+    let (rig, mut suite) = (Rig::with_image(backend), Suite::default());
     suite.resource("patient", Form::Script, "true");
     // The CLI keeps one for the run itself.
     set_quota(&rig, &json!({"secrets": u8::from(backend == Backend::Kubernetes).to_string()}));

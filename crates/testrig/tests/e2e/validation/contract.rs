@@ -140,7 +140,7 @@ fn a_snapshot_of_3_mib_arrives_intact() {
         snapshot += &format!("      key-{}: {noise}\n", snapshot.len());
     }
     rig.write("snapshot.yaml", snapshot);
-    let report = cli.env("TESTRIG_IMAGE", settings::image()).finish().assert_code(0).ctrf();
+    let report = cli.finish().assert_code(0).ctrf();
 
     let sum = rig.command("sha256sum").arg("snapshot.yaml").output().unwrap().stdout;
     assert_eq!(report.stdout("sum")[0].as_bytes()[..64], sum[..64]);

@@ -27,13 +27,12 @@ fn shell_validator(name: &str, phase: &str, script: &str) -> Value {
     })
 }
 
-/// Validates with these validators alone, and with testrig's own image absent from the cluster.
+/// Validates with these validators alone.
 fn validate_with<'a>(rig: &'a Rig, validators: &[Value]) -> Cli<'a> {
     rig.write("snapshot.yaml", SNAPSHOT);
     rig.write("catalog.json", json!({"validators": validators}).to_string());
     rig.testrig(["validate", "--no-builtin-catalog", "--catalog", "catalog.json"])
         .args(["-s", "snapshot.yaml"])
-        .env("TESTRIG_IMAGE", "localhost/absent:1")
         .with_ctrf()
 }
 

@@ -1,18 +1,26 @@
-//! `${NAME.path}` in an agent's `configuration`, `env` and `args`.
+//! `${NAME.path}` in an agent's fields.
+
+mod fields;
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde_json::{Map, Value};
 
 use crate::manifest::Agent;
 use crate::names::is_dns_label;
+use crate::object::Object;
+use fields::rewrite;
+pub use fields::{Field, for_each_text};
 
 pub const SELF: &str = "self";
 pub const PARAMS: &str = "params";
 /// A few templates that each repeat a large output must not exhaust memory.
 const EXPANSION_LIMIT: usize = 8 << 20;
+
+/// The names that make a template in `command`, where other text of that shape is a shell's.
+pub type Scope = BTreeSet<String>;
 
 pub type Outputs = Map<String, Value>;
 
@@ -34,14 +42,15 @@ enum Part<'a> {
     Reference(Reference<'a>),
 }
 
-fn parts(text: &str) -> Vec<Part<'_>> {
+fn parts<'a>(text: &'a str, field: Field) -> Vec<Part<'a>> {
     let mut parts = Vec::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
-        let escaped = before.strip_suffix('$');
+        let is_ours = field.heeds(after);
+        let escaped = before.strip_suffix('$').filter(|_| is_ours);
         parts.push(Part::Text(escaped.unwrap_or(before)));
         let (part, remainder) = match leading_reference(after) {
-            Some((reference, remainder)) if escaped.is_none() => {
+            Some((reference, remainder)) if is_ours && escaped.is_none() => {
                 (Part::Reference(reference), remainder)
             }
             _ => (Part::Text("${"), after),
@@ -67,67 +76,44 @@ pub fn is_param_key(key: &str) -> bool {
     leading_reference(&format!("{PARAMS}.{key}}}")).is_some_and(|(_, rest)| rest.is_empty())
 }
 
+/// The templates in a string of `configuration`, `env` or `args`.
 pub fn references(text: &str) -> impl Iterator<Item = Reference<'_>> {
-    parts(text).into_iter().filter_map(|part| match part {
+    references_in(text, Field::Value)
+}
+
+fn references_in<'a>(text: &'a str, field: Field) -> impl Iterator<Item = Reference<'a>> + use<'a> {
+    parts(text, field).into_iter().filter_map(|part| match part {
         Part::Reference(reference) => Some(reference),
         Part::Text(_) => None,
     })
 }
 
+/// Calls `visit` with each template of `object`, its field, and its path under `agent`.
+pub fn for_each_reference<'a>(
+    object: &'a Object,
+    mut visit: impl FnMut(&[String], Field, Reference<'a>),
+) {
+    for_each_text(object.agent(), &object.command_scope, |path, field, text| {
+        references_in(text, field).for_each(|reference| visit(path, field, reference));
+    });
+}
+
+/// The names that `command` has in a template's place, escaped or not, and that are `known`.
+pub fn scope_of(command: &[String], known: impl Fn(&str) -> bool) -> Scope {
+    let pieces = command.iter().flat_map(|word| word.split("${").skip(1));
+    let names = pieces.filter_map(|piece| Some(leading_reference(piece)?.0.name));
+    names.filter(|&name| name == PARAMS || known(name)).map(String::from).collect()
+}
+
 /// Text that expands to exactly `text`.
 pub fn escape(text: &str) -> String {
-    text.replace("${", "$${")
+    escape_in(text, Field::Value)
 }
 
-/// Calls `visit` with each string of `agent` that takes templates, and its path under `agent`.
-pub fn for_each_text<'a>(agent: &'a Agent, mut visit: impl FnMut(&[String], &'a str)) {
-    fn walk<'a>(
-        value: &'a Value,
-        path: &mut Vec<String>,
-        visit: &mut impl FnMut(&[String], &'a str),
-    ) {
-        let children: Vec<(String, &Value)> = match value {
-            Value::String(text) => return visit(path, text),
-            Value::Array(items) => (0..).map(|i: usize| i.to_string()).zip(items).collect(),
-            Value::Object(map) => map.iter().map(|(key, value)| (key.clone(), value)).collect(),
-            _ => return,
-        };
-        for (key, child) in children {
-            path.push(key);
-            walk(child, path, visit);
-            path.pop();
-        }
-    }
-
-    for (name, text) in &agent.env {
-        visit(&["env".into(), name.clone()], text);
-    }
-    for (index, text) in agent.args.iter().enumerate() {
-        visit(&["args".into(), index.to_string()], text);
-    }
-    if let Some(configuration) = &agent.configuration {
-        walk(configuration, &mut vec!["configuration".into()], &mut visit);
-    }
-}
-
-/// Replaces each string that takes templates. Only `configuration` can hold other types than text.
-fn rewrite(
-    agent: &mut Agent,
-    mut replace: impl FnMut(&str) -> Result<Value, String>,
-) -> Result<(), String> {
-    for text in agent.env.values_mut().chain(&mut agent.args) {
-        *text = as_text(&replace(text)?).into_owned();
-    }
-    let mut pending: Vec<&mut Value> = agent.configuration.iter_mut().collect();
-    while let Some(value) = pending.pop() {
-        match value {
-            Value::String(text) => *value = replace(text)?,
-            Value::Array(items) => pending.extend(items),
-            Value::Object(map) => pending.extend(map.values_mut()),
-            _ => {}
-        }
-    }
-    Ok(())
+fn escape_in(text: &str, field: Field) -> String {
+    let mut pieces = text.split("${");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |text, piece| text + if field.heeds(piece) { "$${" } else { "${" } + piece)
 }
 
 /// A string as it is, and any other value as JSON.
@@ -141,27 +127,28 @@ pub fn as_text(value: &Value) -> Cow<'_, str> {
 /// Expands every template of `agent`, once.
 pub fn expand(
     agent: &mut Agent,
-    mut look_up: impl FnMut(Reference) -> Result<Value, String>,
+    scope: &Scope,
+    mut look_up: impl FnMut(Field, Reference) -> Result<Value, String>,
 ) -> Result<(), String> {
     let mut inserted = 0;
-    let mut look_up = |reference: Reference| {
-        let value = look_up(reference)?;
+    let mut look_up = |field: Field, reference: Reference| {
+        let value = look_up(field, reference)?;
         inserted += as_text(&value).len();
         if inserted > EXPANSION_LIMIT {
             return Err(format!("With {reference}, templates add more than the limit of 8 MiB"));
         }
         Ok(value)
     };
-    rewrite(agent, |text| {
-        let parts = parts(text);
+    rewrite(agent, scope, |field, text| {
+        let parts = parts(text, field);
         if let [Part::Reference(whole)] = parts[..] {
-            return look_up(whole);
+            return look_up(field, whole);
         }
         let mut expanded = String::new();
         for part in parts {
             match part {
                 Part::Text(text) => expanded += text,
-                Part::Reference(reference) => expanded += &as_text(&look_up(reference)?),
+                Part::Reference(reference) => expanded += &as_text(&look_up(field, reference)?),
             }
         }
         Ok(expanded.into())
@@ -169,10 +156,12 @@ pub fn expand(
 }
 
 /// Fills in the `params` that are given, so that [`expand`] later leaves their values alone.
-pub fn fill_params(agent: &mut Agent, params: &BTreeMap<String, String>) -> Result<(), String> {
-    rewrite(agent, |text| {
+pub fn fill_params(object: &mut Object, params: &BTreeMap<String, String>) -> Result<(), String> {
+    let scope = std::mem::take(&mut object.command_scope);
+    let filled = rewrite(object.agent_mut(), &scope, |field, text| {
+        let escape = |literal: &str| escape_in(literal, field);
         let (mut filled, mut literal) = (String::new(), String::new());
-        for part in parts(text) {
+        for part in parts(text, field) {
             match part {
                 Part::Text(text) => literal += text,
                 Part::Reference(reference) => match params.get(reference.path) {
@@ -188,16 +177,49 @@ pub fn fill_params(agent: &mut Agent, params: &BTreeMap<String, String>) -> Resu
             }
         }
         Ok((filled + &escape(&literal)).into())
-    })
+    });
+    object.command_scope = &scope & &scope_of(&object.agent().command, |_| true);
+    filled
 }
 
-/// Points templates at other names, and leaves all else as it is spelled.
+/// Fills in a field that takes only `params`, and tells `used` of each key.
+pub fn fill_text(
+    text: &str,
+    params: &BTreeMap<String, String>,
+    mut used: impl FnMut(&str),
+) -> Result<String, String> {
+    let fill = |part| match part {
+        Part::Text(text) => Ok(text),
+        Part::Reference(reference) if reference.name == PARAMS => {
+            used(reference.path);
+            params.get(reference.path).map(String::as_str).ok_or_else(|| no_value(reference))
+        }
+        Part::Reference(other) => Err(format!("{other} cannot stand here; only `params` can")),
+    };
+    parts(text, Field::Value).into_iter().map(fill).collect()
+}
+
+/// Why a sensitive value is refused in a field that is no [`Field::Value`].
+pub fn not_for_pods(reference: Reference) -> String {
+    format!(
+        "{reference} is sensitive, and would stand in the pod for anyone to read; put it in `env`, \
+         `args` or `configuration`"
+    )
+}
+
+pub(crate) fn no_value(param: Reference) -> String {
+    format!("{param} has no value; pass `--param {}=VALUE` to testrig", param.path)
+}
+
+/// Points templates at other names, and leaves all else as it is spelled. Those in `command` keep
+/// the names of their [`Scope`].
 pub fn rename(agent: &mut Agent, new_name: impl Fn(&str) -> Option<String>) {
-    let _ = rewrite(agent, |text| {
+    let _ = rewrite(agent, &Scope::new(), |field, text| {
         let mut pieces = text.split("${");
         let mut renamed = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {
-            let reference = leading_reference(piece).filter(|_| !renamed.ends_with('$'));
+            let reference =
+                leading_reference(piece).filter(|_| field.heeds(piece) && !renamed.ends_with('$'));
             let change = reference.and_then(|(it, _)| Some((it.name.len(), new_name(it.name)?)));
             let (replaced, name) = change.unwrap_or_default();
             renamed += &format!("${{{name}{}", &piece[replaced..]);
@@ -235,55 +257,4 @@ pub fn field<'a>(outputs: &'a Outputs, reference: Reference) -> Result<&'a Value
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn expanded(configuration: Value, params: &[(&str, &str)]) -> Result<Value, String> {
-        let outputs = json!({"port": 5, "ids": ["a", "b"], "trap": "${db.port}", "x.y": "dotted"});
-        let params = params.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-        let mut agent = Agent { configuration: Some(configuration), ..Agent::default() };
-        fill_params(&mut agent, &params)?;
-        expand(&mut agent, |reference| field(outputs.as_object().unwrap(), reference).cloned())?;
-        Ok(agent.configuration.unwrap())
-    }
-
-    #[test]
-    fn renaming_touches_only_references() {
-        let text = "${db.a}${db.b.c} $${db.a} ${HOME} ${self.a} ${db} ${";
-        let mut agent = Agent { args: vec![text.into()], ..Agent::default() };
-        rename(&mut agent, |name| (name == "db").then(|| "run-db".into()));
-        assert_eq!(agent.args, ["${run-db.a}${run-db.b.c} $${db.a} ${HOME} ${self.a} ${db} ${"]);
-    }
-
-    #[test]
-    fn a_whole_template_keeps_its_type() {
-        let given =
-            json!([{"a": "${db.port}"}, "${db.ids}", "p${db.port}", "${db.ids.1}${db.x.y}"]);
-        assert_eq!(expanded(given, &[]), Ok(json!([{"a": 5}, ["a", "b"], "p5", "bdotted"])));
-    }
-
-    #[test]
-    fn what_is_no_template_stays() {
-        let given =
-            json!(["$${db.port}", "${HOME}", "${a.}", "${a.b:-c}", "${", "$$", "${db.port"]);
-        let expected =
-            json!(["${db.port}", "${HOME}", "${a.}", "${a.b:-c}", "${", "$$", "${db.port"]);
-        assert_eq!(expanded(given, &[]), Ok(expected));
-    }
-
-    #[test]
-    fn values_are_not_expanded_again() {
-        let given = json!(["${db.trap}", "${params.a}", "${params.b}", "${params.c}{db.port}"]);
-        let params = [("a", "${db.port}"), ("b", "$${x.y}"), ("c", "$")];
-        let expected = json!(["${db.port}", "${db.port}", "$${x.y}", "${db.port}"]);
-        assert_eq!(expanded(given, &params), Ok(expected));
-    }
-
-    #[test]
-    fn a_missing_field_lists_the_others() {
-        let message = expanded(json!("${db.host}"), &[]).unwrap_err();
-        assert_eq!(message, "${db.host} does not exist; db has: ids, port, trap, x.y");
-    }
-}
+mod tests;

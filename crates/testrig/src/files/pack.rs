@@ -1,0 +1,113 @@
+//! Packs each selection once, so that an edit during the run changes no step's copy.
+
+use std::fs::{DirBuilder, File};
+use std::io::{BufReader, BufWriter};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use anyhow::Context;
+use flate2::Compression;
+use testrig_core::delivery::FileSet;
+use testrig_core::object::Object;
+use testrig_core::plan::{Index, Plan};
+use testrig_core::record::{Backend, Header};
+use testrig_kube::parcels::Package;
+use testrig_local::LocalExecutor;
+use testrig_step::freight::{FILES, PIECE, add_file, add_folder, add_link, archive_path};
+
+use super::select::Item;
+use super::{Files, Selection};
+use crate::exit::Failure;
+
+/// In MiB, after compression.
+const STORED_LIMIT: u8 = 16;
+
+impl Files {
+    /// Writes archives into the folder `archives`, and tells `plan` of them. Returns what is to be
+    /// stored in the cluster.
+    pub fn pack(
+        self,
+        header: &Header,
+        plan: &mut Plan,
+        archives: &Path,
+    ) -> Result<Vec<Package>, Failure> {
+        let mut users = vec![Vec::<Index>::new(); self.selections.len()];
+        for (&index, &number) in &self.of_object {
+            let needs_copy = LocalExecutor::may_need_a_copy(&header.settings, plan.object(index));
+            users[number].extend((needs_copy || header.backend != Backend::Local).then_some(index));
+        }
+        let mut packages = Vec::new();
+        for (number, (selection, users)) in self.selections.into_iter().zip(users).enumerate() {
+            let objects = Vec::from_iter(users.iter().map(|&index| plan.object(index)));
+            if objects.is_empty() {
+                continue;
+            }
+            let path = archive_path(archives, number);
+            let archive = selection.write(&path)?;
+            if objects.iter().any(|object| !object.is_test()) {
+                // It is part of a debt.
+                archive.sync_all().and_then(|()| File::open(archives)?.sync_all())?;
+            }
+            let package = selection.package(&path, header.backend, &objects)?;
+            let set = FileSet {
+                number,
+                bytes: archive.metadata()?.len(),
+                working_folder: selection.working_folder,
+                parcel: package.as_ref().map(|package| package.parcel.clone()),
+            };
+            users.into_iter().for_each(|index| plan.set_files(index, set.clone()));
+            packages.extend(package);
+        }
+        Ok(packages)
+    }
+}
+
+impl Selection {
+    fn write(&self, path: &Path) -> anyhow::Result<File> {
+        let cannot_write =
+            || format!("cannot write {}; free some space, or pass --state-dir", path.display());
+        let folder = DirBuilder::new().recursive(true).mode(0o700).create(path.with_file_name(""));
+        let file = folder.and_then(|()| File::create(path)).with_context(cannot_write)?;
+        let mut archive = tar::Builder::new(BufWriter::with_capacity(PIECE, file));
+        for (place, item) in &self.items {
+            let (name, source) = (Path::new(FILES).join(place), self.root.join(place));
+            let added = match item {
+                Item::Folder => add_folder(&mut archive, &name),
+                Item::File { .. } => add_file(&mut archive, &name, &source),
+                Item::Link { target, .. } => add_link(&mut archive, &name, target),
+            };
+            added.with_context(|| {
+                format!("cannot copy {} to {}", source.display(), path.display())
+            })?;
+        }
+        archive.into_inner().and_then(|it| Ok(it.into_inner()?)).with_context(cannot_write)
+    }
+
+    /// The archive as the cluster is to store it, if it must, or if that spares sending it again.
+    fn package(
+        &self,
+        archive: &Path,
+        backend: Backend,
+        users: &[&Object],
+    ) -> Result<Option<Package>, Failure> {
+        let outlives_this_command =
+            |object: &&&Object| backend == Backend::Controller || !object.is_test();
+        let must = users.iter().find(outlives_this_command);
+        if backend == Backend::Local || must.is_none() && users.len() == 1 {
+            return Ok(None);
+        }
+        let content = BufReader::with_capacity(PIECE, File::open(archive)?);
+        match (Package::new("files", content, Compression::default(), STORED_LIMIT)?, must) {
+            (None, Some(object)) => {
+                let whose =
+                    if object.is_test() { "the controller" } else { "a Resource's destroy" };
+                let limit = format!(
+                    "the {STORED_LIMIT} MiB, compressed, that the cluster stores for {whose}"
+                );
+                let (kind, name) = (object.kind(), &object.name);
+                Err(Failure::bad_input(format!("{kind} `{name}`: {}", self.too_large(&limit))))
+            }
+            (package, _) => Ok(package),
+        }
+    }
+}

@@ -29,23 +29,51 @@ jobs:
       - run: cargo xtask image --target "$TARGET"
       - name: Check the binary and the image
         run: |
-          test "$("target/$TARGET/release/testrig" --version)" = "testrig ${GITHUB_REF_NAME#v}"
-          "target/$TARGET/release/testrig" run examples/quickstart.yaml
+          test "$("target/$TARGET/dist/testrig" --version)" = "testrig ${GITHUB_REF_NAME#v}"
+          "target/$TARGET/dist/testrig" run examples/quickstart.yaml
           docker load --input target/testrig-image.tar
           docker run --rm localhost/testrig:dev --version
       - name: Collect them
         run: |
-          mkdir dist
-          tar --create --gzip --file "dist/testrig-$GITHUB_REF_NAME-linux-$ARCH.tar.gz" \
-            LICENSE README.md --directory "target/$TARGET/release" testrig
+          mkdir -p "dist/linux-$ARCH"
+          cp "target/$TARGET/dist/testrig" "dist/linux-$ARCH"
+          "target/$TARGET/dist/testrig" programs dist
           mv target/testrig-image.tar "dist/image-$ARCH.tar"
+          cp LICENSE README.md dist
       - uses: actions/upload-artifact@v4
         with:
-          name: ${{ matrix.arch }}
+          name: linux-${{ matrix.arch }}
+          path: dist
+
+  build-macos:
+    strategy:
+      matrix:
+        include:
+          - {arch: amd64, target: x86_64-apple-darwin}
+          - {arch: arm64, target: aarch64-apple-darwin}
+    runs-on: macos-15
+    env:
+      ARCH: ${{ matrix.arch }}
+      TARGET: ${{ matrix.target }}
+      RUSTUP_TOOLCHAIN: "1.95"
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --target "$TARGET"
+      - run: cargo build --locked --profile dist --target "$TARGET"
+      - name: Check and collect the binary
+        run: |
+          "target/$TARGET/dist/testrig" run examples/quickstart.yaml
+          mkdir -p "dist/macos-$ARCH"
+          cp "target/$TARGET/dist/testrig" "dist/macos-$ARCH"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: macos-${{ matrix.arch }}
           path: dist
 
   publish:
-    needs: build
+    needs: [build, build-macos]
     runs-on: ubuntu-24.04
     permissions:
       contents: write
@@ -73,6 +101,12 @@ jobs:
           docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
       - name: Publish the binaries
         run: |
+          # Whatever the host, its archive has the programs for both kinds of node.
+          for host in {linux,macos}-{amd64,arm64}; do
+            chmod 755 "$host/testrig"
+            tar --create --gzip --file "testrig-$GITHUB_REF_NAME-$host.tar.gz" \
+              LICENSE README.md "testrig-programs-${GITHUB_REF_NAME#v}" --directory "$host" testrig
+          done
           sha256sum testrig-*.tar.gz >SHA256SUMS
           gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --generate-notes \
             testrig-*.tar.gz SHA256SUMS

@@ -25,10 +25,18 @@ pub fn run() -> Result<()> {
         publish(&package, &registry)?;
     }
 
+    // A file, unlike a flag, also reaches the Cargo that builds the helper.
+    let sources = format!(
+        "source.crates-io.replace-with = 'folder'\nsource.folder.directory = {}\n",
+        json!(registry)
+    );
+    fs::create_dir(work.join(".cargo"))?;
+    fs::write(work.join(".cargo/config.toml"), sources)?;
+
     let git_url = format!("file://{}", settings::checkout("").display());
     for (source, args) in [("its packages", &[][..]), ("the last commit", &["--git", &git_url])] {
-        let root = tempfile::tempdir()?;
-        install(work, &registry, root.path()).args(args).run()?;
+        let root = tempfile::tempdir_in(work)?;
+        install(work, root.path()).args(args).run()?;
         let rig = Rig::new(Backend::Local, root.path().join("bin/testrig"), None);
         let quickstart = fs::read_to_string(settings::checkout("examples/quickstart.yaml"))?;
         rig.run(&quickstart).finish().assert_code(0);
@@ -64,21 +72,14 @@ fn publish(package: &Path, registry: &Path) -> Result<()> {
 }
 
 /// Both installations use the same sources and build folder, so dependencies are built once.
-fn install(work: &Path, registry: &Path, root: &Path) -> Command {
+fn install(work: &Path, root: &Path) -> Command {
     let mut command = cargo::plain();
     command
         .current_dir(root)
         .args(["install", "testrig", "--locked", "--debug", "--root"])
         .arg(root);
     command.arg("--target-dir").arg(work.join("build"));
-    for setting in [
-        "source.crates-io.replace-with = 'folder'".to_owned(),
-        format!("source.folder.directory = {}", json!(registry)),
-        // The workspace's profile, which a package does not carry.
-        "profile.dev.debug = false".to_owned(),
-        "profile.dev.strip = 'symbols'".to_owned(),
-    ] {
-        command.args(["--config", &setting]);
-    }
+    // The workspace's profile, which a package does not carry.
+    command.args(["--config=profile.dev.debug=false", "--config=profile.dev.strip='symbols'"]);
     command
 }

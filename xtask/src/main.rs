@@ -6,6 +6,7 @@ mod image;
 mod lint;
 mod needs;
 mod package_check;
+mod simulate;
 mod test;
 
 use clap::Parser;
@@ -15,6 +16,8 @@ use clap::Parser;
 enum Task {
     /// Run every test, or those that match a filter, preparing what they need
     Test(test::Options),
+    /// Run the driver against simulated faults, from many seeds
+    Simulate(simulate::Options),
     /// Run rustfmt, Clippy, ShellCheck, actionlint, Ruff, mypy and Biome
     Lint,
     /// Write target/testrig-image.tar, tagged localhost/testrig:dev
@@ -30,6 +33,7 @@ fn main() -> std::process::ExitCode {
         Task::Test(options) => test::run(&options),
         Task::PackageCheck => package_check::run(),
         Task::Bench(options) => bench::run(&options),
+        Task::Simulate(options) => simulate::run(&options),
         Task::Lint => lint::run(),
         Task::Image(options) => image::run(&options),
     };

@@ -11,10 +11,12 @@ use testrig_kube::labels;
 use crate::custom::{GROUP, Kind, VERSION};
 use crate::status::ObjectStatus;
 
+/// As kubectl has it, such as `tests.testrig.dev`.
 pub fn name(kind: Kind) -> String {
     format!("{}.{GROUP}", kind.plural())
 }
 
+/// The whole CRD, with the rules that keep a spec immutable.
 pub fn definition(kind: Kind) -> Value {
     let (mut spec, columns) = match kind {
         Kind::Test => (

@@ -5,26 +5,26 @@ use std::collections::HashMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Api;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use testrig_core::delivery::FileSet;
 use testrig_core::manifest::API_VERSION;
 use testrig_core::names::{self, LABEL_LIMIT, is_dns_label};
-use testrig_core::object::{Object, Profile, ReportAs, Spec};
-use testrig_core::outcome::{Millis, Verdict};
+use testrig_core::object::{Object, Spec};
+use testrig_core::outcome::Millis;
 use testrig_core::plan::{Flaw, Index, Plan};
-use testrig_core::record::{FORMAT_VERSION, Header, Record};
-use testrig_core::template::{self, Scope};
+use testrig_core::record::{Header, Record};
+use testrig_core::template;
 use testrig_kube::connection::Connection;
 use testrig_kube::labels;
 
-use crate::status::ObjectStatus;
+use crate::membership::{self, Membership};
+use crate::status::{self, ObjectStatus};
 
+/// The API group of Tests and Resources.
 pub const GROUP: &str = "testrig.dev";
+/// Their API version.
 pub const VERSION: &str = "v1";
+/// An object has it only while the controller has something of it to undo.
 pub const FINALIZER: &str = "testrig.dev/teardown";
-/// An annotation that holds a [`Membership`].
-const MEMBERSHIP: &str = "testrig.dev/membership";
 /// An annotation on any object of a run, which interrupts the run.
 pub const STOP: &str = "testrig.dev/stop";
 /// An annotation on a run's first object. Each new value asks for all its debts to be paid.
@@ -36,6 +36,7 @@ pub const ABANDON: &str = "testrig.dev/abandon";
 /// Stands for a run's id, for the objects that belong to none.
 pub const APPLIED: &str = "applied";
 
+/// Which of the two CRDs an object is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Test,
@@ -43,12 +44,15 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// In the order in which they are listed and watched.
     pub const BOTH: [Self; 2] = [Self::Test, Self::Resource];
 
+    /// The kind that `object` is stored as.
     pub fn of(object: &Object) -> Self {
         if object.is_test() { Self::Test } else { Self::Resource }
     }
 
+    /// As in a manifest's `kind`.
     pub fn name(self) -> &'static str {
         match self {
             Self::Test => "Test",
@@ -56,6 +60,7 @@ impl Kind {
         }
     }
 
+    /// As in a URL or a Role.
     pub fn plural(self) -> &'static str {
         match self {
             Self::Test => "tests",
@@ -63,40 +68,16 @@ impl Kind {
         }
     }
 
+    /// For a client that has no Rust type for it.
     pub fn resource(self) -> ApiResource {
         let kind = GroupVersionKind::gvk(GROUP, VERSION, self.name());
         ApiResource::from_gvk_with_plural(&kind, self.plural())
     }
 
+    /// Its objects in the connection's namespace.
     pub fn api(self, connection: &Connection) -> Api<DynamicObject> {
         Api::default_namespaced_with(connection.client.clone(), &self.resource())
     }
-}
-
-/// What makes an object part of a run, and what a plan knows of it beyond its spec.
-/// A stored format: a new field needs a default.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Membership {
-    pub version: u32,
-    pub header: Header,
-    /// The run starts once it has this many objects.
-    pub size: usize,
-    pub position: usize,
-    /// Its name in the suite.
-    name: String,
-    stage: u32,
-    preset: Option<Verdict>,
-    report: ReportAs,
-    profile: Profile,
-    /// A `configuration` that is not a map, which the CRD does not take.
-    configuration: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    files: Option<FileSet>,
-    #[serde(skip_serializing_if = "Scope::is_empty")]
-    command_scope: Scope,
-    /// The packed cases that a rerun's test inherits.
-    pub inherited: Option<String>,
 }
 
 /// One custom resource, read as far as it can be.
@@ -109,6 +90,8 @@ pub struct Custom {
     pub object: Object,
     /// Why it must not be acted on.
     pub unreadable: Option<String>,
+    /// Why it must not even be read. It then has no status, and of its run only the id.
+    pub newer: Option<String>,
     pub membership: Option<Membership>,
     pub status: Option<ObjectStatus>,
     pub asks_to_stop: bool,
@@ -118,12 +101,24 @@ pub struct Custom {
 }
 
 impl Custom {
+    /// Never fails: see [`Custom::unreadable`] and [`Custom::newer`].
     pub fn read(
         kind: Kind,
         DynamicObject { metadata: mut meta, mut data, .. }: DynamicObject,
     ) -> Self {
         let mut annotations = meta.annotations.take().unwrap_or_default();
-        (meta.managed_fields, meta.labels) = (None, None);
+        let run = meta.labels.take().and_then(|mut labels| labels.remove(labels::RUN));
+        meta.managed_fields = None;
+        let membership =
+            annotations.get(membership::ANNOTATION).map(|text| serde_json::from_str::<Value>(text));
+        let version = |stored: &Value| {
+            stored["version"].as_u64().map_or(0, |it| it.try_into().unwrap_or(u32::MAX))
+        };
+        let of_run = membership.as_ref().and_then(|it| it.as_ref().ok()).map_or(0, version);
+        let newer = membership::FORMAT
+            .check(of_run)
+            .and(status::FORMAT.check(version(&data["status"])))
+            .err();
         let mut unreadable = None;
         let mut complain = |part: &str, error: serde_json::Error| {
             unreadable = Some(format!("Its {part} cannot be read: {error}"));
@@ -137,20 +132,23 @@ impl Custom {
             Kind::Test => Spec::Test(Default::default()),
             Kind::Resource => Spec::Resource(Default::default()),
         });
-        let status: Option<ObjectStatus> = serde_json::from_value(part("status"))
-            .map_err(|error| complain("status", error))
-            .unwrap_or_default();
-        let membership = annotations.get(MEMBERSHIP).and_then(|text| {
-            serde_json::from_str::<Membership>(text).map_err(|it| complain(MEMBERSHIP, it)).ok()
-        });
+        let (mut status, mut membership) =
+            (None, membership.map(|it| it.and_then(serde_json::from_value::<Membership>)));
+        if newer.is_some() {
+            let header = |id| Header { id, ..Header::default() };
+            let name = meta.name.clone().unwrap_or_default();
+            membership =
+                run.map(|id| Ok(Membership { header: header(id), name, ..Default::default() }));
+        } else {
+            status = serde_json::from_value(part("status"))
+                .map_err(|error| complain("status", error))
+                .unwrap_or_default();
+        }
+        let membership =
+            membership.and_then(|it| it.map_err(|it| complain(membership::ANNOTATION, it)).ok());
         // Both become names of folders.
         let membership =
             membership.filter(|it| is_dns_label(&it.header.id) && is_dns_label(&it.name));
-        let versions =
-            [status.as_ref().map(|it| it.version), membership.as_ref().map(|it| it.version)];
-        if versions.into_iter().flatten().any(|version| version > FORMAT_VERSION) {
-            unreadable = Some("It was written by a newer testrig; upgrade".into());
-        }
 
         let mut object = Object::new(meta.name.clone().unwrap_or_default(), spec);
         if let Some(membership) = membership.clone() {
@@ -179,6 +177,7 @@ impl Custom {
             meta,
             object,
             unreadable,
+            newer,
             membership,
             status,
         }
@@ -189,10 +188,12 @@ impl Custom {
         self.meta.name.as_deref().unwrap_or_default()
     }
 
+    /// Tells it from earlier and later objects of its name.
     pub fn uid(&self) -> &str {
         self.meta.uid.as_deref().unwrap_or_default()
     }
 
+    /// By the API server's clock, in whole seconds.
     pub fn created(&self) -> Millis {
         let created = self.meta.creation_timestamp.as_ref();
         created.and_then(|time| time.0.as_millisecond().try_into().ok()).unwrap_or(0)
@@ -212,10 +213,12 @@ impl Custom {
         }
     }
 
+    /// Whether it only waits for its finalizers.
     pub fn is_deleted(&self) -> bool {
         self.meta.deletion_timestamp.is_some()
     }
 
+    /// Whether it has [`FINALIZER`].
     pub fn has_finalizer(&self) -> bool {
         self.meta.finalizers.iter().flatten().any(|finalizer| finalizer == FINALIZER)
     }
@@ -273,10 +276,11 @@ pub fn files_anchor(run: &str) -> String {
     format!("testrig-files-of-{run}")
 }
 
-/// The custom resource for one object of a new run, whose format has this `version`.
+/// The custom resource for one object of a new run, given its format's `version` and how many
+/// `resources` it has.
 pub fn submission(
     record: &Record,
-    version: u32,
+    (version, resources): (u32, usize),
     index: Index,
     inherited: Option<String>,
 ) -> serde_json::Result<(Kind, DynamicObject)> {
@@ -299,6 +303,7 @@ pub fn submission(
         header: Header { cluster: None, ..record.header.clone() },
         size: plan.objects().len(),
         position: index,
+        resources: Some(resources),
         name,
         stage,
         preset,
@@ -310,7 +315,7 @@ pub fn submission(
         inherited,
     };
     custom.metadata.annotations =
-        Some([(MEMBERSHIP.into(), serde_json::to_string(&membership)?)].into());
+        Some([(membership::ANNOTATION.into(), serde_json::to_string(&membership)?)].into());
     Ok((kind, custom.data(json!({"spec": spec}))))
 }
 

@@ -40,11 +40,13 @@ pub struct LogTail {
     pub text: String,
 }
 
+/// Of a step's excerpt, in its object's status.
 pub fn key(action: Action, attempt: u32) -> String {
     format!("{action}-{attempt}")
 }
 
 impl Excerpt {
+    /// What cannot be read is left out.
     pub fn of(folder: &StepFolder) -> Self {
         let mut whole = true;
         let [stdout, stderr] = Channel::BOTH.map(|channel| {
@@ -73,17 +75,18 @@ impl Excerpt {
                 continue;
             }
             let mut log = File::options().append(true).create(true).open(folder.log(channel))?;
-            let held = log.metadata()?.len();
-            if held < tail.cut {
-                let (start, gone) = (if held > 0 { "\n" } else { "" }, tail.cut - held);
+            let copied = log.metadata()?.len();
+            if copied < tail.cut {
+                let (start, gone) = (if copied > 0 { "\n" } else { "" }, tail.cut - copied);
                 writeln!(log, "{start}[testrig: {gone} bytes are gone here]")?;
             }
-            let repeated = held.saturating_sub(tail.cut) as usize;
+            let repeated = copied.saturating_sub(tail.cut) as usize;
             log.write_all(tail.text.as_bytes().get(repeated..).unwrap_or_default())?;
         }
         self.restore_cases(folder)
     }
 
+    /// Replaces the folder's cases with those that the excerpt has.
     pub fn restore_cases(&self, folder: &StepFolder) -> io::Result<()> {
         self.cases.as_ref().map_or(Ok(()), |packed| folder.save_cases(&unpack(packed)?))
     }
@@ -108,6 +111,7 @@ fn pack_the_worst(mut cases: Vec<Case>) -> String {
     }
 }
 
+/// The reverse of [`pack`].
 pub fn unpack(text: &str) -> io::Result<Vec<Case>> {
     packed::unpack(&BASE64_STANDARD.decode(text).map_err(io::Error::other)?)
 }

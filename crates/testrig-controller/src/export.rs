@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use testrig_core::names::is_dns_label;
 use testrig_core::outcome::Action;
-use testrig_step::frame::{Channel, Frame, Kind};
+use testrig_step::frame::{Channel, Frame};
 use testrig_step::screening::Screening;
 use testrig_step::store::StepFolder;
 
@@ -19,6 +19,7 @@ use testrig_step::store::StepFolder;
 pub const SUBCOMMAND: &str = "evidence-v1";
 const CHUNK: u64 = 256 << 10;
 
+/// Asks for one step's evidence. It is sent as a line of JSON.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
     pub run: String,
@@ -28,6 +29,7 @@ pub struct Request {
     pub extent: Extent,
 }
 
+/// How much of a step is asked for.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Extent {
     /// What a running step has printed after these offsets.
@@ -48,6 +50,7 @@ fn seal_of(folder: &StepFolder) -> PathBuf {
     folder.path().join(".sealed")
 }
 
+/// Answers each request with frames, up to an end, or a loss if the volume lacks the step.
 pub fn serve(evidence: &Path, requests: impl BufRead, mut out: impl Write) -> io::Result<()> {
     for line in requests.lines() {
         let Request { run, name, action, attempt, extent } = serde_json::from_str(&line?)?;
@@ -55,7 +58,7 @@ pub fn serve(evidence: &Path, requests: impl BufRead, mut out: impl Write) -> io
         let is_running = matches!(extent, Extent::LogsFrom(_));
         if !is_dns_label(&run) || !is_dns_label(&name) || !is_running && !seal_of(&folder).exists()
         {
-            Frame::from(Kind::Lost(name)).write_to(&mut out)?;
+            Frame::Lost(name).write_to(&mut out)?;
             continue;
         }
         let offsets = if let Extent::LogsFrom(offsets) = extent { offsets } else { [0; 2] };
@@ -73,7 +76,7 @@ pub fn serve(evidence: &Path, requests: impl BufRead, mut out: impl Write) -> io
                 send(&folder, artifact.path.as_ref(), 0, &mut out)?;
             }
         }
-        Frame::from(Kind::End(None)).write_to(&mut out)?;
+        Frame::End(None).write_to(&mut out)?;
     }
     Ok(())
 }
@@ -89,8 +92,7 @@ fn send(folder: &StepFolder, path: &Path, mut offset: u64, out: &mut impl Write)
     loop {
         let mut bytes = Vec::new();
         let length = (&mut file).take(CHUNK).read_to_end(&mut bytes)? as u64;
-        Frame { kind: Kind::Artifact { name: name.to_string(), offset, runnable }, bytes }
-            .write_to(out)?;
+        Frame::Artifact { name: name.to_string(), offset, runnable, bytes }.write_to(out)?;
         offset += length;
         if length < CHUNK {
             return Ok(());

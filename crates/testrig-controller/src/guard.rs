@@ -113,6 +113,10 @@ impl Executor for Guarded {
         })
     }
 
+    fn is_absent<'a>(&'a self, label: &'a str) -> BoxFuture<'a, bool> {
+        self.executor.is_absent(label)
+    }
+
     fn run<'a>(
         &'a self,
         step: &'a Step,

@@ -15,6 +15,7 @@ use crate::custom::GROUP;
 
 /// Where the controller's pod has its volume.
 pub const EVIDENCE: &str = "/var/lib/testrig";
+/// On the controller's pods, with [`NAME`] as its value.
 pub const POD_LABEL: &str = "app.kubernetes.io/name";
 /// The Secret that stands for the installation as a user of sent programs.
 pub const ANCHOR: &str = "testrig-controller-programs";
@@ -40,6 +41,7 @@ pub const REMOVED: [(&str, &str, &str); 5] = [
     ("coordination.k8s.io", "v1", "Lease"),
 ];
 
+/// All that `testrig install` is told.
 pub struct Installation {
     /// Without one, the objects go wherever they are applied.
     pub namespace: Option<String>,
@@ -53,6 +55,7 @@ pub struct Installation {
     pub storage_class: Option<String>,
 }
 
+/// The API through which one of an installation's objects is applied.
 pub fn resource_of(object: &Value) -> ApiResource {
     let text = |field: &str| object[field].as_str().unwrap_or_default();
     let (group, version) = text("apiVersion").split_once('/').unwrap_or(("", text("apiVersion")));

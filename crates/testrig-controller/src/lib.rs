@@ -11,6 +11,7 @@ pub mod export;
 mod guard;
 pub mod installation;
 pub mod lease;
+pub mod membership;
 mod monitoring;
 pub mod query;
 mod reconciler;
@@ -32,6 +33,7 @@ use monitoring::Monitor;
 /// Of the Deployment and all that goes with it.
 pub const NAME: &str = "testrig-controller";
 
+/// How one replica is set up.
 pub struct Config {
     /// For objects that belong to no run, and for runs that name no images.
     pub settings: Settings,
@@ -62,13 +64,13 @@ pub async fn serve(
     let mut election = Election::new(&connection, &config.identity);
     let terms = async {
         loop {
-            election.win(|| monitor.set_ready()).await;
+            let term = Arc::new(election.win(|| monitor.set_ready()).await);
             tracing::info!("leading in the namespace {}", connection.namespace());
             monitor.leader.set(1);
             tokio::select! {
                 biased;
-                () = election.hold() => tracing::warn!("lost the lease; standing by"),
-                () = reconciler::lead(&connection, &config, &monitor) => {}
+                () = term.last() => tracing::warn!("lost the lease; standing by"),
+                () = reconciler::lead(&connection, &config, &monitor, &term) => {}
             }
             monitor.leader.set(0);
         }
@@ -79,4 +81,12 @@ pub async fn serve(
     }
     election.resign().await;
     Ok(())
+}
+
+/// Repeats a removal until it works. It ends with the leader's term.
+async fn insist<F: Future<Output = anyhow::Result<()>>>(removal: impl Fn() -> F) {
+    while let Err(error) = removal().await {
+        tracing::warn!("{error:#}");
+        tokio::time::sleep(10 * testrig_kube::requests::RETRY_PAUSE).await;
+    }
 }

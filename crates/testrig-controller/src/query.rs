@@ -43,6 +43,7 @@ pub async fn list(
     Ok(customs)
 }
 
+/// News from [`watch`]. An object is named by its uid.
 pub enum Change {
     Seen(Box<Custom>),
     Gone(String),

@@ -4,18 +4,19 @@ use std::collections::BTreeMap;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
-use testrig_core::outcome::{Action, Millis, Status};
+use testrig_core::format::Format;
+use testrig_core::outcome::{Millis, Status};
 use testrig_core::record::{CaseCounts, History, Record, Stop};
 use testrig_core::state::Phase;
 use testrig_core::template::Outputs;
 
 use crate::excerpt::Excerpt;
 
-pub const VERSION: u32 = 1;
-const STEP_LIMIT: usize = 32;
+pub(crate) const FORMAT: Format = Format { name: "status", newest: 1 };
 /// The latest steps, whose messages are kept at length.
 const RECENT_STEPS: usize = 4;
 const LONG_TEXT: usize = 8 << 10;
+/// The most bytes of a message or a progress line.
 pub const SHORT_TEXT: usize = 1000;
 const OUTPUTS_LIMIT: usize = 16 << 10;
 
@@ -86,6 +87,7 @@ pub struct RunStatus {
 }
 
 impl RunStatus {
+    /// Replaces the record's own state. Its histories stay as they are.
     pub fn copy_into(&self, record: &mut Record) {
         record.stop.clone_from(&self.stop);
         record.deleted = self.deletion.is_some();
@@ -104,6 +106,7 @@ fn anything(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"x-kubernetes-preserve-unknown-fields": true})
 }
 
+/// At most `limit` bytes of `text`, ending in `…` if it was cut.
 pub fn clip(text: &str, limit: usize) -> String {
     match text.len() <= limit {
         true => text.to_owned(),
@@ -111,12 +114,8 @@ pub fn clip(text: &str, limit: usize) -> String {
     }
 }
 
-/// Keeps a history small however often a step is tried. The last create always stays.
+/// Keeps a history small however long its messages are.
 pub fn bound(history: &mut History) {
-    if history.steps.len() > STEP_LIMIT {
-        let last_create = history.steps.iter().rposition(|step| step.action == Action::Create);
-        history.steps.remove(usize::from(last_create == Some(0)));
-    }
     for (age, step) in history.steps.iter_mut().rev().enumerate() {
         let Some(outcome) = &mut step.outcome else { continue };
         let limit = if age < RECENT_STEPS { LONG_TEXT } else { SHORT_TEXT };
@@ -139,8 +138,8 @@ pub fn bounded_outputs(mut outputs: Outputs) -> Outputs {
 #[cfg(test)]
 mod tests {
     use serde_json::json;
-    use testrig_core::outcome::Verdict;
-    use testrig_core::record::{Event, Outcome};
+    use testrig_core::outcome::{Action, Verdict};
+    use testrig_core::record::{ObjectEvent, Outcome};
 
     use super::*;
 
@@ -150,16 +149,16 @@ mod tests {
         let (verdict, notes) = (Verdict::failed("é".repeat(50_000)), vec!["x".repeat(5000); 10]);
         let outcome = Outcome { notes, ..verdict.into() };
         for action in std::iter::once(Action::Create).chain([Action::Destroy; 100]) {
-            let (at, name, outcome) = (0, String::new, outcome.clone());
-            for event in [
-                Event::Started { at, name: name(), action },
-                Event::Finished { at, name: name(), outcome },
-            ] {
+            let (at, outcome) = (0, outcome.clone());
+            for event in
+                [ObjectEvent::Started { at, action }, ObjectEvent::Finished { at, outcome }]
+            {
                 history.apply(&event, 0);
+                history.keep_last(32);
                 bound(&mut history);
             }
         }
-        assert_eq!((history.steps.len(), history.steps[0].action), (STEP_LIMIT, Action::Create));
+        assert_eq!((history.steps.len(), history.steps[0].action), (32, Action::Create));
         assert_eq!(history.steps.last().unwrap().attempt, 100);
         assert!(json!(history).to_string().len() < 160 << 10);
     }

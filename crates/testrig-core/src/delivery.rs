@@ -13,6 +13,7 @@ use crate::object::Profile;
 
 /// The key of a part in its Secret.
 pub const PART_KEY: &str = "part";
+/// The label by which a node tells its architecture.
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 /// Each architecture that testrig runs on, as Kubernetes and as `uname -m` name it.
 pub const ARCHITECTURES: [(&str, &str); 2] = [("amd64", "x86_64"), ("arm64", "aarch64")];
@@ -47,6 +48,7 @@ pub struct Parcel {
 }
 
 impl Parcel {
+    /// The names of the Secrets that it is stored in, in order.
     pub fn secrets(&self) -> impl Iterator<Item = String> {
         (0..self.parts).map(|part| format!("testrig-{}-{:.20}-{part}", self.kind, self.digest))
     }
@@ -112,6 +114,7 @@ pub struct Launcher {
 }
 
 impl Programs {
+    /// Of every program, for every architecture.
     pub fn parcels(&self) -> impl Iterator<Item = &Parcel> {
         self.helper.values().chain(self.whole.values())
     }
@@ -121,6 +124,7 @@ impl Programs {
         self.helper.keys().next().filter(|_| self.helper.len() == 1).map(String::as_str)
     }
 
+    /// What a container needs to unpack and start `program`.
     pub fn launcher(&self, program: Program) -> Launcher {
         let parcels = if program == Program::Whole { &self.whole } else { &self.helper };
         let of_machine = |(name, machine)| Some(parcels.get(name)?.sources(&format!("{machine}/")));

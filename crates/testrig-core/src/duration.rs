@@ -21,10 +21,12 @@ const UNITS: [(&str, u64); 5] =
 const LONGEST_MS: f64 = 3650.0 * 86_400_000.0;
 
 impl Period {
+    /// For constants.
     pub const fn from_secs(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))
     }
 
+    /// For a field of Kubernetes, which takes no fraction.
     pub fn whole_seconds(self) -> u64 {
         self.0.as_secs_f64().ceil() as u64
     }

@@ -1,12 +1,15 @@
 //! Manifests, plans and scheduling. Internal to testrig, with no stable interface.
 //!
 //! Nothing here does I/O or reads a clock. [`suite`] turns files into a [`plan::Plan`],
-//! [`engine`] decides what happens next, and [`record`] folds what happened into a run's state.
+//! [`engine`] decides what happens next, [`machine`] says what must be saved before it does, and
+//! [`record`] folds what happened into a run's state.
 
 pub mod cluster_names;
 pub mod delivery;
 pub mod duration;
 pub mod engine;
+pub mod format;
+pub mod machine;
 pub mod manifest;
 pub mod names;
 pub mod object;

@@ -9,7 +9,9 @@ use serde_json::{Map, Value};
 use crate::duration::Period;
 use crate::quantity::Amount;
 
+/// Of testrig's own manifests.
 pub const API_VERSION: &str = "testrig.dev/v1";
+/// Of TestSys's manifests.
 pub const TESTSYS_API_VERSION: &str = "testsys.system/v1";
 const DEFAULT_GRACE_PERIOD: Period = Period::from_secs(30);
 
@@ -171,6 +173,7 @@ pub struct Agent {
 }
 
 impl Agent {
+    /// The time between TERM and KILL, or its default.
     pub fn grace_period(&self) -> Period {
         self.grace_period.unwrap_or(DEFAULT_GRACE_PERIOD)
     }

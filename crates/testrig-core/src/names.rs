@@ -2,9 +2,11 @@
 
 use sha2::{Digest, Sha256};
 
+/// The most characters in a label's value or a Job's name.
 pub const LABEL_LIMIT: usize = 63;
 const HASH_DIGITS: usize = 10;
 
+/// As in RFC 1123, so also safe as the name of a folder.
 pub fn is_dns_label(name: &str) -> bool {
     (1..=LABEL_LIMIT).contains(&name.len())
         && name.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
@@ -12,6 +14,7 @@ pub fn is_dns_label(name: &str) -> bool {
         && !name.ends_with('-')
 }
 
+/// Whether it may name a Secret or a ServiceAccount.
 pub fn is_dns_subdomain(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_dns_label)
 }

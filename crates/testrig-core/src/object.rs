@@ -10,6 +10,7 @@ use crate::manifest::{Agent, DestructionPolicy, ResourceSpec, TestSpec, is_defau
 use crate::outcome::Verdict;
 use crate::template::Scope;
 
+/// A manifest, with what its source adds. It is stored with its run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Object {
     pub name: String,
@@ -34,6 +35,7 @@ pub struct Object {
     pub command_scope: Scope,
 }
 
+/// What a manifest says under `spec`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Spec {
@@ -61,6 +63,7 @@ pub enum Profile {
 }
 
 impl Object {
+    /// With nothing but what a manifest says.
     pub fn new(name: impl Into<String>, spec: Spec) -> Self {
         Self {
             name: name.into(),
@@ -75,14 +78,17 @@ impl Object {
         }
     }
 
+    /// As in a manifest's `kind`.
     pub fn kind(&self) -> &'static str {
         if self.is_test() { "Test" } else { "Resource" }
     }
 
+    /// If not, it is a Resource.
     pub fn is_test(&self) -> bool {
         self.test().is_some()
     }
 
+    /// Nothing for a Resource.
     pub fn test(&self) -> Option<&TestSpec> {
         match &self.spec {
             Spec::Test(test) => Some(test),
@@ -90,6 +96,7 @@ impl Object {
         }
     }
 
+    /// Nothing for a Test.
     pub fn resource(&self) -> Option<&ResourceSpec> {
         match &self.spec {
             Spec::Test(_) => None,
@@ -97,6 +104,7 @@ impl Object {
         }
     }
 
+    /// What its steps run.
     pub fn agent(&self) -> &Agent {
         match &self.spec {
             Spec::Test(test) => &test.agent,
@@ -104,6 +112,7 @@ impl Object {
         }
     }
 
+    /// For filling in its templates.
     pub fn agent_mut(&mut self) -> &mut Agent {
         match &mut self.spec {
             Spec::Test(test) => &mut test.agent,
@@ -111,6 +120,7 @@ impl Object {
         }
     }
 
+    /// The names of the objects whose artifacts it is given.
     pub fn artifacts_from(&self) -> &[String] {
         match &self.spec {
             Spec::Test(test) => &test.artifacts_from,
@@ -118,10 +128,12 @@ impl Object {
         }
     }
 
+    /// Further attempts after a bad verdict; none for a Resource.
     pub fn retries(&self) -> u32 {
         self.test().map_or(0, |test| test.retries)
     }
 
+    /// The default for a Test.
     pub fn policy(&self) -> DestructionPolicy {
         self.resource().map(|resource| resource.destruction_policy).unwrap_or_default()
     }

@@ -46,18 +46,22 @@ pub struct Verdict {
 }
 
 impl Verdict {
+    /// It needs no reason.
     pub fn passed() -> Self {
         Self { status: Status::Passed, message: String::new() }
     }
 
+    /// The step's own word.
     pub fn failed(message: impl Into<String>) -> Self {
         Self { status: Status::Failed, message: message.into() }
     }
 
+    /// It did not run, and that is no fault.
     pub fn skipped(message: impl Into<String>) -> Self {
         Self { status: Status::Skipped, message: message.into() }
     }
 
+    /// testrig or the platform ended it, so nothing is known.
     pub fn other(message: impl Into<String>) -> Self {
         Self { status: Status::Other, message: message.into() }
     }

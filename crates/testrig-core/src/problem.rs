@@ -9,6 +9,7 @@ pub struct Position {
     pub column: u32,
 }
 
+/// One mistake, with where it is.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub struct Problem {
     pub file: String,
@@ -17,10 +18,12 @@ pub struct Problem {
 }
 
 impl Problem {
+    /// A mistake at one place in `file`.
     pub fn new(file: &str, position: Position, message: impl Into<String>) -> Self {
         Self { file: file.to_owned(), position, message: message.into() }
     }
 
+    /// A mistake of the file as a whole.
     pub fn in_file(file: &str, message: impl Into<String>) -> Self {
         Self::new(file, Position::default(), message)
     }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::manifest::{API_VERSION, ResourceSpec, TESTSYS_API_VERSION, TestSpec};
 use crate::suite::Manifest;
 
+/// The JSON Schema of a manifest.
 pub fn for_editors() -> Value {
     let settings = SchemaSettings::draft07().with_transform(RecursiveTransform(as_in_files));
     let mut generator = settings.into_generator();

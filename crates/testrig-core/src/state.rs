@@ -59,6 +59,7 @@ impl State {
             && self.failed_destroys == 0
     }
 
+    /// A step of this `action` has begun, and is counted.
     #[must_use]
     pub fn started(self, action: Action) -> Self {
         match action {
@@ -103,11 +104,22 @@ impl State {
         Self { failed_destroys: 0, ..self }
     }
 
+    /// As another machine is to know it, which only needs to hear of a create to collect.
+    #[must_use]
+    pub fn as_debt(self, is_created: bool) -> Self {
+        match self.phase {
+            Phase::Creating if is_created => self.finished(Status::Passed, 0),
+            Phase::Destroying => Self { phase: Phase::Standing, ..self },
+            _ => self,
+        }
+    }
+
     /// Whether its destroy has failed, and it may still be there.
     pub fn is_stuck(self) -> bool {
         self.exists() && self.failed_destroys > 0
     }
 
+    /// The debt is given up.
     #[must_use]
     pub fn abandoned(self) -> Self {
         Self { phase: Phase::Abandoned, ..self }

@@ -41,6 +41,7 @@ pub struct Metadata {
     pub annotations: BTreeMap<String, String>,
 }
 
+/// What its files add up to.
 pub struct Suite {
     pub plan: Plan,
     pub warnings: Vec<Problem>,
@@ -73,6 +74,7 @@ impl Origins {
     }
 }
 
+/// Reads a suite's files, gathering every mistake rather than stopping at the first.
 #[derive(Default)]
 pub struct Loader {
     objects: Vec<Object>,
@@ -88,10 +90,12 @@ pub struct Loader {
 }
 
 impl Loader {
+    /// `params` are the values of `${params.KEY}`.
     pub fn new(params: BTreeMap<String, String>) -> Self {
         Self { params, ..Self::default() }
     }
 
+    /// Adds a mistake that was found elsewhere.
     pub fn refuse(&mut self, problem: Problem) {
         self.problems.push(problem);
     }

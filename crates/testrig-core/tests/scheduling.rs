@@ -10,7 +10,7 @@ use testrig_core::manifest::{Agent, ResourceSpec, TestSpec};
 use testrig_core::object::{Object, Spec};
 use testrig_core::outcome::{Action, Status, Verdict};
 use testrig_core::plan::{Index, Plan};
-use testrig_core::record::{Event, Header, Record, Stop};
+use testrig_core::record::{Event, Header, ObjectEvent, Record, RunEvent, Stop};
 use testrig_core::state::Phase;
 
 fn agent() -> Agent {
@@ -73,10 +73,10 @@ impl Simulation {
                     self.check_start(index, action);
                     self.log.push(format!("{action} {}", name(index)));
                     self.running.push((index, action));
-                    self.apply(Event::Started { at: 0, name: name(index), action });
+                    self.apply(ObjectEvent::Started { at: 0, action }.of(name(index)));
                 }
                 Decision::Settle(index, verdict) => {
-                    self.apply(Event::Settled { at: 0, name: name(index), verdict });
+                    self.apply(ObjectEvent::Settled { at: 0, verdict }.of(name(index)));
                 }
                 Decision::Cancel(index, _) => {
                     assert!(!self.running.contains(&(index, Action::Destroy)));
@@ -109,7 +109,7 @@ impl Simulation {
         for ended in 0.. {
             assert!(ended < 5000, "the run does not end");
             if stop_after == Some(ended) {
-                self.apply(Event::Stopped { at: 0, reason: Stop::Interrupted });
+                self.apply(RunEvent::Stopped { at: 0, reason: Stop::Interrupted }.into());
             }
             self.decide();
             if self.running.is_empty() {
@@ -119,7 +119,7 @@ impl Simulation {
             let (index, _) = self.running.remove(which % self.running.len());
             let name = self.record.plan.object(index).name.clone();
             let outcome = Verdict { status, message: String::new() }.into();
-            self.apply(Event::Finished { at: 0, name, outcome });
+            self.apply(ObjectEvent::Finished { at: 0, outcome }.of(name));
         }
     }
 
@@ -336,7 +336,7 @@ proptest! {
         }
         prop_assert!(run.record.existing().values().all(Option::is_some), "a resource has leaked");
 
-        run.apply(Event::Stopped { at: 0, reason: Stop::Deleted });
+        run.apply(RunEvent::Stopped { at: 0, reason: Stop::Deleted }.into());
         run.run(|_| (0, Status::Passed), None);
         let existing = run.record.existing();
         let permanent = existing.keys().copied().filter(|&it| plan.object(it).policy() == Never);

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 
 use testrig_agent::contract::OUTPUTS_LIMIT;
 
-use crate::frame::{Channel, Frame, Kind};
+use crate::frame::{Channel, Frame};
 use crate::workspace::{Workspace, open_plain, read_end};
 
 const CHUNK: u64 = 256 << 10;
@@ -56,6 +56,7 @@ enum Pending {
 }
 
 impl Collector {
+    /// Goes on after the `offsets` bytes of stdout and stderr that were sent before.
     pub fn new(workspace: Workspace, offsets: [u64; 2], artifact_limit: u64) -> Self {
         let (outputs, progress, swept, pending, is_last) = Default::default();
         Self { workspace, artifact_limit, offsets, outputs, progress, swept, pending, is_last }
@@ -77,8 +78,8 @@ impl Collector {
         }
     }
 
-    fn send(&mut self, frame: impl Into<Frame>) {
-        self.pending.push_back(Pending::Frame(frame.into()));
+    fn send(&mut self, frame: Frame) {
+        self.pending.push_back(Pending::Frame(frame));
     }
 
     fn look_at_outputs(&mut self, last: bool) {
@@ -88,10 +89,10 @@ impl Collector {
             // A file that is empty for a moment is being rewritten.
             Ok(bytes) if bytes != self.outputs && !bytes.is_empty() => {
                 self.outputs.clone_from(&bytes);
-                self.send(Frame { kind: Kind::Outputs, bytes });
+                self.send(Frame::Outputs(bytes));
             }
             Err(error) if last && error.kind() != io::ErrorKind::NotFound => {
-                self.send(Kind::Lost(format!("TESTRIG_OUTPUTS cannot be read: {error}")));
+                self.send(Frame::Lost(format!("TESTRIG_OUTPUTS cannot be read: {error}")));
             }
             _ => {}
         }
@@ -102,7 +103,7 @@ impl Collector {
         let mut lines = end.trim_ascii_end().rsplit(|&byte| byte == b'\n' || byte == b'\r');
         let line = lines.next().filter(|line| !line.is_empty() && *line != self.progress)?;
         self.progress = line.to_vec();
-        Some(Frame { kind: Kind::Progress, bytes: line.to_vec() })
+        Some(Frame::Progress(line.to_vec()))
     }
 
     fn look_at_artifacts(&mut self, sweep: Sweep) {
@@ -123,17 +124,17 @@ impl Collector {
                     if metadata.is_file() {
                         files.push((metadata.len(), metadata.modified().ok(), name.into(), path));
                     } else {
-                        remarks.push(Kind::Note(format!(
+                        remarks.push(Frame::Note(format!(
                             "{name:.200} is no plain file; it is not kept"
                         )));
                     }
                 }
                 Err(_) if !results.exists() => {}
-                Err(cause) => remarks.push(Kind::Lost(format!("Artifacts were lost: {cause}"))),
+                Err(cause) => remarks.push(Frame::Lost(format!("Artifacts were lost: {cause}"))),
             }
         }
         if sweep == Sweep::Last {
-            self.send(Kind::LastSweep);
+            self.send(Frame::LastSweep);
         }
         // Smallest first, so that one huge file does not cost the reports beside it.
         files.sort();
@@ -141,7 +142,7 @@ impl Collector {
         for (size, modified, name, path) in files {
             total += size;
             if total > self.artifact_limit {
-                remarks.push(Kind::Lost(format!(
+                remarks.push(Frame::Lost(format!(
                     "Artifacts exceed the limit of {} bytes, so {name} is not kept; save less, or \
                      raise --artifact-limit",
                     self.artifact_limit
@@ -177,11 +178,11 @@ impl Iterator for Collector {
                         Ok(bytes) => {
                             *offset += bytes.len() as u64;
                             self.pending.push_front(Pending::Spool { channel, end });
-                            return Some(Frame { kind: Kind::Printed(channel), bytes });
+                            return Some(Frame::Printed(channel, bytes));
                         }
                         Err(error) => {
                             let message = format!("{} was lost: {error}", channel.name());
-                            return Some(Kind::Lost(message).into());
+                            return Some(Frame::Lost(message));
                         }
                     }
                 }
@@ -191,21 +192,21 @@ impl Iterator for Collector {
                         |file: File| Ok((is_runnable(&file)?, read_at(file, offset, length)?));
                     match open_plain(&path).and_then(read) {
                         Ok((runnable, bytes)) => {
-                            let kind = Kind::Artifact { name: name.clone(), offset, runnable };
-                            let offset = offset + bytes.len() as u64;
-                            if !bytes.is_empty() && offset < end {
-                                self.pending.push_front(Pending::Artifact {
-                                    name,
+                            let next = offset + bytes.len() as u64;
+                            if !bytes.is_empty() && next < end {
+                                let rest = Pending::Artifact {
+                                    name: name.clone(),
                                     path,
-                                    offset,
+                                    offset: next,
                                     end,
-                                });
+                                };
+                                self.pending.push_front(rest);
                             }
-                            return Some(Frame { kind, bytes });
+                            return Some(Frame::Artifact { name, offset, runnable, bytes });
                         }
                         Err(error) if self.is_last => {
                             let message = format!("The artifact {name} cannot be read: {error}");
-                            return Some(Kind::Lost(message).into());
+                            return Some(Frame::Lost(message));
                         }
                         // While the step runs its files come and go.
                         Err(_) => {}

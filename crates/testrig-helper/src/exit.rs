@@ -16,6 +16,7 @@ pub enum Ending {
     Fault(String),
 }
 
+/// All that is known of a process's end, before its evidence is judged.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Exit {
@@ -34,10 +35,12 @@ impl From<Ending> for Exit {
 }
 
 impl Exit {
+    /// The platform could not run it, or lost it.
     pub fn fault(message: impl Into<String>) -> Self {
         Ending::Fault(message.into()).into()
     }
 
+    /// Call this only if it is certain, since a create then gets no destroy.
     #[must_use]
     pub fn unstarted(self) -> Self {
         Self { unstarted: true, ..self }

@@ -10,6 +10,7 @@ use crate::exit::Exit;
 /// Far above any real frame; a damaged stream must not allocate gigabytes.
 const FRAME_LIMIT: u32 = 4 << 20;
 
+/// One of a process's two streams of output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Channel {
     Stdout,
@@ -17,8 +18,10 @@ pub enum Channel {
 }
 
 impl Channel {
+    /// In the order of their offsets.
     pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
 
+    /// Also that of its file.
     pub fn name(self) -> &'static str {
         match self {
             Self::Stdout => "stdout",
@@ -27,21 +30,17 @@ impl Channel {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
+/// One piece of a step's evidence.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Frame {
     /// The next bytes that the step printed.
-    Printed(Channel),
+    Printed(Channel, Vec<u8>),
     /// The whole outputs file, or a byte more than its limit.
-    Outputs,
+    Outputs(Vec<u8>),
     /// The last line of the progress file.
-    Progress,
+    Progress(Vec<u8>),
     /// A piece of a file under the results folder. Offset 0 starts the file afresh.
-    Artifact {
-        name: String,
-        offset: u64,
-        #[serde(default)]
-        runnable: bool,
-    },
+    Artifact { name: String, offset: u64, runnable: bool, bytes: Vec<u8> },
     /// Every artifact follows once more; one that does not has been removed.
     LastSweep,
     /// Something that a reader of the evidence should know.
@@ -54,35 +53,83 @@ pub enum Kind {
     Idle,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Frame {
-    pub kind: Kind,
-    pub bytes: Vec<u8>,
-}
-
-impl From<Kind> for Frame {
-    fn from(kind: Kind) -> Self {
-        Self { kind, bytes: Vec::new() }
-    }
+/// A frame without its bytes, as it is sent. Pods of earlier releases send this too.
+#[derive(Serialize, Deserialize)]
+enum Head {
+    Printed(Channel),
+    Outputs,
+    Progress,
+    Artifact {
+        name: String,
+        offset: u64,
+        #[serde(default)]
+        runnable: bool,
+    },
+    LastSweep,
+    Note(String),
+    Lost(String),
+    End(Option<Exit>),
+    Idle,
 }
 
 impl Frame {
-    /// Two lengths, the kind as JSON, and the bytes as they are.
-    pub fn write_to(&self, writer: &mut impl Write) -> io::Result<()> {
-        let kind = serde_json::to_vec(&self.kind)?;
-        let lengths = [kind.len(), self.bytes.len()].map(|length| (length as u32).to_be_bytes());
-        writer.write_all(&[lengths.as_flattened(), &kind, &self.bytes].concat())?;
+    /// Two lengths, the head as JSON, and the bytes as they are.
+    pub fn write_to(self, writer: &mut impl Write) -> io::Result<()> {
+        let (head, bytes) = match self {
+            Self::Printed(channel, bytes) => (Head::Printed(channel), bytes),
+            Self::Outputs(bytes) => (Head::Outputs, bytes),
+            Self::Progress(bytes) => (Head::Progress, bytes),
+            Self::Artifact { name, offset, runnable, bytes } => {
+                (Head::Artifact { name, offset, runnable }, bytes)
+            }
+            Self::LastSweep => (Head::LastSweep, Vec::new()),
+            Self::Note(note) => (Head::Note(note), Vec::new()),
+            Self::Lost(what) => (Head::Lost(what), Vec::new()),
+            Self::End(exit) => (Head::End(exit), Vec::new()),
+            Self::Idle => (Head::Idle, Vec::new()),
+        };
+        let head = serde_json::to_vec(&head)?;
+        let lengths = [head.len(), bytes.len()].map(|length| (length as u32).to_be_bytes());
+        writer.write_all(&[lengths.as_flattened(), &head, &bytes].concat())?;
         writer.flush()
     }
 
+    /// A frame that is cut short or absurdly long is an error. It is not safe to cancel.
     pub async fn read_from(reader: &mut (impl AsyncRead + Unpin)) -> io::Result<Self> {
         let lengths = [reader.read_u32().await?, reader.read_u32().await?];
         if lengths.iter().any(|&length| length > FRAME_LIMIT) {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "the stream is damaged"));
         }
-        let [mut kind, mut bytes] = lengths.map(|length| vec![0; length as usize]);
-        reader.read_exact(&mut kind).await?;
+        let [mut head, mut bytes] = lengths.map(|length| vec![0; length as usize]);
+        reader.read_exact(&mut head).await?;
         reader.read_exact(&mut bytes).await?;
-        Ok(Self { kind: serde_json::from_slice(&kind)?, bytes })
+        Ok(match serde_json::from_slice(&head)? {
+            Head::Printed(channel) => Self::Printed(channel, bytes),
+            Head::Outputs => Self::Outputs(bytes),
+            Head::Progress => Self::Progress(bytes),
+            Head::Artifact { name, offset, runnable } => {
+                Self::Artifact { name, offset, runnable, bytes }
+            }
+            Head::LastSweep => Self::LastSweep,
+            Head::Note(note) => Self::Note(note),
+            Head::Lost(what) => Self::Lost(what),
+            Head::End(exit) => Self::End(exit),
+            Head::Idle => Self::Idle,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn frames_are_sent_as_release_0_1_1_sent_them() {
+        let sent = b"\0\0\0\x14\0\0\0\x02{\"Printed\":\"Stderr\"}hi";
+        let frame = Frame::read_from(&mut &sent[..]).await.unwrap();
+        assert_eq!(frame, Frame::Printed(Channel::Stderr, b"hi".into()));
+        let mut again = Vec::new();
+        frame.write_to(&mut again).unwrap();
+        assert_eq!(again, sent);
     }
 }

@@ -9,7 +9,9 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
+/// The folder of the freight that has the step's `files`.
 pub const FILES: &str = "files";
+/// The one that has the artifacts of other steps.
 pub const INPUTS: &str = "inputs";
 /// A good size for the pieces of a stream, and for buffers.
 pub const PIECE: usize = 256 << 10;

@@ -82,6 +82,7 @@ pub fn marked(object_id: &str, began: Option<Pid>) -> Vec<Pid> {
     candidates
 }
 
+/// A process that is gone is passed over.
 pub fn signal_each(pids: &[Pid], signal: Signal) {
     for &pid in pids {
         let _ = process::kill_process(pid, signal);

@@ -21,6 +21,7 @@ const LINGER: Duration = Duration::from_millis(200);
 const GROUP_POLL: Duration = Duration::from_millis(20);
 const BUFFER: usize = 64 << 10;
 
+/// How long a process may run, and what it may leave behind.
 #[derive(Clone, Copy, Default)]
 pub struct Terms {
     pub timeout: Option<Duration>,
@@ -33,6 +34,7 @@ pub struct Terms {
     pub echo: bool,
 }
 
+/// A process in a group of its own, whose output goes to its workspace.
 pub struct Supervised {
     leader: Pid,
     started: Instant,
@@ -42,6 +44,7 @@ pub struct Supervised {
 }
 
 impl Supervised {
+    /// An error is the exit of a process that could not be started.
     pub fn spawn(mut command: Command, workspace: &Workspace, terms: Terms) -> Result<Self, Exit> {
         let program = command.get_program().to_string_lossy().into_owned();
         let start = |command: &mut Command| {
@@ -67,6 +70,7 @@ impl Supervised {
         })
     }
 
+    /// Its id, which is also its group's.
     pub fn leader(&self) -> Pid {
         self.leader
     }

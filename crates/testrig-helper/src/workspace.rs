@@ -13,6 +13,7 @@ use crate::frame::Channel;
 /// As much as Kubernetes keeps of a termination message.
 const MESSAGE_LIMIT: u64 = 4096;
 
+/// The paths of one step's files.
 #[derive(Clone, Debug)]
 pub struct Workspace {
     root: PathBuf,
@@ -20,6 +21,7 @@ pub struct Workspace {
 }
 
 impl Workspace {
+    /// Touches nothing; see [`Workspace::prepare`].
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into(), message: None }
     }
@@ -29,22 +31,27 @@ impl Workspace {
         Self { message: Some(message.into()), ..self }
     }
 
+    /// The folder that has all the others.
     pub fn root(&self) -> &Path {
         &self.root
     }
 
+    /// `TESTRIG_OUTPUTS`.
     pub fn outputs(&self) -> PathBuf {
         self.root.join("outputs")
     }
 
+    /// `TESTRIG_MESSAGE`.
     pub fn message(&self) -> PathBuf {
         self.message.clone().unwrap_or_else(|| self.root.join("message"))
     }
 
+    /// `TESTRIG_PROGRESS`.
     pub fn progress(&self) -> PathBuf {
         self.root.join("progress")
     }
 
+    /// `TESTRIG_RESULTS`.
     pub fn results(&self) -> PathBuf {
         self.root.join("results")
     }
@@ -74,6 +81,7 @@ impl Workspace {
         fs::set_permissions(self.results(), Permissions::from_mode(0o777))
     }
 
+    /// Its last 4 KiB, trimmed; empty if there is none.
     pub fn read_message(&self) -> String {
         let bytes = read_end(&self.message(), MESSAGE_LIMIT).unwrap_or_default();
         String::from_utf8_lossy(&bytes).trim().to_owned()

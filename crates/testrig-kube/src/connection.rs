@@ -24,6 +24,7 @@ pub struct Target {
     pub namespace: Option<String>,
 }
 
+/// A cluster that has answered, and one namespace of it.
 #[derive(Clone)]
 pub struct Connection {
     /// Its default namespace is the cluster's `namespace`.
@@ -34,6 +35,7 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// Fails within seconds, naming the server, if that does not answer.
     pub async fn open(target: &Target) -> anyhow::Result<Self> {
         let files = target.kubeconfig.clone().map_or_else(ambient_kubeconfigs, |file| vec![file]);
         let (config, cluster) = configure(files, target.context.clone(), &target.namespace).await?;
@@ -78,10 +80,12 @@ impl Connection {
         Ok(Self { client, cluster, minor_version })
     }
 
+    /// The one that [`Connection::api`] reaches.
     pub fn namespace(&self) -> &str {
         &self.cluster.namespace
     }
 
+    /// Creates it if it is known to be missing.
     pub async fn ensure_namespace(&self) -> anyhow::Result<()> {
         let (api, name) = (Api::<Namespace>::all(self.client.clone()), self.namespace());
         if !is_missing(&api, name).await {
@@ -94,6 +98,7 @@ impl Connection {
             .map_err(failed_to(format!("create the namespace {name}")))
     }
 
+    /// The objects of one kind in the namespace.
     pub fn api<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(&self) -> Api<K> {
         Api::default_namespaced(self.client.clone())
     }

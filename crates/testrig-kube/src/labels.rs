@@ -1,8 +1,10 @@
 //! The labels on what testrig makes in a cluster.
 
+/// The run's id, on all that it makes.
 pub const RUN: &str = testrig_core::cluster_names::RUN_LABEL;
 /// The Test or Resource.
 pub const NAME: &str = "testrig.dev/name";
+/// Whether a step is a test, a create or a destroy.
 pub const ACTION: &str = "testrig.dev/action";
 /// The name of the Job, on the Job, its pod and its Secret.
 pub const STEP: &str = "testrig.dev/step";
@@ -14,6 +16,7 @@ pub const LEDGER: &str = "testrig.dev/ledger";
 pub const PARCEL: &str = "testrig.dev/parcel";
 /// On a validation's stored report, which outlives the run. Its value is the phase.
 pub const REPORT: &str = "testrig.dev/report";
+/// Kubernetes's own label for the tool that made an object.
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// The value of [`MANAGED_BY`], and the field manager.
 pub const TESTRIG: &str = "testrig";

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use jiff::Timestamp;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -15,9 +15,10 @@ use kube::{Api, ResourceExt};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use testrig_core::format::Format;
 use testrig_core::names::{self, LABEL_LIMIT};
 use testrig_core::object::Object;
-use testrig_core::record::{FORMAT_VERSION, Header, format_version};
+use testrig_core::record::{Header, format_version};
 use testrig_core::state::State;
 use testrig_step::memory::Memory;
 use testrig_step::processes;
@@ -28,9 +29,11 @@ use crate::packed::{pack, unpack};
 use crate::parcels::Holder;
 use crate::requests::{code, failed_to, once, or_already, patiently};
 
+/// How often a driver calls [`Ledger::beat`].
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
 /// A driver that has been silent for this long, by the API server's clock, is taken for dead.
-const SILENCE: Duration = Duration::from_secs(60);
+pub const SILENCE: Duration = Duration::from_secs(60);
+const FORMAT: Format = Format { name: "ledger", newest: 2 };
 const KEY: &str = "ledger.json.gz";
 const VERSION: &str = "testrig.dev/format";
 /// The driver's process, or nothing once it has ended.
@@ -46,11 +49,22 @@ pub struct Debt {
     pub memory: Memory,
 }
 
+/// What has become of a run's last driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Driver {
     Alive,
     Ended,
     Vanished,
+}
+
+/// What a heartbeat finds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Beat {
+    Renewed,
+    /// It is renewed, and someone waits to delete the run.
+    AskedToStop,
+    /// Another driver has the run, or has deleted it.
+    TakenOver,
 }
 
 /// A run as its namespace knows it.
@@ -60,6 +74,7 @@ pub struct Entry {
     pub debts: Vec<Debt>,
 }
 
+/// One run's Secrets. Every write is safe to repeat.
 #[derive(Clone)]
 pub struct Ledger {
     secrets: Api<Secret>,
@@ -71,6 +86,7 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// Makes no request; see [`Ledger::open`].
     pub fn new(connection: &Connection, run: &str) -> Self {
         Self { secrets: connection.api(), run: run.to_owned(), version: 1, holder: None }
     }
@@ -78,25 +94,43 @@ impl Ledger {
     /// Enters the run, with this process as its driver.
     pub async fn open(&mut self, header: &Header, objects: &[Object]) -> anyhow::Result<&Holder> {
         self.version = format_version(header, objects);
-        let driver = format!("{}/{}", this_machine(), processes::handle(rustix::process::getpid()));
-        let annotations = [(DRIVER, driver), (STOP, String::new())];
+        let annotations = [(DRIVER, this_driver()), (STOP, String::new())];
         let entered = self.store(self.run_name(), "run", header, annotations).await?;
         Ok(self.holder.insert(Holder::new(self.secrets.clone(), &entered)))
     }
 
-    /// Says that the driver lives. Returns whether someone has asked it to stop.
-    pub async fn beat(&self) -> bool {
-        match once(self.annotate(BEAT, &Timestamp::now().to_string())).await {
-            Ok(secret) => secret.annotations().get(STOP).is_some_and(|it| !it.is_empty()),
-            Err(_) => false,
+    /// Says that the driver lives, unless the ledger no longer names this process as the driver.
+    pub async fn beat(&self) -> anyhow::Result<Beat> {
+        let path = |key: &str| format!("/metadata/annotations/{}", key.replace('/', "~1"));
+        let patch = Patch::<()>::Json(serde_json::from_value(json!([
+            {"op": "test", "path": path(DRIVER), "value": this_driver()},
+            {"op": "add", "path": path(BEAT), "value": Timestamp::now().to_string()},
+        ]))?);
+        let (name, params) = (self.run_name(), PatchParams::default());
+        match patiently(|| self.secrets.patch_metadata(&name, &params, &patch)).await {
+            Ok(secret) if secret.annotations().get(STOP).is_some_and(|it| !it.is_empty()) => {
+                Ok(Beat::AskedToStop)
+            }
+            Ok(_) => Ok(Beat::Renewed),
+            Err(error) if matches!(code(&error), Some(404 | 422)) => Ok(Beat::TakenOver),
+            Err(error) => Err(failed_to(format!("renew the Secret {name}"))(error)),
         }
     }
 
+    /// Makes this process the driver, so that the one before can start no further create.
+    pub async fn take_over(&self) -> anyhow::Result<()> {
+        let driver = this_driver();
+        let taken = patiently(|| self.annotate(DRIVER, &driver)).await;
+        or_already(taken, 404).map_err(failed_to("take the run over"))
+    }
+
+    /// The driver hears of it with its next heartbeat.
     pub async fn ask_to_stop(&self) -> anyhow::Result<()> {
         let asked = patiently(|| self.annotate(STOP, "true")).await;
         or_already(asked, 404).map_err(failed_to("ask the run to stop"))
     }
 
+    /// Enters a debt, or brings it up to date.
     pub async fn owe(&self, debt: &Debt) -> anyhow::Result<()> {
         self.store(self.debt_name(&debt.object.name, debt.state), "debt", debt, []).await.map(drop)
     }
@@ -206,12 +240,9 @@ impl Ledger {
 fn decode<T: DeserializeOwned>(secret: &Secret) -> anyhow::Result<T> {
     let read = || {
         let version = secret.annotations().get(VERSION).and_then(|it| it.parse::<u32>().ok());
-        ensure!(
-            version.is_some_and(|it| it <= FORMAT_VERSION),
-            "it is from a newer testrig; upgrade"
-        );
+        FORMAT.check(version.context("it has no version")?).map_err(anyhow::Error::msg)?;
         let packed = secret.data.as_ref().and_then(|data| data.get(KEY)).context("it is empty")?;
-        Ok(unpack(&packed.0)?)
+        anyhow::Ok(unpack(&packed.0)?)
     };
     read().with_context(|| format!("cannot read the Secret {}", secret.name_any()))
 }
@@ -222,15 +253,17 @@ fn driver(secret: &Secret, now: Timestamp) -> Driver {
     else {
         return Driver::Ended;
     };
-    let is_alive = if !machine.is_empty() && machine == this_machine() {
-        processes::from_handle(process).is_some()
-    } else {
-        let written =
-            secret.managed_fields().iter().filter_map(|it| Some(it.time.as_ref()?.0)).max();
-        written
-            .is_none_or(|written| now.duration_since(written).as_secs() < SILENCE.as_secs() as i64)
-    };
-    if is_alive { Driver::Alive } else { Driver::Vanished }
+    let is_here = !machine.is_empty() && machine == this_machine();
+    let is_dead = is_here && processes::from_handle(process).is_none();
+    // A process that is there may be stopped, and would then keep a deletion waiting for ever.
+    let written = secret.managed_fields().iter().filter_map(|it| Some(it.time.as_ref()?.0)).max();
+    let is_silent =
+        written.is_some_and(|it| now.duration_since(it).as_secs() >= SILENCE.as_secs() as i64);
+    if is_dead || is_silent { Driver::Vanished } else { Driver::Alive }
+}
+
+fn this_driver() -> String {
+    format!("{}/{}", this_machine(), processes::handle(rustix::process::getpid()))
 }
 
 /// The same text for processes that can see each other, where the system tells.

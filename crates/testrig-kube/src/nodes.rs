@@ -17,6 +17,7 @@ type Labels = BTreeMap<String, String>;
 pub struct Nodes(Vec<Labels>);
 
 impl Nodes {
+    /// As much as the user's rights let one see of the nodes.
     pub async fn list(connection: &Connection) -> Self {
         let nodes = Api::<Node>::all(connection.client.clone());
         let listed = once(nodes.list_metadata(&ListParams::default())).await;

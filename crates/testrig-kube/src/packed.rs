@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 const UNPACKED_LIMIT: u64 = 64 << 20;
 
+/// JSON in gzip.
 pub fn pack(value: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut packed = Vec::new();
     GzEncoder::new(&*serde_json::to_vec(value)?, Compression::default())
@@ -16,6 +17,7 @@ pub fn pack(value: &impl Serialize) -> io::Result<Vec<u8>> {
     Ok(packed)
 }
 
+/// The reverse of [`pack`].
 pub fn unpack<T: DeserializeOwned>(packed: &[u8]) -> io::Result<T> {
     Ok(serde_json::from_reader(BufReader::new(GzDecoder::new(packed).take(UNPACKED_LIMIT)))?)
 }

@@ -31,6 +31,7 @@ use crate::rights::Right;
 const PART: usize = 1 << 20;
 /// Each request has a time limit, which many at once would miss on a slow link.
 const AT_ONCE: usize = 2;
+/// What sending and releasing parcels takes.
 pub const RIGHTS: &[Right] = &[Right {
     group: "",
     resource: "secrets",
@@ -78,6 +79,7 @@ pub struct Holder {
 }
 
 impl Holder {
+    /// Stands for `owner`, which must exist in the cluster.
     pub fn new(secrets: Api<Secret>, owner: &impl Resource<DynamicType = ()>) -> Self {
         Self { secrets, owner: owner.owner_ref(&()).unwrap_or_default() }
     }

@@ -14,7 +14,9 @@ use crate::diagnosis::is_quota;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 /// An API server that has just started refuses everyone until it has loaded its roles.
 const FORBIDDEN_PATIENCE: Duration = Duration::from_secs(5);
+/// How long [`patiently`] goes on trying.
 pub const PATIENCE: Duration = Duration::from_secs(120);
+/// Between its tries.
 pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
 
 /// Repeats a request, which must be safe to repeat, while its failure looks passing.

@@ -15,6 +15,7 @@ use crate::requests::failed_to;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(8);
 
+/// Some verbs on one resource, as in a rule of a Role.
 #[derive(Clone, Copy)]
 pub struct Right {
     pub group: &'static str,

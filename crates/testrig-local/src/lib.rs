@@ -28,6 +28,7 @@ use container::Runtime;
 use process::Watch;
 use workspaces::Workspaces;
 
+/// Runs the steps of one run on this machine.
 pub struct LocalExecutor {
     settings: Settings,
     workspaces: Workspaces,

@@ -45,6 +45,9 @@ impl<'a> Watch<'a> {
     }
 
     pub async fn run(&mut self, command: Command, cancel: &Cancel) -> Exit {
+        if let Err(exit) = self.step.go(cancel).await {
+            return exit.unstarted();
+        }
         let action = self.step.id.action;
         let terms = Terms {
             timeout: self.step.agent.timeout.map(|limit| limit.0),

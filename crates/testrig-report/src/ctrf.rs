@@ -23,6 +23,7 @@ pub fn is_ours(mut file: impl Read) -> bool {
     file.read_exact(&mut start).is_ok() && start == OPENING.as_bytes()
 }
 
+/// The report as CTRF JSON.
 pub fn write(report: &Report, out: impl Write) -> io::Result<()> {
     Document { report, entries: &report.entries.iter().collect::<Vec<_>>(), cap: usize::MAX }
         .write(out)

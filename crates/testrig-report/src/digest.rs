@@ -1,23 +1,9 @@
 //! What the writers agree on: the counts, the order of trouble, and what to show of each.
 
-use std::fmt;
-
 use testrig_core::outcome::{Case, Millis, Status};
 
-use crate::model::{Conclusion, Entry, Report, Step, Tail};
+use crate::model::{Entry, Report, Step, Tail};
 use crate::text;
-
-impl fmt::Display for Conclusion {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Passed => "passed",
-            Self::Failed => "failed",
-            Self::Inconclusive => "inconclusive",
-            Self::Interrupted => "interrupted",
-            Self::Unfinished => "unfinished",
-        })
-    }
-}
 
 impl Step {
     /// How long its process ran.

@@ -22,6 +22,7 @@ const ATTRIBUTE_BYTES: usize = 1000;
 /// libxml2 refuses a text of 10 MB.
 const TEXT_BYTES: usize = 1024 * 1024;
 
+/// The report as JUnit XML.
 pub fn write(report: &Report, out: impl Write) -> io::Result<()> {
     let stand_in = stand_in(report);
     let entries: Vec<&Entry> = report.entries.iter().chain(&stand_in).collect();

@@ -17,6 +17,7 @@ const MESSAGE_BYTES: usize = 2000;
 const CASES: usize = 10;
 const LAST_LINES: usize = 20;
 
+/// The report's summary as Markdown.
 pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     heading(report, &mut out)?;
     if !report.leftovers.is_empty() {

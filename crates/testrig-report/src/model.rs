@@ -6,12 +6,14 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use testrig_core::outcome::{Action, Case, Millis, Verdict};
+pub use testrig_core::record::Conclusion;
 
 /// The most lines that a [`Tail`] holds.
 pub const TAIL_LINES: usize = 1000;
 /// The most bytes that a [`Tail`] holds.
 pub const TAIL_BYTES: usize = 256 * 1024;
 
+/// All that any writer shows of a run. Its text is already masked.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     pub run_id: String,
@@ -38,18 +40,6 @@ pub struct Report {
     pub rerun_command: String,
     /// The files that it names travel with it, and their paths are relative to it.
     pub has_files_beside: bool,
-}
-
-/// What the whole run came to.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Conclusion {
-    Passed,
-    Failed,
-    Inconclusive,
-    Interrupted,
-    /// Still going, or abandoned.
-    #[default]
-    Unfinished,
 }
 
 /// A Test, or a `create NAME` or `destroy NAME` that failed.
@@ -129,6 +119,7 @@ pub struct Tail {
     pub cut: u64,
 }
 
+/// A file that a step left in `TESTRIG_RESULTS`.
 #[derive(Clone, Debug)]
 pub struct Artifact {
     /// Its path under the step's results folder.
@@ -138,6 +129,7 @@ pub struct Artifact {
     pub size: u64,
 }
 
+/// One object in the graph of a run.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub name: String,
@@ -146,6 +138,7 @@ pub struct Node {
     pub needs: Vec<String>,
 }
 
+/// What a [`Node`] stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Test,

@@ -40,6 +40,7 @@ pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     out.write_all(&anstream::adapter::strip_bytes(&colored).into_vec())
 }
 
+/// The same as [`write()`], with a terminal's colours.
 pub fn write_colored(report: &Report, mut out: impl Write) -> io::Result<()> {
     let (detailed, listed) = report.trouble(DETAILED_ENTRIES);
     let warnings: Vec<&Entry> = report.entries.iter().filter(|entry| entry.warning).collect();

@@ -16,7 +16,13 @@ pub trait Executor: Send + Sync {
     /// The keys and values of the Secret with this name.
     fn secret<'a>(&'a self, name: &'a str) -> BoxFuture<'a, anyhow::Result<SecretData>>;
 
+    /// Whether it is certain that nothing was made for the step with this [`Step::label`].
+    fn is_absent<'a>(&'a self, _label: &'a str) -> BoxFuture<'a, bool> {
+        Box::pin(async { false })
+    }
+
     /// Runs a step until its process has ended, handing all that it leaves to `evidence`.
+    /// The process starts only after [`Step::go`].
     fn run<'a>(
         &'a self,
         step: &'a Step,
@@ -33,6 +39,15 @@ pub trait Executor: Send + Sync {
     fn close(&self, everything: bool) -> BoxFuture<'_, anyhow::Result<Vec<String>>>;
 }
 
+/// How a step asks its driver for leave to act.
+pub trait Gate: Send + Sync {
+    /// Says that the step is prepared, and completes on Go. It may be called again.
+    fn go(&self) -> BoxFuture<'_, anyhow::Result<()>>;
+
+    /// Fails if the driver cannot be sure that the run is still its own.
+    fn confirm(&self) -> BoxFuture<'_, anyhow::Result<()>>;
+}
+
 /// A request that a step stop, with the reason that becomes its message.
 #[derive(Clone, Default)]
 pub struct Cancel {
@@ -41,15 +56,18 @@ pub struct Cancel {
 }
 
 impl Cancel {
+    /// The first reason stands.
     pub fn request(&self, reason: String) {
         self.reason.get_or_init(|| reason);
         self.token.cancel();
     }
 
+    /// Nothing until a stop is requested.
     pub fn reason(&self) -> Option<&str> {
         self.reason.get().map(String::as_str)
     }
 
+    /// Completes once a stop is requested.
     pub async fn requested(&self) {
         self.token.cancelled().await;
     }

@@ -66,6 +66,7 @@ impl Supplies {
     }
 }
 
+/// Where the set of files with this `number` is packed.
 pub fn archive_path(archives: &Path, number: usize) -> PathBuf {
     archives.join(format!("{number}.tar"))
 }
@@ -78,6 +79,7 @@ pub struct Freight {
 }
 
 impl Freight {
+    /// Whether it has the artifacts of other steps.
     pub fn has_inputs(&self) -> bool {
         !self.sources.is_empty()
     }
@@ -98,6 +100,7 @@ impl Freight {
         self.has_inputs() || self.files.is_some() && self.parcel().is_none()
     }
 
+    /// Only those artifacts.
     #[must_use]
     pub fn without_files(&self) -> Self {
         Self { files: None, ..self.clone() }
@@ -160,10 +163,12 @@ fn header(kind: EntryType, mode: u32) -> Header {
     header
 }
 
+/// Adds a folder by itself, without what is in it.
 pub fn add_folder(archive: &mut Builder<impl Write>, name: &Path) -> io::Result<()> {
     archive.append_data(&mut header(EntryType::Directory, 0o755), name, io::empty())
 }
 
+/// Adds a symbolic link.
 pub fn add_link(archive: &mut Builder<impl Write>, name: &Path, target: &Path) -> io::Result<()> {
     archive.append_link(&mut header(EntryType::Symlink, 0o777), name, target)
 }

@@ -28,6 +28,7 @@ impl TryFrom<String> for Blob {
     }
 }
 
+/// The keys and values of one Secret.
 pub type SecretData = BTreeMap<String, Blob>;
 
 /// A stored format: a new field needs a default. Keep it only where secrets may be.

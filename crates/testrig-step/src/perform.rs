@@ -12,7 +12,7 @@ use testrig_core::record::{CaseCounts, History, Outcome};
 use testrig_core::state::State;
 
 use crate::evidence::{Evidence, Host, NoRoom, Notice, Remarks};
-use crate::executor::{Cancel, Ending, Executor, Exit};
+use crate::executor::{Cancel, Ending, Executor, Exit, Gate};
 use crate::frame::Channel;
 use crate::freight::{Supplies, take_inventory};
 use crate::mask::Secrets;
@@ -34,6 +34,7 @@ pub struct Assignment {
     /// The object's state, with this step running.
     pub state: State,
     pub mode: Mode,
+    pub gate: Arc<dyn Gate>,
     /// The object's own, from its last step or from an earlier driver.
     pub memory: Arc<Memory>,
     /// That of each object that this one depends on, by name.
@@ -66,7 +67,10 @@ impl Earlier {
             true => Vec::new(),
             false => folder.cases().unwrap_or_default(),
         };
-        Some(Self { cases, complete_report: outcome.complete_report })
+        // What is restored from an excerpt may lack some of the failures.
+        let failures = cases.iter().filter(|case| case.status.is_bad()).count();
+        let has_all = failures >= (outcome.cases.failed + outcome.cases.other) as usize;
+        Some(Self { cases, complete_report: outcome.complete_report && has_all })
     }
 
     /// Whether the next attempt may run only the failed cases. With none, it has to run all.
@@ -82,6 +86,7 @@ pub struct Performed {
     pub memory: Memory,
 }
 
+/// Runs one step to its end. Whatever goes wrong is in the outcome, whose text is masked.
 pub async fn perform(
     assignment: Assignment,
     executor: &dyn Executor,
@@ -106,6 +111,7 @@ pub async fn perform(
         let prepared = async {
             resolve(&assignment, &mut step, &mut memory, secrets)?;
             step.freight.check().map_err(|error| error.to_string())?;
+            step.gate.confirm().await.map_err(|error| format!("Not started: {error:#}"))?;
             fetch_secrets(&mut step, &mut memory, executor, secrets).await?;
             remember_before_start(action, &memory, host.as_ref(), secrets, cancel).await
         };
@@ -114,9 +120,9 @@ pub async fn perform(
     }
 
     let sensitive = assignment.sensitive_outputs.clone();
-    let held = action == Action::Create && !sensitive.is_empty();
+    let withheld = action == Action::Create && !sensitive.is_empty();
     let mut evidence =
-        Evidence::new(host.clone(), secrets.clone(), &folder, memory, sensitive, held);
+        Evidence::new(host.clone(), secrets.clone(), &folder, memory, sensitive, withheld);
     let mut exit = match refusal {
         Some(exit) => exit.unstarted(),
         None => executor.run(&step, &mut evidence, cancel).await,
@@ -160,6 +166,7 @@ impl Assignment {
         Step {
             id: StepId { run, name, action, attempt, generation },
             mode: self.mode.clone(),
+            gate: self.gate.clone(),
             profile: self.object.profile,
             folder: self.object.folder.clone(),
             agent: self.object.agent().clone(),

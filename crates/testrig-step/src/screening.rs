@@ -29,6 +29,7 @@ struct Finding {
     content: Content,
 }
 
+/// What a search for secrets has found in an artifact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Content {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use testrig_agent::contract;
 use testrig_core::manifest::Agent;
@@ -10,13 +11,18 @@ use testrig_core::object::Profile;
 use testrig_core::outcome::Action;
 use testrig_core::template::Outputs;
 
+use crate::executor::{Cancel, Ending, Exit, Gate};
 use crate::freight::{self, Freight};
 use crate::memory::SecretData;
 use crate::workspace::Workspace;
 
+/// The input file with the step's script.
 pub const SCRIPT: &str = "script";
+/// The one behind `TESTRIG_CONFIG`.
 pub const CONFIG: &str = "config.json";
+/// The one behind `TESTRIG_FAILED`.
 pub const FAILED: &str = "failed";
+/// The folder of inputs behind `TESTRIG_SECRETS`.
 pub const SECRETS: &str = "secrets";
 
 /// Tells a step from every other, in every run.
@@ -38,6 +44,7 @@ pub fn object_id(run: &str, name: &str, generation: u32) -> String {
 }
 
 impl StepId {
+    /// The same for a create and its destroys, and for all attempts of a test.
     pub fn object_id(&self) -> String {
         object_id(&self.run, &self.name, self.generation)
     }
@@ -53,6 +60,7 @@ impl StepId {
     }
 }
 
+/// Whether a step may be started.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Mode {
     /// Start the step, or follow it if an earlier try at starting it got through.
@@ -69,9 +77,11 @@ pub enum Program<'a> {
     Entrypoint,
 }
 
+/// One test attempt, create or destroy. It may have secrets in it.
 pub struct Step {
     pub id: StepId,
     pub mode: Mode,
+    pub gate: Arc<dyn Gate>,
     pub profile: Profile,
     pub folder: Option<PathBuf>,
     pub agent: Agent,
@@ -85,10 +95,21 @@ pub struct Step {
 }
 
 impl Step {
+    /// The name of its Job or container.
     pub fn label(&self) -> String {
         self.id.label(self.profile)
     }
 
+    /// Waits until the step's process may start, or else says how the step has ended.
+    pub async fn go(&self, cancel: &Cancel) -> Result<(), Exit> {
+        tokio::select! {
+            biased;
+            () = cancel.requested() => Err(Ending::Terminated.into()),
+            go = self.gate.go() => go.map_err(|error| Exit::fault(format!("Not started: {error:#}"))),
+        }
+    }
+
+    /// What its action runs.
     pub fn program(&self) -> Program<'_> {
         let script = match self.id.action {
             Action::Test => &self.agent.script,
@@ -133,6 +154,7 @@ impl Step {
         files
     }
 
+    /// What its outputs file starts with.
     pub fn initial_outputs(&self) -> Vec<u8> {
         match self.outputs.is_empty() {
             true => Vec::new(),

@@ -26,6 +26,7 @@ impl StepFolder {
         Self(steps.join(name).join(format!("{action}-{attempt}")))
     }
 
+    /// It exists only once the step has left something.
     pub fn path(&self) -> &Path {
         &self.0
     }
@@ -35,14 +36,17 @@ impl StepFolder {
         self.0.iter().skip(self.0.iter().count().saturating_sub(2)).collect()
     }
 
+    /// All that the step printed there.
     pub fn log(&self, channel: Channel) -> PathBuf {
         self.0.join(channel.name())
     }
 
+    /// The folder of its artifacts.
     pub fn results(&self) -> PathBuf {
         self.0.join("results")
     }
 
+    /// Where [`StepFolder::save_cases`] writes.
     pub fn cases_file(&self) -> PathBuf {
         self.0.join("cases.json")
     }
@@ -52,11 +56,13 @@ impl StepFolder {
         Ok(serde_json::from_slice(&fs::read(self.cases_file())?)?)
     }
 
+    /// Replaces those that it had.
     pub fn save_cases(&self, cases: &[Case]) -> io::Result<()> {
         fs::create_dir_all(&self.0)?;
         fs::write(self.cases_file(), serde_json::to_vec(cases)?)
     }
 
+    /// Its plain files, sorted by name.
     pub fn artifacts(&self) -> Vec<Artifact> {
         let results = self.results();
         let entries = walkdir::WalkDir::new(&results).sort_by_file_name().into_iter().flatten();

@@ -23,11 +23,13 @@ const OWN_IMAGE: &str = "testrig";
 /// AICR's second name for a validator, and the first.
 const ALIAS: (&str, &str) = ("gpu-operator-health", "operator-health");
 
+/// The validators that a recipe may name.
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     entries: Vec<Entry>,
 }
 
+/// One validator of a catalog.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Entry {
     pub name: String,
@@ -104,10 +106,12 @@ pub(crate) struct Rule {
 }
 
 impl Catalog {
+    /// The catalog of testrig's own validators.
     pub fn builtin() -> Result<Self, Vec<Problem>> {
         Self::parse("the built-in catalog", include_bytes!("builtin.yaml"))
     }
 
+    /// An error has every mistake in `file`.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Vec<Problem>> {
         let root = FORMAT.open(file, bytes).map_err(|problem| vec![problem])?;
         let mut problems = Vec::new();
@@ -135,6 +139,7 @@ impl Catalog {
         }
     }
 
+    /// In the order of the file.
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }

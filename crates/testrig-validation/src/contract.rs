@@ -8,6 +8,7 @@ pub use testrig_core::cluster_names::{
 
 use crate::Phase;
 
+/// Where a validation runs unless it is told otherwise.
 pub const DEFAULT_NAMESPACE: &str = "aicr-validation";
 
 /// An image with the libraries that `nvidia-smi` needs. NVIDIA's runtime adds the program.
@@ -15,24 +16,35 @@ pub const DEFAULT_GPU_IMAGE: &str = "nvcr.io/nvidia/cuda:12.8.1-base-ubuntu24.04
 
 /// The resource and the label by which NVIDIA's components mark a GPU node.
 pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
+/// On nodes that have an NVIDIA GPU.
 pub const GPU_LABEL: &str = "nvidia.com/gpu.present";
 
 /// On the objects that a run makes for its validators.
 pub const APP_LABEL: (&str, &str) = ("app.kubernetes.io/name", "aicr-validator");
+/// Of the report in its ConfigMap.
 pub const REPORT_KEY: &str = "report.json";
 /// What one ConfigMap is given. It holds 1 MiB, its keys included.
 pub const CONFIG_MAP_BYTES: usize = (1 << 20) - 1024;
 
 /// Variables in a validator's container, besides the paths of the [`DataFile`]s.
 pub mod env {
+    /// The variable with the validator's name.
     pub const NAME: &str = "AICR_VALIDATOR_NAME";
+    /// The one with its phase.
     pub const PHASE: &str = "AICR_VALIDATOR_PHASE";
+    /// The one with the run's id.
     pub const RUN_ID: &str = "AICR_RUN_ID";
+    /// The one with the validation's namespace.
     pub const NAMESPACE: &str = "AICR_NAMESPACE";
+    /// The one with the validator's time limit.
     pub const TIMEOUT: &str = "AICR_CHECK_TIMEOUT";
+    /// The one with the nodes that its workloads are for.
     pub const NODE_SELECTOR: &str = "AICR_NODE_SELECTOR";
+    /// The one with the taints that they tolerate.
     pub const TOLERATIONS: &str = "AICR_TOLERATIONS";
+    /// The one that overrides the tag of validators' images.
     pub const IMAGE_TAG: &str = "AICR_VALIDATOR_IMAGE_TAG";
+    /// The one that overrides their registry.
     pub const IMAGE_REGISTRY: &str = "AICR_VALIDATOR_IMAGE_REGISTRY";
     /// For built-in validators: an image in which `nvidia-smi` can run.
     pub const GPU_IMAGE: &str = "TESTRIG_GPU_IMAGE";
@@ -47,22 +59,29 @@ pub struct DataFile {
 }
 
 impl DataFile {
+    /// The cluster's snapshot.
     pub const SNAPSHOT: Self = Self { name: "snapshot", variable: "AICR_SNAPSHOT_PATH" };
+    /// The recipe.
     pub const RECIPE: Self = Self { name: "recipe", variable: "AICR_RECIPE_PATH" };
+    /// The recipe's part on validation.
     pub const VALIDATION: Self = Self { name: "validation", variable: "AICR_VALIDATION_PATH" };
 
+    /// Where a validator has it mounted.
     pub fn folder(self) -> String {
         format!("/data/{}", self.name)
     }
 
+    /// Also its key in its ConfigMap.
     pub fn file_name(self) -> String {
         format!("{}.yaml", self.name)
     }
 
+    /// What its variable is set to.
     pub fn path(self) -> String {
         format!("{}/{}", self.folder(), self.file_name())
     }
 
+    /// The name of the run's ConfigMap that has it.
     pub fn config_map(self, run_id: &str) -> String {
         format!("aicr-{}-{run_id}", self.name)
     }
@@ -73,6 +92,7 @@ pub fn access_name(run_id: &str) -> String {
     format!("aicr-validator-{run_id}")
 }
 
+/// The name of the ConfigMap with one phase's report.
 pub fn report_config_map(run_id: &str, phase: Phase) -> String {
     format!("aicr-ctrf-{run_id}-{phase}")
 }

@@ -14,6 +14,7 @@ use testrig_core::yaml;
 use crate::contract::{CONFIG_MAP_BYTES, CONTAINER, DataFile, TESTRIG_BINARY, restricted};
 use crate::{Recipe, Validation};
 
+/// The documents that validators are given.
 #[derive(Clone, Debug, Default)]
 pub struct Data {
     files: Vec<(DataFile, Content)>,

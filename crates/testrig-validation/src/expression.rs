@@ -49,6 +49,7 @@ pub struct Expression {
 }
 
 impl Expression {
+    /// Reads a constraint's value.
     pub fn parse(text: &str, scale: Scale) -> Result<Self, Malformed> {
         if text.trim().is_empty() {
             return Err(Malformed::Empty);
@@ -59,6 +60,7 @@ impl Expression {
         Ok(Self { alternatives, scale })
     }
 
+    /// Whether a reading meets it.
     pub fn evaluate(&self, actual: &str) -> Answer {
         let all =
             |terms: &Vec<Term>| terms.iter().map(|t| t.answer(actual.trim(), self.scale)).min();

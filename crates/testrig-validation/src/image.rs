@@ -9,6 +9,7 @@ pub struct Reference<'a> {
 }
 
 impl<'a> Reference<'a> {
+    /// Splits an image's name into its parts.
     pub fn parse(image: &'a str) -> Self {
         let (named, digest) = image.split_once('@').map_or((image, None), |(n, d)| (n, Some(d)));
         match named.rsplit_once(':') {

@@ -16,9 +16,11 @@ pub enum Phase {
 }
 
 impl Phase {
+    /// In the order in which they run.
     pub const ALL: [Self; 4] =
         [Self::Readiness, Self::Deployment, Self::Conformance, Self::Performance];
 
+    /// As in a recipe and on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Self::Readiness => "readiness",

@@ -35,6 +35,7 @@ pub struct Toleration {
 }
 
 impl Toleration {
+    /// Whether it lets a pod onto a node with this taint.
     pub fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {
         [(&self.key, key), (&self.value, value), (&self.effect, effect)]
             .iter()
@@ -118,6 +119,7 @@ impl Placement {
         self.tolerations.iter().map(Toleration::to_string).collect::<Vec<_>>().join(",")
     }
 
+    /// Whether a node with these `labels` is among the chosen.
     pub fn selects(&self, labels: &BTreeMap<String, String>) -> bool {
         self.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
     }

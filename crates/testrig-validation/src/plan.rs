@@ -40,6 +40,7 @@ pub struct Validation<'a> {
 }
 
 impl Validation<'_> {
+    /// The validators, as Tests.
     pub fn plan(&self) -> Result<Plan, Vec<Problem>> {
         let Selection { constraints, validators, .. } = self.selection;
         let readiness = Readiness::new(self.snapshot);

@@ -21,6 +21,7 @@ constraints: []
 componentRefs: []
 ";
 
+/// What a cluster is meant to be, and how that is checked.
 #[derive(Clone, Debug)]
 pub struct Recipe {
     pub(crate) file: String,
@@ -60,6 +61,7 @@ struct Criteria {
     accelerator: String,
 }
 
+/// A reading's name, and what it must be.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Constraint {
     pub name: String,
@@ -97,6 +99,7 @@ impl Constraint {
     }
 }
 
+/// Something that the recipe has installed.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Component {
@@ -107,6 +110,7 @@ pub struct Component {
     overrides: BTreeMap<String, Value>,
 }
 
+/// An object that a component is meant to have in the cluster.
 #[derive(Clone, Debug, Deserialize)]
 pub struct ExpectedResource {
     pub kind: String,
@@ -153,10 +157,12 @@ impl Recipe {
         all.filter(|component| component.overrides.get("enabled") != Some(&Value::Bool(false)))
     }
 
+    /// The kind of GPU that it is for, if it names one.
     pub fn accelerator(&self) -> Option<&str> {
         Some(self.fields.criteria.accelerator.as_str()).filter(|a| !["", "any", "none"].contains(a))
     }
 
+    /// Those that set `threshold`.
     pub fn constraints_for(&self, threshold: Threshold) -> impl Iterator<Item = &Constraint> {
         let of_phase = self.constraints(threshold.phase).map(|(constraint, _)| constraint);
         of_phase.filter(move |constraint| constraint.name == threshold.constraint)

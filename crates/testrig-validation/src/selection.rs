@@ -15,6 +15,7 @@ pub struct Request {
     pub allow_rules: bool,
 }
 
+/// What a recipe and a command line leave to be checked.
 #[derive(Clone, Debug, Default)]
 pub struct Selection {
     /// Those that readiness evaluates.

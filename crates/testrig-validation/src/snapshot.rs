@@ -10,8 +10,10 @@ use crate::document::{AICR_GROUPS, Format};
 
 const FORMAT: Format = Format { noun: "snapshot", kinds: &["Snapshot"], groups: AICR_GROUPS };
 
+/// By name.
 pub type Readings = BTreeMap<String, Reading>;
 
+/// What was measured of a cluster.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "camelCase")]
 pub struct Snapshot {
@@ -83,10 +85,12 @@ impl Snapshot {
         }
     }
 
+    /// An error points into `file`.
     pub fn parse(file: &str, bytes: &[u8]) -> Result<Self, Problem> {
         FORMAT.open(file, bytes)?.read(file)
     }
 
+    /// Adds readings under a type and a subtype.
     pub fn add(&mut self, kind: &str, subtype: &str, data: Readings) {
         let subtype = Subtype { subtype: subtype.to_owned(), data };
         match self.measurements.iter_mut().find(|measurement| measurement.kind == kind) {

@@ -3,6 +3,7 @@
 
 use crate::{Constraint, Expression, Phase, Scale};
 
+/// A constraint that a built-in validator measures against.
 #[derive(Clone, Copy, Debug)]
 pub struct Threshold {
     pub validator: &'static str,
@@ -14,6 +15,7 @@ pub struct Threshold {
 }
 
 impl Threshold {
+    /// Of the GPU Operator that runs.
     pub const GPU_OPERATOR_VERSION: Self = Self {
         validator: "gpu-operator-version",
         phase: Phase::Deployment,
@@ -21,8 +23,10 @@ impl Threshold {
         scale: Scale::Versions,
         units: &[],
     };
+    /// How long a pod may take to start.
     pub const POD_STARTUP_LATENCY: Self =
         Self::measured("pod-startup-latency", &["s", "sec", "second", "seconds"]);
+    /// Between two pods.
     pub const NETWORK_THROUGHPUT: Self =
         Self::measured("network-throughput", &["Gbit/s", "Gb/s", "Gbps", "gbit/s", "gbps"]);
 
@@ -34,6 +38,7 @@ impl Threshold {
         Self { validator: name, phase, constraint: name, scale, units }
     }
 
+    /// What `constraint` demands, or why that cannot be read.
     pub fn expression(&self, constraint: &Constraint) -> Result<Expression, String> {
         let given = constraint.unit.as_str();
         match self.units.first() {

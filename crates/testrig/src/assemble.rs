@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use testrig_core::object::Object;
 use testrig_core::outcome::{Action, Status, Verdict};
 use testrig_core::plan::Index;
-use testrig_core::record::{History, Record, StepRecord, Stop};
+use testrig_core::record::{Record, StepRecord};
 use testrig_core::template::as_text;
-use testrig_report::model::{Conclusion, Entry, Kind, Leftover, Node, Report, Step};
+use testrig_report::model::{Entry, Kind, Leftover, Node, Report, Step};
 use testrig_step::clock::now;
 use testrig_step::frame::Channel;
 use testrig_step::perform::Earlier;
@@ -34,7 +34,7 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
     };
     let mut entries = Vec::from_iter(record.plan.indices().flat_map(|it| assembler.entries(it)));
     let steps = in_order_of_start(assembler.steps, &mut entries);
-    let conclusion = conclusion(record);
+    let conclusion = record.conclusion();
     let can_rerun = !header.validation && record.rerun_plan().is_some();
     let command_if = |helps, verb| if helps { run.command(globals, verb) } else { String::new() };
     let last_heard = steps.iter().map(|step| step.stop).max().unwrap_or(header.started);
@@ -47,7 +47,7 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
         stop: stop.max(header.started),
         conclusion,
         exit_code: exit::code_of(conclusion),
-        problems: problems(record),
+        problems: record.problems(),
         entries,
         steps,
         graph: record.plan.indices().map(|index| node(record, index)).collect(),
@@ -58,46 +58,13 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
     }
 }
 
-pub fn conclusion(record: &Record) -> Conclusion {
-    let verdicts = || record.histories.iter().filter_map(History::verdict);
-    let has_failed_step = |history| !failed_resource_steps(record, history).is_empty();
-    let is_untidy = record.histories.iter().any(has_failed_step)
-        || !record.uncreated().is_empty()
-        || !problems(record).is_empty();
-    match record.stop {
-        Some(Stop::Interrupted | Stop::Deleted) => Conclusion::Interrupted,
-        _ if record.ended.is_none() => Conclusion::Unfinished,
-        _ if verdicts().any(|it| it.status == Status::Failed) => Conclusion::Failed,
-        _ if is_untidy || verdicts().any(|it| it.status == Status::Other) => {
-            Conclusion::Inconclusive
-        }
-        _ => Conclusion::Passed,
-    }
-}
-
-fn problems(record: &Record) -> Vec<String> {
-    let broken = match &record.stop {
-        Some(Stop::Broken(cause)) => Some(format!("The run was stopped: {cause}")),
-        _ => None,
-    };
-    let untidy = record.leftover.as_ref().map(|cause| format!("Clean-up is unfinished: {cause}"));
-    broken.into_iter().chain(untidy).collect()
-}
-
-/// A resource's last create if that failed, and its last destroy if the run could not mend that.
-fn failed_resource_steps<'a>(record: &Record, history: &'a History) -> Vec<(Action, &'a Verdict)> {
-    let is_of_run = |step: &&StepRecord| record.ended.is_none_or(|ended| step.started <= ended);
-    let last = |action| {
-        let step = history.steps.iter().filter(is_of_run).rfind(|step| step.action == action)?;
-        Some((action, &step.outcome.as_ref()?.verdict)).filter(|it| it.1.status != Status::Passed)
-    };
-    [Action::Create, Action::Destroy].into_iter().filter_map(last).collect()
-}
-
 pub fn leftovers(record: &Record) -> Vec<Leftover> {
     let resources = record.existing().into_iter().map(|(index, reason)| Leftover {
         name: record.plan.object(index).name.clone(),
-        reason: reason.unwrap_or("it has not been destroyed yet".into()),
+        reason: reason.unwrap_or_else(|| match record.vanished.contains(&index) {
+            true => "it may never have been destroyed: its object is gone".into(),
+            false => "it has not been destroyed yet".into(),
+        }),
     });
     let kept = record
         .kept
@@ -154,7 +121,7 @@ impl Assembler<'_> {
             Entry { resource, attempts, logs_command, ..Entry::new(name, verdict) }
         };
         if !object.is_test() {
-            let failed = failed_resource_steps(record, history).into_iter();
+            let failed = record.failed_resource_steps(history).into_iter();
             let describe = |(action, verdict): (Action, &Verdict)| {
                 entry(format!("{action} {}", object.name), Verdict::other(&verdict.message), action)
             };

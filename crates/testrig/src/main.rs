@@ -8,6 +8,7 @@ mod exit;
 mod files;
 mod input;
 mod interrupts;
+mod logging;
 mod manifest_files;
 mod output_folder;
 mod programs;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use testrig_core::plan::{Index, Plan};
 use testrig_core::problem::nearest;
-use testrig_core::record::{Backend, Event, Record};
+use testrig_core::record::{Backend, Event, ObjectEvent, Record};
 use testrig_kube::connection::Connection;
 use testrig_kube::ledger::{Driver, Entry, Ledger};
 
@@ -74,6 +74,7 @@ impl Run {
             || record.leftover.is_some()
             || !record.kept.is_empty()
             || !record.debts().is_empty()
+            || self.folder.unfetched().exists()
     }
 
     pub fn find_object(&self, name: &str) -> Result<Index, Failure> {
@@ -107,11 +108,10 @@ impl Run {
 /// The events that give a new journal the debts of `entry`.
 pub fn restoring(entry: &Entry) -> impl Iterator<Item = Event> {
     let at = entry.header.started;
-    entry.debts.iter().map(move |it| Event::Restored {
-        at,
-        name: it.object.name.clone(),
-        state: it.state,
-    })
+    entry
+        .debts
+        .iter()
+        .map(move |it| ObjectEvent::Restored { at, state: it.state }.of(&it.object.name))
 }
 
 pub async fn ledger_entries(connection: &Connection) -> anyhow::Result<Vec<Entry>> {

@@ -12,6 +12,7 @@ use testrig_local::LocalExecutor;
 use testrig_step::executor::Executor;
 use testrig_validation::contract::access_name;
 
+use crate::driver::Heartbeat;
 use crate::state::RunFolder;
 
 #[derive(Clone)]
@@ -19,38 +20,50 @@ pub struct Site {
     pub executor: Arc<dyn Executor>,
     /// In a cluster, the copy of the debts that other machines can read.
     pub ledger: Option<Ledger>,
+    pub heartbeat: Arc<Heartbeat>,
     /// A validation in a cluster has more to remove than its steps.
     validation: Option<(Connection, Header)>,
 }
 
 impl Site {
     /// With a `connection` steps are Jobs, and the run is entered in their namespace, which is
-    /// sent the `packages`. A deletion may have other `settings` than the run.
+    /// sent the `packages` until `impatience`. A deletion may have other `settings` than the run.
     pub async fn open(
         record: &Record,
         settings: Settings,
         folder: &RunFolder,
         connection: Option<&Connection>,
         packages: Vec<Package>,
+        impatience: impl Future<Output = ()>,
     ) -> anyhow::Result<Self> {
         let (header, run) = (&record.header, &record.header.id);
         let Some(connection) = connection else {
             let executor = Arc::new(LocalExecutor::new(run, &folder.private(), settings)?);
-            return Ok(Self { executor, ledger: None, validation: None });
+            return Ok(Self {
+                executor,
+                ledger: None,
+                heartbeat: Heartbeat::start(None),
+                validation: None,
+            });
         };
         let watches = Watches::start(connection, &labels::steps_of(run));
         let removal = Removal::of_run(header);
         let executor = KubeExecutor::new(connection.clone(), watches, run, settings, removal);
         let mut ledger = Ledger::new(connection, run);
-        if let Err(error) = ledger.open(header, record.plan.objects()).await?.send(&packages).await
-        {
+        let holder = ledger.open(header, record.plan.objects()).await?.clone();
+        let heartbeat = Heartbeat::start(Some(ledger.clone()));
+        let sent = tokio::select! {
+            sent = holder.send(&packages) => sent,
+            () = impatience => Ok(()),
+        };
+        if let Err(error) = sent {
             // A run that has yet to start a step leaves nothing.
             let has_begun = record.histories.iter().any(|it| it.state.attempts > 0);
             let _ = ledger.close(has_begun).await;
             return Err(error);
         }
         let validation = header.validation.then(|| (connection.clone(), header.clone()));
-        Ok(Self { executor: Arc::new(executor), ledger: Some(ledger), validation })
+        Ok(Self { executor: Arc::new(executor), ledger: Some(ledger), heartbeat, validation })
     }
 
     /// Removes what the run has left here, but for its resources, and returns what was kept on

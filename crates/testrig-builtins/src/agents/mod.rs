@@ -57,10 +57,12 @@ static ALL: [Builtin; 9] = [
     resource::<vsphere_vm::VsphereVm, _>("vsphere-vm", &[]),
 ];
 
+/// Every built-in agent.
 pub fn all() -> &'static [Builtin] {
     &ALL
 }
 
+/// The built-in agent that `uses` means by `name`.
 pub fn find(name: &str) -> Option<&'static Builtin> {
     all().iter().find(|builtin| builtin.name == name)
 }

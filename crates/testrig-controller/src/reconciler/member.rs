@@ -1,72 +1,63 @@
-//! All that the leader knows of one object.
+//! What the leader knows of one object, beside what its run's machine does.
 
 use std::sync::Arc;
 
 use kube::runtime::events::Event as Announcement;
-use testrig_core::outcome::{Action, Status};
-use testrig_core::plan::{Flaw, Index};
+use testrig_core::machine::Remembered;
+use testrig_core::outcome::Action;
+use testrig_core::plan::Flaw;
 use testrig_core::record::History;
 use testrig_core::state::Phase;
 use testrig_core::template::Outputs;
-use testrig_step::executor::Cancel;
 use testrig_step::mask::MASK;
 use testrig_step::memory::Memory;
-use testrig_step::step::Step;
 use testrig_step::store::StepFolder;
-use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::World;
+use super::update::Basis;
 use crate::custom::Custom;
-use crate::excerpt::{self, Excerpt};
-use crate::guard::Guarded;
+use crate::excerpt;
 use crate::status::ObjectStatus;
-
-pub type Uid = String;
+use crate::vault::Version;
 
 pub struct Member {
-    /// As last seen, without its status: after the first sight, this process is the authority.
+    /// As last seen, without its status.
     pub custom: Custom,
-    /// Its place in the group's plan.
-    pub index: Index,
+    /// What earlier leaders have left, until the machine is given it.
+    pub past: Option<Box<(History, Remembered)>>,
     pub flaw: Option<Flaw>,
-    pub history: History,
     pub memory: Arc<Memory>,
+    pub memory_version: Version,
     /// The outputs as its status may show them.
     pub outputs: Outputs,
+    pub basis: Basis,
     /// Its status as last written, without the excerpts.
     pub written: Option<ObjectStatus>,
     /// When that was, or else when it was first seen.
     pub written_at: Instant,
-    pub unwritten_excerpt: Option<(Action, u32, Excerpt)>,
+    /// The step whose excerpt its status lacks.
+    pub unwritten_excerpt: Option<(Action, u32)>,
+    /// They are sent once its status is written.
     pub announcements: Vec<Announcement>,
-    pub has_finalizer: bool,
-    /// Whether its memory may be in a Secret.
-    pub has_vault: bool,
     /// Whether Jobs of its ended steps may remain.
     pub has_jobs: bool,
-    /// Of the step that its history shows as running.
-    pub cancel: Cancel,
-    /// Whether an earlier leader decided on that step.
-    pub is_adopted: bool,
-    /// Whether this process has taken up that step.
-    pub is_attended: bool,
-    /// Why that step's process has yet to start.
+    pub step: Glimpse,
+}
+
+/// What a running step has told of itself.
+#[derive(Default)]
+pub struct Glimpse {
+    /// Why its process has yet to start.
     pub stall: String,
-    /// When this process saw it start.
     pub running_since: Option<Instant>,
     pub progress: String,
-    /// Whether that step has met an obstacle or told of its progress.
+    /// It has met an obstacle or told of its progress.
     pub is_eventful: bool,
-    /// A step that has ended, to be released once its outcome is written.
-    pub ended: Option<Box<(Guarded, Step, Status)>>,
-    pub is_at_chores: bool,
-    /// Each step holds a receiver, for as long as it may write to its folder of evidence.
-    pub evidence_writers: watch::Sender<()>,
 }
 
 impl Member {
-    pub fn new(mut custom: Custom, memory: Option<Memory>, world: &World) -> Self {
+    pub fn new(mut custom: Custom, recalled: Option<(Memory, Version)>, world: &World) -> Self {
         let mut written = custom.status.take();
         let excerpts = written.as_mut().map(|status| std::mem::take(&mut status.excerpts));
         let ObjectStatus { history, outputs, .. } = written.clone().unwrap_or_default();
@@ -83,34 +74,28 @@ impl Member {
         }
         let mut jobs = history.steps.iter().filter_map(|step| step.handle.as_deref());
         let has_jobs = custom.has_finalizer() || jobs.any(|job| world.watches.has(job));
-        let has_vault = memory.is_some();
-        let memory = memory.unwrap_or_else(|| {
+        let remembered = match &recalled {
+            None => Remembered::Nothing,
+            Some((memory, _)) if memory.outputs == outputs => Remembered::Something,
+            Some(_) => Remembered::Outputs,
+        };
+        let (memory, memory_version) = recalled.unwrap_or_else(|| {
             let shown = outputs.clone().into_iter().filter(|(_, value)| value != MASK);
-            Memory { outputs: shown.collect(), ..Memory::default() }
+            (Memory { outputs: shown.collect(), ..Memory::default() }, Version::default())
         });
         Self {
-            index: 0,
+            past: Some(Box::new((history, remembered))),
             flaw: None,
-            history,
             memory: Arc::new(memory),
+            memory_version,
             outputs,
+            basis: Basis::of(&custom.meta, written.is_none()),
             written,
             written_at: Instant::now(),
             unwritten_excerpt: None,
             announcements: Vec::new(),
-            has_finalizer: custom.has_finalizer(),
-            has_vault,
             has_jobs,
-            cancel: Cancel::default(),
-            is_adopted: true,
-            is_attended: false,
-            stall: String::new(),
-            running_since: None,
-            progress: String::new(),
-            is_eventful: false,
-            ended: None,
-            is_at_chores: false,
-            evidence_writers: watch::Sender::default(),
+            step: Glimpse::default(),
             custom,
         }
     }
@@ -124,16 +109,12 @@ impl Member {
         let is_changed = wishes(&self.custom) != wishes(&seen);
         // An object cannot leave its run or change its name by an edit of the annotation.
         let (membership, name) = (self.custom.membership.take(), self.custom.object.name.clone());
-        self.custom = Custom { status: None, membership, ..seen };
+        self.custom = Custom { membership, ..seen };
         self.custom.object.name = name;
         is_changed
     }
 
     pub fn is_test_of_a_run(&self) -> bool {
         self.custom.membership.is_some() && self.custom.object.is_test()
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.history.state.running().is_some()
     }
 }

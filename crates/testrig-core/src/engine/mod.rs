@@ -23,6 +23,7 @@ use crate::state::{Phase, State};
 use rules::{Cause, Move};
 use signals::{Heard, Signals};
 
+/// What a run's command line says of scheduling. It is stored with the run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Options {
@@ -49,6 +50,7 @@ impl Default for Options {
     }
 }
 
+/// The next thing that should happen to one object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {
     /// Run a step. The engine's next decision depends on hearing that it has started.
@@ -71,7 +73,7 @@ pub fn destroy_backoff(failed_destroys: u32) -> Duration {
 #[derive(Default)]
 struct Node {
     state: State,
-    held: bool,
+    barred: bool,
     deleted: bool,
     cancelled: bool,
     /// When it was claimed, by [`Engine::claims`]. Older claims get free slots first.
@@ -85,6 +87,7 @@ struct Node {
     stale: bool,
 }
 
+/// The scheduling rules, applied to one plan. Its cost is linear in that plan.
 pub struct Engine {
     plan: Arc<Plan>,
     options: Options,
@@ -128,6 +131,7 @@ impl Engine {
         engine
     }
 
+    /// As last given to [`Engine::update`].
     pub fn state(&self, index: Index) -> State {
         self.nodes[index].state
     }
@@ -137,6 +141,7 @@ impl Engine {
         self.running
     }
 
+    /// Takes in an object's new state.
     pub fn update(&mut self, index: Index, state: State) {
         let node = &mut self.nodes[index];
         let before = std::mem::replace(&mut node.state, state);
@@ -159,8 +164,8 @@ impl Engine {
     }
 
     /// Keeps an object, and so all that needs it, from starting.
-    pub fn hold(&mut self, index: Index) {
-        self.nodes[index].held = true;
+    pub fn bar(&mut self, index: Index) {
+        self.nodes[index].barred = true;
         self.mark_stale(index);
     }
 
@@ -171,6 +176,7 @@ impl Engine {
         self.mark_stale(index);
     }
 
+    /// The most urgent decision. A start or a settlement is repeated until its state is updated.
     pub fn decide(&mut self) -> Option<Decision> {
         loop {
             self.refresh();

@@ -189,7 +189,7 @@ impl Engine {
 
     fn may_start(&self, index: Index) -> bool {
         let node = &self.nodes[index];
-        !node.held && !node.deleted && self.all_dependencies(index, Cleared)
+        !node.barred && !node.deleted && self.all_dependencies(index, Cleared)
     }
 
     pub(super) fn stage_is_open(&self, index: Index) -> bool {

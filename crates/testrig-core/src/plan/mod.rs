@@ -12,6 +12,7 @@ use crate::object::{Object, Spec};
 use crate::outcome::Verdict;
 pub use checks::flaw_when_filled;
 
+/// The most objects in a suite.
 pub const OBJECT_LIMIT: usize = 20_000;
 
 /// An object's place in its [`Plan`].
@@ -50,6 +51,7 @@ impl Flaw {
     }
 }
 
+/// Objects and their links. It never has a cycle, or a link that leads nowhere.
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     objects: Vec<Object>,
@@ -85,14 +87,17 @@ impl Plan {
         (plan, flaws)
     }
 
+    /// In the order in which they were given.
     pub fn objects(&self) -> &[Object] {
         &self.objects
     }
 
+    /// `index` must be one of [`Plan::indices`].
     pub fn object(&self, index: Index) -> &Object {
         &self.objects[index]
     }
 
+    /// Gives an object its `files`, once they are packed.
     pub fn set_files(&mut self, index: Index, files: FileSet) {
         self.objects[index].files = Some(files);
     }
@@ -102,14 +107,17 @@ impl Plan {
         self.objects.iter().any(|it| it.files.as_ref().is_some_and(|files| files.parcel.is_some()))
     }
 
+    /// The first object of that name.
     pub fn find(&self, name: &str) -> Option<Index> {
         self.by_name.get(name).copied()
     }
 
+    /// The object's neighbours.
     pub fn links(&self, index: Index) -> &Links {
         &self.links[index]
     }
 
+    /// One for each object.
     pub fn indices(&self) -> std::ops::Range<Index> {
         0..self.objects.len()
     }

@@ -11,6 +11,7 @@ use crate::engine;
 use crate::manifest::is_default;
 use crate::outcome::Millis;
 
+/// Where a run's steps run, and who drives it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Backend {
@@ -30,6 +31,7 @@ impl fmt::Display for Backend {
     }
 }
 
+/// All that a run is, but for its objects. It never changes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Header {
@@ -83,6 +85,7 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Of a pod whose step names none.
     pub const DEFAULT_IMAGE: &str = "docker.io/library/busybox:1.35";
     /// As `cargo xtask image` names it.
     pub const TESTRIG_IMAGE: &str = "localhost/testrig:dev";

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Event;
+use super::ObjectEvent;
 use crate::manifest::is_default;
 use crate::outcome::{Action, Millis, Status, Verdict};
 use crate::state::{Phase, State};
@@ -107,16 +107,18 @@ pub struct History {
 
 impl History {
     /// Applies an event that concerns this object. `retries` is the object's own.
-    pub fn apply(&mut self, event: &Event, retries: u32) {
+    pub fn apply(&mut self, event: &ObjectEvent, retries: u32) {
         let running = self.state.running().and(self.steps.last_mut());
         match (event, running) {
-            (&Event::Started { at, action, .. }, _) => {
+            (&ObjectEvent::Started { at, action, .. }, _) => {
                 self.enter(self.state.started(action), at);
             }
-            (&Event::Restored { at, state, .. }, _) => self.enter(state, at),
-            (Event::Copied { history, .. }, _) => self.clone_from(history),
-            (Event::Launched { handle, .. }, Some(step)) => step.handle = Some(handle.clone()),
-            (Event::Finished { at, outcome, .. }, Some(step)) => {
+            (&ObjectEvent::Restored { at, state, .. }, _) => self.enter(state, at),
+            (ObjectEvent::Copied { history, .. }, _) => self.clone_from(history),
+            (ObjectEvent::Launched { handle, .. }, Some(step)) => {
+                step.handle = Some(handle.clone())
+            }
+            (ObjectEvent::Finished { at, outcome, .. }, Some(step)) => {
                 self.state = self.state.finished(outcome.verdict.status, retries);
                 if outcome.unstarted && step.action == Action::Create {
                     self.state.phase = Phase::Destroyed;
@@ -124,11 +126,11 @@ impl History {
                 step.stopped = Some(*at);
                 step.outcome = Some(outcome.clone());
             }
-            (Event::Settled { verdict, .. }, _) => {
+            (ObjectEvent::Settled { verdict, .. }, _) => {
                 self.state = self.state.settled(verdict.status);
                 self.settled = self.steps.is_empty().then(|| verdict.clone());
             }
-            (Event::Abandoned { .. }, _) => self.state = self.state.abandoned(),
+            (ObjectEvent::Abandoned { .. }, _) => self.state = self.state.abandoned(),
             _ => {}
         }
     }
@@ -138,6 +140,14 @@ impl History {
         if let Some((action, attempt)) = state.running() {
             let (handle, stopped, outcome) = (None, None, None);
             self.steps.push(StepRecord { action, attempt, started, handle, stopped, outcome });
+        }
+    }
+
+    /// Drops the oldest steps beyond `limit`. The last create always stays.
+    pub fn keep_last(&mut self, limit: usize) {
+        while self.steps.len() > limit.max(1) {
+            let last_create = self.steps.iter().rposition(|step| step.action == Action::Create);
+            self.steps.remove(usize::from(last_create == Some(0)));
         }
     }
 
@@ -172,14 +182,11 @@ mod tests {
     #[test]
     fn a_lost_attempt_may_have_failed() {
         let failed_before = |verdicts: &[&Verdict], lost| {
-            let (mut history, at, name) = (History::default(), 0, String::new);
-            let started = Event::Started { at, name: name(), action: Action::Test };
+            let (mut history, at) = (History::default(), 0);
+            let started = ObjectEvent::Started { at, action: Action::Test };
             for &verdict in verdicts {
                 history.apply(&started, 9);
-                history.apply(
-                    &Event::Finished { at, name: name(), outcome: verdict.clone().into() },
-                    9,
-                );
+                history.apply(&ObjectEvent::Finished { at, outcome: verdict.clone().into() }, 9);
             }
             history.apply(&started, 9);
             history.steps.drain(..lost);

@@ -1,28 +1,25 @@
 //! What happened in a run: its events, and the state that they add up to.
 //!
-//! These types are the stored format of journals. A new field needs a default; any other change
-//! needs a new [`FORMAT_VERSION`] and a migration.
+//! These types are part of every stored [`crate::format::Format`].
 
+mod conclusion;
+mod event;
 mod header;
 mod history;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use crate::duration::Period;
-use crate::engine::Engine;
+use crate::engine::{Engine, Options};
 use crate::object::Object;
-use crate::outcome::{Action, Millis, Verdict};
+use crate::outcome::Millis;
 use crate::plan::{Index, Plan};
 use crate::state::{Phase, State};
 use crate::template::{self, Field};
+pub use conclusion::Conclusion;
+pub use event::{Event, ObjectEvent, RunEvent, Stop};
 pub use header::{Backend, Cluster, Header, Settings};
 pub use history::{CaseCounts, History, Outcome, StepRecord};
-
-/// The newest version that this release reads.
-pub const FORMAT_VERSION: u32 = 2;
 
 /// The lowest version that can express a run with these objects, so that an older release refuses
 /// only what it would misread.
@@ -43,87 +40,7 @@ pub fn format_version(header: &Header, objects: &[Object]) -> u32 {
     }
 }
 
-/// Why a run was cut short.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Stop {
-    Interrupted,
-    TimedOut(Period),
-    /// testrig itself cannot go on, for this reason.
-    Broken(String),
-    Deleted,
-}
-
-impl Stop {
-    /// The verdict of the tests that it kept from running.
-    pub fn verdict(&self) -> Verdict {
-        Verdict::other(match self {
-            Self::Interrupted => "Cancelled: the run was interrupted".into(),
-            Self::TimedOut(limit) => {
-                format!("Cancelled: the run exceeded its --timeout of {limit}")
-            }
-            Self::Broken(reason) => format!("Cancelled: {reason}"),
-            Self::Deleted => "Cancelled: the run was deleted".into(),
-        })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "event", rename_all = "camelCase")]
-pub enum Event {
-    /// The intent to run a step. For a create, this is the debt.
-    Started {
-        at: Millis,
-        name: String,
-        action: Action,
-    },
-    /// The step's process or Job exists. With `handle` its executor can find it again.
-    Launched {
-        at: Millis,
-        name: String,
-        handle: String,
-    },
-    Finished {
-        at: Millis,
-        name: String,
-        outcome: Outcome,
-    },
-    Settled {
-        at: Millis,
-        name: String,
-        verdict: Verdict,
-    },
-    Abandoned {
-        at: Millis,
-        name: String,
-    },
-    /// A resource's state, taken over from a driver whose journal is out of reach.
-    Restored {
-        at: Millis,
-        name: String,
-        state: State,
-    },
-    /// An object's whole past, as the controller has it.
-    Copied {
-        name: String,
-        history: Box<History>,
-    },
-    /// The run is cut short. [`Stop::Deleted`] may also come after its end.
-    Stopped {
-        at: Millis,
-        reason: Stop,
-    },
-    /// The driver has done all that it could. `kept` is what it left in the cluster on purpose,
-    /// and `leftover` why it could not remove the rest.
-    Ended {
-        at: Millis,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        kept: Vec<String>,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        leftover: Option<String>,
-    },
-}
-
+/// What a run's events add up to. Every command and report reads this.
 #[derive(Clone, Debug)]
 pub struct Record {
     pub header: Header,
@@ -139,9 +56,12 @@ pub struct Record {
     pub at_rest: bool,
     pub kept: Vec<String>,
     pub leftover: Option<String>,
+    /// The resources of which the store has lost track. It is worked out anew, and never stored.
+    pub vanished: BTreeSet<Index>,
 }
 
 impl Record {
+    /// Of a run in which nothing has happened yet.
     pub fn new(header: Header, plan: Arc<Plan>) -> Self {
         let histories = vec![History::default(); plan.objects().len()];
         Self {
@@ -154,13 +74,19 @@ impl Record {
             at_rest: false,
             kept: Vec::new(),
             leftover: None,
+            vanished: BTreeSet::new(),
         }
     }
 
     /// Returns the object that the event concerns.
     pub fn apply(&mut self, event: &Event) -> Option<Index> {
         match event {
-            Event::Stopped { reason, .. } => {
+            Event::Object { name, event } => {
+                let index = self.plan.find(name)?;
+                self.histories[index].apply(event, self.plan.object(index).retries());
+                return Some(index);
+            }
+            Event::Run(RunEvent::Stopped { reason, .. }) => {
                 if self.ended.is_none() {
                     self.stop.get_or_insert_with(|| reason.clone());
                 }
@@ -168,31 +94,26 @@ impl Record {
                     (self.deleted, self.at_rest) = (true, false);
                     self.histories.iter_mut().for_each(|it| it.state = it.state.at_deletion());
                 }
-                None
             }
-            Event::Ended { at, kept, leftover } => {
+            Event::Run(RunEvent::Ended { at, kept, leftover }) => {
                 self.ended.get_or_insert(*at);
                 (self.at_rest, self.kept, self.leftover) = (true, kept.clone(), leftover.clone());
-                None
-            }
-            Event::Started { name, .. }
-            | Event::Launched { name, .. }
-            | Event::Finished { name, .. }
-            | Event::Settled { name, .. }
-            | Event::Restored { name, .. }
-            | Event::Copied { name, .. }
-            | Event::Abandoned { name, .. } => {
-                let index = self.plan.find(name)?;
-                self.histories[index].apply(event, self.plan.object(index).retries());
-                Some(index)
             }
         }
+        None
     }
 
     /// An engine that goes on from here.
     pub fn engine(&self) -> Engine {
-        let states = self.histories.iter().map(|history| history.state);
-        let mut engine = Engine::new(self.plan.clone(), self.header.options.clone(), states);
+        self.engine_with(self.header.options.clone(), self.histories.iter().map(|it| it.state))
+    }
+
+    pub(crate) fn engine_with(
+        &self,
+        options: Options,
+        states: impl IntoIterator<Item = State>,
+    ) -> Engine {
+        let mut engine = Engine::new(self.plan.clone(), options, states);
         if let Some(stop) = &self.stop {
             engine.stop(stop.verdict());
         }
@@ -223,17 +144,22 @@ impl Record {
 
     /// The events that end the run as deleted, with whatever it still owes abandoned.
     pub fn giving_up(&self, at: Millis) -> Vec<Event> {
-        let abandoned = |index| Event::Abandoned { at, name: self.plan.object(index).name.clone() };
-        let mut events = vec![Event::Stopped { at, reason: Stop::Deleted }];
+        let abandoned = |index| ObjectEvent::Abandoned { at }.of(&self.plan.object(index).name);
+        let mut events = vec![RunEvent::Stopped { at, reason: Stop::Deleted }.into()];
         events.extend(self.debts().into_iter().map(abandoned));
-        events.push(Event::Ended { at, kept: Vec::new(), leftover: None });
+        events.push(RunEvent::Ended { at, kept: Vec::new(), leftover: None }.into());
         events
+    }
+
+    /// Whether it is deleted, and owes nothing.
+    pub fn is_paid_off(&self) -> bool {
+        self.deleted && self.at_rest && self.debts().is_empty()
     }
 
     /// The resources that deleting the run would destroy.
     pub fn debts(&self) -> Vec<Index> {
         let mut deleted = self.clone();
-        deleted.apply(&Event::Stopped { at: 0, reason: Stop::Deleted });
+        deleted.apply(&RunEvent::Stopped { at: 0, reason: Stop::Deleted }.into());
         deleted.existing().into_iter().filter(|(_, kept)| kept.is_none()).map(|it| it.0).collect()
     }
 }

@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{Scope, as_text, leading_reference};
 use crate::manifest::Agent;
 
+/// The sort of place that a template stands in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Field<'a> {
     /// `configuration`, `env` and `args`, which can reach a step in secret.

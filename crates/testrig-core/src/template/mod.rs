@@ -14,7 +14,9 @@ use crate::object::Object;
 use fields::rewrite;
 pub use fields::{Field, for_each_text};
 
+/// The name by which a destroy reads its own create's outputs.
 pub const SELF: &str = "self";
+/// The name by which a template reads the command line's parameters.
 pub const PARAMS: &str = "params";
 /// A few templates that each repeat a large output must not exhaust memory.
 const EXPANSION_LIMIT: usize = 8 << 20;
@@ -22,8 +24,10 @@ const EXPANSION_LIMIT: usize = 8 << 20;
 /// The names that make a template in `command`, where other text of that shape is a shell's.
 pub type Scope = BTreeSet<String>;
 
+/// What a step has written to `TESTRIG_OUTPUTS`.
 pub type Outputs = Map<String, Value>;
 
+/// One `${name.path}`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reference<'a> {
     pub name: &'a str,

@@ -12,12 +12,14 @@ use serde_json::{Number, Value};
 use crate::problem::Position;
 pub use parse::{FILE_LIMIT, parse};
 
+/// A value, with its place in the file.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub position: Position,
     pub content: Content,
 }
 
+/// What a [`Node`] is.
 #[derive(Clone, Debug)]
 pub enum Content {
     /// Only a `plain` (unquoted) scalar can be a null, a boolean or a number.
@@ -39,6 +41,7 @@ impl Node {
         }
     }
 
+    /// Whether it stands for no value.
     pub fn is_null(&self) -> bool {
         self.typed().is_some_and(|value| value.is_null())
     }
@@ -85,6 +88,7 @@ impl Node {
     }
 }
 
+/// `value` as a YAML document.
 pub fn to_string(value: &impl Serialize) -> Result<String, serde_saphyr::SerializeError> {
     serde_saphyr::to_string(value)
 }

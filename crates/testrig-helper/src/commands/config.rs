@@ -17,6 +17,7 @@ pub struct Args {
     default: Option<String>,
 }
 
+/// `testrig config`, inside a step.
 pub fn main(args: Args) -> Result<()> {
     let file = step_file(contract::CONFIG)?;
     let config: Value = (fs::read(&file).map_err(anyhow::Error::from))

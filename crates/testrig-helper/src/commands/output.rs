@@ -25,6 +25,7 @@ pub struct Args {
     words: Vec<String>,
 }
 
+/// `testrig output`, inside a step.
 pub fn main(args: Args) -> Result<()> {
     let file = step_file(contract::OUTPUTS)?;
     let (key, text) = match (args.words.as_slice(), &args.from_file) {

@@ -12,6 +12,7 @@ use super::{Flag, stream};
 
 /// Above the ports that Linux picks by itself.
 pub const PORT: u16 = 61847;
+/// How long either end waits for the other's first word.
 pub const GREETING_PATIENCE: Duration = Duration::from_secs(10);
 const GO_POLL: Duration = Duration::from_millis(200);
 
@@ -37,7 +38,9 @@ impl Listener {
         std::thread::spawn(move || {
             let _ = greet(&connection, &greeting).and_then(|()| {
                 let start = stream::Args::from_the_start(artifact_limit);
-                stream::stream(&start, connection.try_clone()?, &connection)
+                let other_end = connection.try_clone()?;
+                let hang_up = move || drop(other_end.shutdown(Shutdown::Both));
+                stream::stream(&start, connection.try_clone()?, &connection, hang_up)
             });
             connection.shutdown(Shutdown::Both)
         });

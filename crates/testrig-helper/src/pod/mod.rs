@@ -29,10 +29,15 @@ pub use wrapper::wrapper_arguments;
 /// misunderstand, rather than refuse, needs a new number.
 pub const SUBCOMMAND: &str = "pod-v1";
 const TERMINATION_LOG: &str = "/dev/termination-log";
+/// Where the step's container and the collector's have their common volume.
 pub const SHARED: &str = "/testrig";
+/// Where they have the script, the configuration and the secrets.
 pub const INPUTS: &str = "/testrig-inputs";
+/// The input file that the outputs start as.
 pub const INITIAL_OUTPUTS: &str = "initial-outputs";
+/// Where the step's container finds testrig.
 pub const INSTALLED: &str = "/testrig/bin/testrig";
+/// The same, as a `subPath` of the common volume.
 pub const INSTALLED_UNDER_SHARED: &str = "bin/testrig";
 /// Waits for the program in `$0` to appear. Not every `sleep` takes fractions.
 pub const AWAIT_INSTALLATION: &str = r#"trap 'exit 143' TERM
@@ -72,11 +77,14 @@ async fn play(command: Command) -> io::Result<ExitCode> {
         Command::Hold(args) => hold::hold(args).await,
         Command::Wrap(args) => wrapper::wrap(args).await,
         Command::Stream(args) => {
-            stream::stream(&args, io::stdin(), io::stdout().lock()).map(|()| ExitCode::SUCCESS)
+            let hang_up = || std::process::exit(0);
+            stream::stream(&args, io::stdin(), io::stdout().lock(), hang_up)
+                .map(|()| ExitCode::SUCCESS)
         }
     }
 }
 
+/// The step's, as every container of its pod sees it.
 pub fn workspace() -> Workspace {
     Workspace::new(Path::new(SHARED).join("work")).with_message(TERMINATION_LOG)
 }
@@ -90,6 +98,8 @@ enum Flag {
     /// A driver is listening, so the step may start.
     Go,
     Stop,
+    /// It holds the name of the newest stream, which alone may give orders.
+    Stream,
     /// Touched for as long as a stream is open.
     Attended,
     /// A driver has everything.

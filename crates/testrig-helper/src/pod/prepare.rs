@@ -38,6 +38,7 @@ pub(super) async fn install(args: InstallArgs) -> io::Result<ExitCode> {
     }
 }
 
+/// The argument that makes an input file with this `name` and `text`.
 pub fn input_argument(name: &str, text: &str) -> String {
     format!("--input={name}={text}")
 }

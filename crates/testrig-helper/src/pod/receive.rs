@@ -16,6 +16,7 @@ pub const FREIGHT: &str = "/testrig/freight";
 pub const PARCEL: &str = "/testrig-files";
 /// The receiver's answers: it wants the stream, and it has it all.
 pub const WANTED: u8 = b'w';
+/// The answer once the pod has all of its freight.
 pub const ARRIVED: u8 = b'a';
 const POLL: Duration = Duration::from_millis(20);
 

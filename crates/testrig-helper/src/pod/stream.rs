@@ -5,7 +5,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use crate::collect::{Collector, Sweep};
-use crate::frame::{Frame, Kind};
+use crate::frame::Frame;
 
 use super::{Flag, SUBCOMMAND, workspace};
 
@@ -55,11 +55,23 @@ pub fn stream_command(
     [testrig, SUBCOMMAND, "stream"].map(String::from).into_iter().chain(numbers).collect()
 }
 
+/// A newer stream ends this one by `hang_up`, since a driver that is paused may be blocking it.
 pub(super) fn stream(
     args: &Args,
     orders: impl Read + Send + 'static,
     frames: impl Write,
+    hang_up: impl FnOnce() + Send + 'static,
 ) -> io::Result<()> {
+    let is_displaced = displace_others();
+    let (_open, closed) = mpsc::channel::<()>();
+    let watch = is_displaced.clone();
+    std::thread::spawn(move || {
+        while closed.recv_timeout(SWEEP_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+            if watch() {
+                return hang_up();
+            }
+        }
+    });
     let orders = read_orders(orders);
     let workspace = workspace();
     let offsets = [args.stdout_offset, args.stderr_offset];
@@ -70,6 +82,7 @@ pub(super) fn stream(
     loop {
         let mut finish = false;
         match orders.recv_timeout(pause) {
+            Ok(_) if is_displaced() => return Ok(()),
             Ok(Order::Go) => Flag::Go.raise()?,
             Ok(Order::Stop) => Flag::Stop.raise()?,
             Ok(Order::Finish) => finish = true,
@@ -84,15 +97,26 @@ pub(super) fn stream(
         let exit = workspace.read_exit();
         ended = finish || exit.is_some();
         let (sweep, closing) = if ended {
-            (Sweep::Last, Some(Kind::End(exit)))
+            (Sweep::Last, Some(Frame::End(exit)))
         } else if next_sweep <= Instant::now() {
             next_sweep = Instant::now() + SWEEP_INTERVAL;
-            (Sweep::Early, Some(Kind::Idle))
+            (Sweep::Early, Some(Frame::Idle))
         } else {
             (Sweep::None, None)
         };
         collector.begin_pass(sweep);
-        collector.by_ref().chain(closing.map(Frame::from)).try_for_each(|it| out.send(&it))?;
+        collector.by_ref().chain(closing).try_for_each(|it| out.send(it))?;
+    }
+}
+
+/// Makes this the newest stream, and gives a test of whether it no longer is.
+fn displace_others() -> impl Fn() -> bool + Clone {
+    let name = format!("{} {:?}", std::process::id(), Instant::now());
+    // On a full volume the stream is all the more needed.
+    let is_named = std::fs::write(Flag::Stream.path(), &name).is_ok();
+    move || {
+        let newest = std::fs::read_to_string(Flag::Stream.path()).unwrap_or_default();
+        is_named && !newest.is_empty() && newest != name
     }
 }
 
@@ -119,7 +143,7 @@ impl<W: Write> Sender<W> {
         let _ = Flag::Attended.raise();
     }
 
-    fn send(&mut self, frame: &Frame) -> io::Result<()> {
+    fn send(&mut self, frame: Frame) -> io::Result<()> {
         if self.attended.elapsed() > SWEEP_INTERVAL / 2 {
             self.attend();
         }

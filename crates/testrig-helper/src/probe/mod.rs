@@ -33,6 +33,7 @@ pub enum Command {
     },
 }
 
+/// Runs one probe, in a pod that a validator or a snapshot has made.
 pub fn main(probe: Command) -> anyhow::Result<()> {
     match probe {
         Command::Serve => network::serve()?,

@@ -104,14 +104,7 @@ pub(crate) fn startup(view: &View, job: &str, shape: Shape, settings: &Settings)
         };
         return Startup::Stalled(stall, reason);
     };
-    // When a pod is stopped, containers that never ran are shown as terminated too.
-    let has_run = |container| {
-        pod.state_of(container).is_some_and(|state| {
-            state.running.is_some()
-                || state.terminated.as_ref().is_some_and(|it| it.started_at.is_some())
-        })
-    };
-    if has_run(shape.container) && (!shape.is_wrapped() || has_run(COLLECTOR)) {
+    if pod.has_run(shape.container) && (!shape.is_wrapped() || pod.has_run(COLLECTOR)) {
         return Startup::Started;
     }
     // Nothing holds a plain container back, and a pod's status stands still while it is stopped.

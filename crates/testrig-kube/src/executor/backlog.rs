@@ -29,12 +29,12 @@ struct State {
     running: usize,
     most_running: usize,
     /// The steps that cannot start, perhaps for lack of the room that these Jobs take.
-    held_up: usize,
+    blocked: usize,
 }
 
 impl State {
     fn is_due(&self) -> bool {
-        self.held_up > 0 || self.jobs.len() > self.most_running.clamp(FEWEST_JOBS, MOST_NAMES)
+        self.blocked > 0 || self.jobs.len() > self.most_running.clamp(FEWEST_JOBS, MOST_NAMES)
     }
 
     fn take_batch(&mut self) -> Vec<String> {
@@ -113,9 +113,9 @@ impl Backlog {
         self.count(|state| &mut state.running)
     }
 
-    /// While any step is held up, no Job waits.
-    pub fn count_held_up(&self) -> Counted<'_> {
-        self.count(|state| &mut state.held_up)
+    /// While any step is blocked, no Job waits.
+    pub fn count_blocked(&self) -> Counted<'_> {
+        self.count(|state| &mut state.blocked)
     }
 
     fn count(&self, counter: fn(&mut State) -> &mut usize) -> Counted<'_> {
@@ -165,13 +165,13 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn no_job_waits_while_a_step_is_held_up() {
+    async fn no_job_waits_while_a_step_is_blocked() {
         let (backlog, mut sent) = observed();
         assert!(batches(&backlog, &mut sent, 2).await.is_empty());
-        let held_up = backlog.count_held_up();
+        let blocked = backlog.count_blocked();
         assert_eq!(batches(&backlog, &mut sent, 0).await, [2]);
         assert_eq!(batches(&backlog, &mut sent, 1).await, [1]);
-        drop(held_up);
+        drop(blocked);
         assert!(batches(&backlog, &mut sent, 1).await.is_empty());
     }
 }

@@ -23,9 +23,10 @@ pub(super) enum Made {
 impl KubeExecutor {
     pub(super) async fn launch(
         &self,
-        &Follower { step, cancel, listens, .. }: &Follower<'_>,
+        follower: &Follower<'_>,
         evidence: &Evidence,
     ) -> Result<Made, Exit> {
+        let &Follower { step, cancel, listens, shape, .. } = follower;
         let blueprint = Blueprint {
             step,
             settings: &self.settings,
@@ -40,11 +41,17 @@ impl KubeExecutor {
         let owners = self.owner.clone().map(|owner| vec![owner]);
         if let Some(secret) = &mut objects.secret {
             secret.metadata.owner_references.clone_from(&owners);
-            self.create(secret, evidence, cancel).await?;
+            self.create(secret, evidence, cancel).await.map_err(Exit::unstarted)?;
         } else {
             self.seen().without_secret.insert(step.label());
         }
         objects.job.metadata.owner_references = owners;
+        // Nothing in its pod can keep an entrypoint waiting, so Go must come before the Job.
+        if !shape.is_wrapped() {
+            evidence.launched(&step.label());
+            step.go(cancel).await.map_err(Exit::unstarted)?;
+            follower.had_go.cancel();
+        }
         let made = self.create(&objects.job, evidence, cancel).await?;
         evidence.launched(&step.label());
         Ok(made)
@@ -72,7 +79,7 @@ impl KubeExecutor {
                     return Err(Exit::fault(format!("The {} was refused: {cause}", K::kind(&()))));
                 }
                 evidence.waiting(&cause);
-                let _held_up = self.backlog.count_held_up();
+                let _blocked = self.backlog.count_blocked();
                 sleep(RETRY_PAUSE).await;
             }
         };

@@ -69,6 +69,7 @@ struct Seen {
 }
 
 impl Removal {
+    /// As the run's `--no-cleanup` says.
     pub fn of_run(header: &Header) -> Self {
         if header.options.no_cleanup { Self::Kept } else { Self::Batched }
     }
@@ -140,6 +141,7 @@ impl KubeExecutor {
             learned: &self.learned,
             listens: false,
             attached: Default::default(),
+            had_go: Default::default(),
         }
     }
 
@@ -168,10 +170,10 @@ impl KubeExecutor {
             follower.until_started(evidence, &self.backlog).await
         };
         let is_wrapped = follower.shape.is_wrapped();
-        let exit = match started.await {
+        let mut exit = match started.await {
             Ok(()) => follower.until_ended(evidence).await,
-            // A wrapper waits for the driver's word. A plain container does not, so it may have
-            // begun just now, unless it was stuck.
+            // A wrapper waits for Go. A plain container does not, so it may have begun just now,
+            // unless it was stuck.
             Err(exit) if is_fresh && (is_wrapped || follower.is_stuck()) => exit.unstarted(),
             Err(exit) => exit,
         };
@@ -179,10 +181,14 @@ impl KubeExecutor {
         if follower.has_ended() || is_wrapped && (exit.unstarted || exit.duration_ms.is_some()) {
             self.seen().harmless.insert(job.clone());
             self.seen().gated.extend(is_gated(step).then(|| job.clone()));
-        } else if self.delete::<Job>(&job).await.is_ok() {
-            let patience = step.agent.grace_period().0 + Duration::from_secs(30);
-            let _ = timeout(patience, until_gone(follower.view.clone())).await;
+            return exit;
         }
+        let patience = step.agent.grace_period().0 + Duration::from_secs(30);
+        let is_gone = step.gate.confirm().await.is_ok()
+            && self.delete::<Job>(&job).await.is_ok()
+            && timeout(patience, until_gone(follower.view.clone())).await.is_ok();
+        // Only its last status shows that a stuck container did not get going after all.
+        exit.unstarted &= !follower.had_go.is_cancelled() || is_gone && !follower.has_run();
         exit
     }
 }
@@ -202,6 +208,13 @@ impl Executor for KubeExecutor {
                 })?;
             let data = secret.data.into_iter().flatten();
             Ok(data.map(|(key, value)| (key, Blob(value.0))).collect())
+        })
+    }
+
+    fn is_absent<'a>(&'a self, label: &'a str) -> BoxFuture<'a, bool> {
+        Box::pin(async move {
+            let jobs = self.connection.api::<Job>();
+            matches!(patiently(|| jobs.get_metadata_opt(label)).await, Ok(None))
         })
     }
 

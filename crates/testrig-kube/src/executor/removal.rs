@@ -27,8 +27,8 @@ const AT_ONCE: usize = 64;
 const UNTRACKING_TIME: Duration = Duration::from_secs(10);
 const JOB_FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 
-/// Whether the step is a test whose pod has claimed nothing, such as a GPU or a volume.
-fn holds_nothing(step: &Step) -> bool {
+/// Whether the step is a test whose pod has reserved nothing, such as a GPU or a volume.
+fn reserves_nothing(step: &Step) -> bool {
     let agent = &step.agent;
     (step.id.action, step.profile) == (Action::Test, Profile::Agent)
         && agent.requests.is_empty()
@@ -41,7 +41,7 @@ impl KubeExecutor {
     pub(super) async fn remove_step(&self, step: &Step) {
         let job = step.label();
         let has_secret = !self.seen().without_secret.remove(&job);
-        if self.removal == Removal::Batched && !has_secret && holds_nothing(step) {
+        if self.removal == Removal::Batched && !has_secret && reserves_nothing(step) {
             return self.backlog.add(job);
         }
         let _ = self.delete::<Job>(&job).await;

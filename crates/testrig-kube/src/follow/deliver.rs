@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use testrig_step::evidence::Evidence;
-use testrig_step::executor::{Ending, Exit};
+use testrig_step::executor::Exit;
 use testrig_step::freight::{PIECE, piece};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
@@ -58,7 +58,8 @@ impl Follower<'_> {
             .until_pod(|pod| pod.has_ended(self.receiver()) || pod.has_ended(self.shape.container));
         tokio::select! {
             biased;
-            () = self.cancel.requested() => Err(Ending::Terminated.into()),
+            // An adopted step may be running, and is then still to be collected.
+            () = self.cancel.requested() => Ok(()),
             () = is_moot => Ok(()),
             delivered = deliver => delivered,
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use testrig_step::executor::{Ending, Exit};
-use testrig_step::frame::{Frame, Kind};
+use testrig_step::frame::Frame;
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -86,10 +86,10 @@ impl Follower<'_> {
                 let frame = timeout(SILENCE, Frame::read_from(&mut link.frames)).await??;
                 progress.heard = Instant::now();
                 self.attached.cancel();
-                let end = match &frame.kind {
-                    Kind::End(exit) => Some(exit.clone()),
-                    Kind::Printed(channel) => {
-                        progress.offsets[*channel as usize] += frame.bytes.len() as u64;
+                let end = match &frame {
+                    Frame::End(exit) => Some(exit.clone()),
+                    Frame::Printed(channel, bytes) => {
+                        progress.offsets[*channel as usize] += bytes.len() as u64;
                         None
                     }
                     _ => None,
@@ -117,8 +117,14 @@ impl Follower<'_> {
         container_ended: &CancellationToken,
     ) -> anyhow::Result<Ending> {
         let agent = &self.step.agent;
-        if self.cancel.reason().is_none() {
-            give(orders, Order::Go).await?;
+        tokio::select! {
+            biased;
+            () = self.cancel.requested() => {}
+            () = container_ended.cancelled() => {}
+            go = self.step.gate.go() => {
+                go?;
+                give(orders, Order::Go).await?;
+            }
         }
         let limit = agent.timeout.map(|limit| limit.0).filter(|_| self.shape.is_wrapped());
         let mut overdue = None;

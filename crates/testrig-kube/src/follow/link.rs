@@ -56,7 +56,7 @@ impl Link {
 impl Follower<'_> {
     /// A stream from its start, if the collector listens for one.
     pub(super) async fn link_by_port(&self) -> Option<Link> {
-        if !self.listens {
+        if !self.listens || self.step.gate.confirm().await.is_err() {
             return None;
         }
         let forward = async || timeout(GREETING_PATIENCE, self.forward()).await.ok()?;
@@ -98,6 +98,8 @@ impl Follower<'_> {
     }
 
     pub(super) async fn exec(&self, container: &str, command: Vec<String>) -> anyhow::Result<Link> {
+        // A new stream displaces the one before it, which may be that of the run's new driver.
+        self.step.gate.confirm().await?;
         let params = AttachParams::default().container(container).stdin(true).stderr(false);
         let params = params.max_stdout_buf_size(BUFFER).max_stdin_buf_size(PIECE);
         let attached =

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::{AsyncBufRead, AsyncReadExt};
 use kube::core::Status;
-use testrig_step::frame::{Channel, Frame, Kind};
+use testrig_step::frame::{Channel, Frame};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -74,8 +74,7 @@ impl Follower<'_> {
                 }
             }
         };
-        let _ =
-            frames.send(Kind::Lost(format!("The container's log was lost: {cause}")).into()).await;
+        let _ = frames.send(Frame::Lost(format!("The container's log was lost: {cause}"))).await;
     }
 
     /// Returns whether the server ended the log.
@@ -91,7 +90,7 @@ impl Follower<'_> {
         query.extend(channel.map(|channel| format!("&stream={channel:?}")));
         query.extend(lines.resume().map(|since| format!("&sinceTime={since:.0}")));
         let mut log = std::pin::pin!(self.open_log(&query).await?);
-        let kind = Kind::Printed(channel.unwrap_or(Channel::Stdout));
+        let shown_as = channel.unwrap_or(Channel::Stdout);
         let mut buffer = vec![0; 64 << 10];
         loop {
             *heard = Instant::now();
@@ -116,12 +115,12 @@ impl Follower<'_> {
             }
             let bytes = lines.take(&buffer[..length]);
             if !is_long && lines.bytes_read > ROTATION_SIZE {
-                let _ = frames.send(Kind::Note(ROTATION_NOTE.into()).into()).await;
+                let _ = frames.send(Frame::Note(ROTATION_NOTE.into())).await;
             }
             if std::mem::take(&mut lines.gap) {
-                let _ = frames.send(Kind::Note(GAP.into()).into()).await;
+                let _ = frames.send(Frame::Note(GAP.into())).await;
             }
-            let _ = frames.send(Frame { kind: kind.clone(), bytes }).await;
+            let _ = frames.send(Frame::Printed(shown_as, bytes)).await;
         }
     }
 

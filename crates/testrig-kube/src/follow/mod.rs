@@ -26,7 +26,7 @@ use crate::connection::Connection;
 use crate::diagnosis::{self, Stall, Startup};
 use crate::executor::Backlog;
 use crate::job::{Form, Shape};
-use crate::requests::patiently;
+use crate::requests::{RETRY_PAUSE, patiently};
 use crate::watches::{PodView, View};
 
 /// How long past the grace period the driver waits for a step that was told to stop.
@@ -49,6 +49,8 @@ pub(crate) struct Follower<'a> {
     pub listens: bool,
     /// Fires once the collector has answered.
     pub attached: CancellationToken,
+    /// Fires once the Job of a step with no wrapper may be made.
+    pub had_go: CancellationToken,
 }
 
 /// What the first step to need it finds out about the cluster.
@@ -74,7 +76,7 @@ impl Follower<'_> {
             }
             let startup =
                 diagnosis::startup(&view.borrow_and_update(), self.job, self.shape, self.settings);
-            let (stall, reason, _held_up) = match startup {
+            let (stall, reason, _blocked) = match startup {
                 // The pod may have come up since it was last looked at.
                 Startup::Started if owes_freight && self.can_receive() => continue,
                 Startup::Started => return Ok(()),
@@ -84,7 +86,7 @@ impl Follower<'_> {
                 }
                 Startup::Stalled(stall, reason) => {
                     evidence.waiting(&reason);
-                    (stall, reason, Some(backlog.count_held_up()))
+                    (stall, reason, Some(backlog.count_blocked()))
                 }
             };
             stalled.take_if(|(earlier, _)| *earlier != stall);
@@ -127,6 +129,10 @@ impl Follower<'_> {
         if !self.pod_is(|pod| !pod.deleted && !pod.is_over()) {
             return true;
         }
+        if self.step.gate.confirm().await.is_err() {
+            tokio::time::sleep(RETRY_PAUSE).await;
+            return false;
+        }
         let (pods, name) = (self.connection.api::<Pod>(), self.pod_name());
         let patch = Patch::Merge(json!({"spec": {"activeDeadlineSeconds": 1}}));
         let params = PatchParams::default();
@@ -138,7 +144,12 @@ impl Follower<'_> {
         self.pod_is(|pod| pod.has_ended(self.shape.container))
     }
 
-    /// Whether the pod, if there is one, is held up by more than the time that starting takes.
+    /// Whether the step's container is known to have run.
+    pub fn has_run(&self) -> bool {
+        self.pod_is(|pod| pod.has_run(self.shape.container))
+    }
+
+    /// Whether the pod, if there is one, is blocked by more than the time that starting takes.
     pub fn is_stuck(&self) -> bool {
         let startup = diagnosis::startup(&self.view.borrow(), self.job, self.shape, self.settings);
         let is_blocked = startup.stall().is_some_and(|stall| stall != Stall::Starting);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ContainerStateTerminated;
 use testrig_step::executor::{Ending, Exit};
-use testrig_step::frame::{Channel, Kind};
+use testrig_step::frame::{Channel, Frame};
 use testrig_step::step::Mode;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
@@ -93,7 +93,7 @@ impl Follower<'_> {
             if self.shape.form == Form::Entrypoint
                 && let Err(Ending::Fault(cause)) = self.stream_files(frames, &logs_ended).await
             {
-                let _ = frames.send(Kind::Lost(cause).into()).await;
+                let _ = frames.send(Frame::Lost(cause)).await;
             }
         };
         tokio::join!(logs, files);

@@ -33,12 +33,14 @@ const TTL_SECONDS: u64 = 3600;
 /// What a Job may take beyond its step's limits. It also has to cover the wait for quota.
 const BACKSTOP_SECONDS: u64 = 24 * 3600;
 
+/// What is created for one step.
 pub struct Objects {
     pub job: Job,
     /// It has the Job's name, and must exist first.
     pub secret: Option<Secret>,
 }
 
+/// All that a step's objects are made from.
 pub struct Blueprint<'a> {
     pub step: &'a Step,
     pub settings: &'a Settings,
@@ -52,6 +54,7 @@ pub struct Blueprint<'a> {
 }
 
 impl Blueprint<'_> {
+    /// Makes no request. An error says why no Job can run the step.
     pub fn build(&self) -> anyhow::Result<Objects> {
         let (step, name) = (self.step, self.step.label());
         let mut inputs = Inputs::new(&name, self.masker);

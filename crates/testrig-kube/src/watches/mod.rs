@@ -65,6 +65,7 @@ impl Watches {
         let _ = self.listed.subscribe().wait_for(|&listed| listed == 2).await;
     }
 
+    /// All that is and will be known of a Job, which need not exist yet.
     pub fn subscribe(&self, job: &str) -> watch::Receiver<View> {
         let mut board = lock(&self.board);
         board.forget_what_is_gone();

@@ -15,6 +15,7 @@ pub struct View {
     pub pod_warning: Option<Warning>,
 }
 
+/// A step's Job, as last seen.
 #[derive(Clone, Debug, Default)]
 pub struct JobView {
     pub uid: String,
@@ -23,6 +24,7 @@ pub struct JobView {
     pub finished: Option<String>,
 }
 
+/// A step's pod, as last seen.
 #[derive(Clone, Debug, Default)]
 pub struct PodView {
     pub name: String,
@@ -36,6 +38,7 @@ pub struct PodView {
     pub status: PodStatus,
 }
 
+/// A Kubernetes Event of the type `Warning`.
 #[derive(Clone, Debug)]
 pub struct Warning {
     pub reason: String,
@@ -52,17 +55,28 @@ impl PodView {
         }
     }
 
+    /// Init containers first.
     pub fn containers(&self) -> impl Iterator<Item = &ContainerStatus> {
         let PodStatus { init_container_statuses, container_statuses, .. } = &self.status;
         init_container_statuses.iter().chain(container_statuses).flatten()
     }
 
+    /// Nothing until the kubelet has told of the container.
     pub fn state_of(&self, container: &str) -> Option<&ContainerState> {
         self.containers().find(|status| status.name == container)?.state.as_ref()
     }
 
+    /// How the container ended, if its status says so.
     pub fn end_of(&self, container: &str) -> Option<&ContainerStateTerminated> {
         self.state_of(container)?.terminated.as_ref()
+    }
+
+    /// When a pod is stopped, containers that never ran are shown as terminated too.
+    pub fn has_run(&self, container: &str) -> bool {
+        self.state_of(container).is_some_and(|state| {
+            state.running.is_some()
+                || state.terminated.as_ref().is_some_and(|it| it.started_at.is_some())
+        })
     }
 
     /// Whether nothing in it runs or will run.
@@ -70,6 +84,7 @@ impl PodView {
         self.gone || matches!(self.status.phase.as_deref(), Some("Failed" | "Succeeded"))
     }
 
+    /// Whether the container has ended, or never will run.
     pub fn has_ended(&self, container: &str) -> bool {
         self.is_over() || self.end_of(container).is_some()
     }
@@ -81,6 +96,7 @@ impl View {
         self.pod_warning.as_ref().filter(|warning| warning.reason == "Evicted")
     }
 
+    /// Whether its pod is being deleted or evicted.
     pub fn is_taken_away(&self) -> bool {
         self.pod.as_ref().is_some_and(|pod| pod.deleted) || self.eviction().is_some()
     }

@@ -45,6 +45,7 @@ struct Page<'a> {
     json: &'a str,
 }
 
+/// The report as one HTML page.
 pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     let mut summary = Vec::new();
     summary::write(report, &mut summary)?;

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+/// Writes the pieces of a step's artifacts, never outside their folder.
 pub struct Artifacts {
     folder: PathBuf,
     /// Stored earlier, and not yet seen in the last sweep.
@@ -14,6 +15,7 @@ pub struct Artifacts {
 }
 
 impl Artifacts {
+    /// The folder is made with the first artifact.
     pub fn new(folder: PathBuf) -> Self {
         Self { folder, unconfirmed: HashSet::new() }
     }
@@ -46,6 +48,7 @@ impl Artifacts {
         write().with_context(|| format!("cannot write {}", path.display()))
     }
 
+    /// Every artifact that still exists is about to be written once more.
     pub fn begin_last_sweep(&mut self) {
         let stored = walkdir::WalkDir::new(&self.folder).into_iter().flatten();
         let files = stored.filter(|entry| entry.file_type().is_file());

@@ -12,7 +12,7 @@ use crate::mask::{Masker, Stream};
 pub(super) struct Log {
     path: PathBuf,
     /// Where the bytes wait, unmasked, while they are held back.
-    held: Option<PathBuf>,
+    withheld: Option<PathBuf>,
     file: Option<File>,
     stream: Stream,
     /// A driver that takes a step over gets its output from the start; this much is stored already.
@@ -20,14 +20,14 @@ pub(super) struct Log {
 }
 
 impl Log {
-    pub fn new(path: PathBuf, held: bool) -> Self {
-        let held = held.then(|| path.with_extension("held"));
-        Self { path, held, file: None, stream: Stream::default(), repeated: 0 }
+    pub fn new(path: PathBuf, withheld: bool) -> Self {
+        let withheld = withheld.then(|| path.with_extension("held"));
+        Self { path, withheld, file: None, stream: Stream::default(), repeated: 0 }
     }
 
     /// Returns what may be shown, whether or not it could be stored.
     pub fn push(&mut self, masker: &Masker, bytes: &[u8]) -> (Vec<u8>, anyhow::Result<()>) {
-        if self.held.is_some() {
+        if self.withheld.is_some() {
             return (Vec::new(), self.append(bytes));
         }
         let masked = self.stream.push(masker, bytes);
@@ -42,9 +42,9 @@ impl Log {
         learned: bool,
         show: impl Fn(&[u8]),
     ) -> anyhow::Result<()> {
-        if let Some(held) = self.held.as_ref().filter(|held| held.exists()) {
-            let copied = copy_masked(held, &self.path, masker, show);
-            return fs::remove_file(held).and(copied).with_context(|| cannot_write(&self.path));
+        if let Some(withheld) = self.withheld.as_ref().filter(|withheld| withheld.exists()) {
+            let copied = copy_masked(withheld, &self.path, masker, show);
+            return fs::remove_file(withheld).and(copied).with_context(|| cannot_write(&self.path));
         }
         let rest = self.stream.finish(masker, &[]);
         if !rest.is_empty() {
@@ -61,7 +61,7 @@ impl Log {
     }
 
     fn append(&mut self, bytes: &[u8]) -> anyhow::Result<()> {
-        let path = self.held.as_ref().unwrap_or(&self.path);
+        let path = self.withheld.as_ref().unwrap_or(&self.path);
         let mut append = || {
             let file = match &mut self.file {
                 Some(file) => file,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 
-use crate::frame::{Channel, Frame, Kind};
+use crate::frame::{Channel, Frame};
 use crate::mask::{Masker, Secrets};
 use crate::memory::Memory;
 use crate::screening;
@@ -33,6 +33,7 @@ pub trait Host: Send + Sync {
 #[error("{0}")]
 pub struct NoRoom(pub String);
 
+/// What a step tells its driver as it goes.
 pub enum Notice<'a> {
     /// The process or Job exists, and the executor can find it again by this handle.
     Launched(&'a str),
@@ -47,12 +48,13 @@ pub enum Notice<'a> {
     StoreFailed(&'a str),
 }
 
+/// Where an executor puts all that one step leaves.
 pub struct Evidence {
     host: Arc<dyn Host>,
     secrets: Secrets,
     folder: StepFolder,
     /// Until the sensitive outputs are known, nothing may be shown.
-    held: bool,
+    withheld: bool,
     logs: [Log; 2],
     artifacts: Artifacts,
     outputs: OutputsFile,
@@ -75,49 +77,56 @@ impl Evidence {
         folder: &StepFolder,
         memory: Memory,
         sensitive_keys: Vec<String>,
-        held: bool,
+        withheld: bool,
     ) -> Self {
         Self {
             host,
             secrets,
             folder: folder.clone(),
-            held,
-            logs: Channel::BOTH.map(|channel| Log::new(folder.log(channel), held)),
+            withheld,
+            logs: Channel::BOTH.map(|channel| Log::new(folder.log(channel), withheld)),
             artifacts: Artifacts::new(folder.results()),
             outputs: OutputsFile::new(memory, sensitive_keys),
             remarks: Remarks::default(),
         }
     }
 
+    /// For all that is known to be secret so far.
     pub fn masker(&self) -> Arc<Masker> {
         self.secrets.masker()
     }
 
     /// Whether what the step prints might hold a secret.
     pub fn is_confidential(&self) -> bool {
-        self.held || !self.masker().is_empty()
+        self.withheld || !self.masker().is_empty()
     }
 
+    /// See [`Notice::Launched`].
     pub fn launched(&self, handle: &str) {
         self.host.notice(Notice::Launched(handle));
     }
 
+    /// See [`Notice::Starting`].
     pub fn starting(&self, stage: &str) {
         self.host.notice(Notice::Starting(stage));
     }
 
+    /// See [`Notice::Waiting`]. The reason is masked here.
     pub fn waiting(&self, reason: &str) {
         self.host.notice(Notice::Waiting(&self.masker().mask_text(reason)));
     }
 
+    /// The process has started, or waits only for Go.
     pub fn running(&self) {
         self.host.notice(Notice::Running);
     }
 
+    /// stderr comes as part of stdout.
     pub fn streams_are_merged(&mut self) {
         self.remarks.merged_streams = true;
     }
 
+    /// Adds a remark to the outcome. Repeats, and all after the tenth, are dropped.
     pub fn note(&mut self, note: String) {
         if self.remarks.notes.len() < NOTE_LIMIT && !self.remarks.notes.contains(&note) {
             self.remarks.notes.push(note);
@@ -130,34 +139,35 @@ impl Evidence {
         self.check(stored);
     }
 
-    pub async fn accept(&mut self, Frame { kind, bytes }: Frame) {
-        match kind {
-            Kind::Printed(channel) => self.printed(channel, &bytes),
-            Kind::Outputs => {
+    /// Stores a frame. A failure to do so makes the verdict worse.
+    pub async fn accept(&mut self, frame: Frame) {
+        match frame {
+            Frame::Printed(channel, bytes) => self.printed(channel, &bytes),
+            Frame::Outputs(bytes) => {
                 self.outputs.update(&String::from_utf8_lossy(&bytes), &self.secrets);
                 // The final outputs are remembered with the verdict, where a failure counts.
                 let _ = self.host.remember(&self.outputs.memory).await;
             }
-            Kind::Progress if !self.held => {
+            Frame::Progress(bytes) if !self.withheld => {
                 let line = self.masker().mask_end(&String::from_utf8_lossy(&bytes));
                 self.host.notice(Notice::Progress(&line));
             }
-            Kind::Artifact { name, offset, runnable } => {
+            Frame::Artifact { name, offset, runnable, bytes } => {
                 let stored = self.artifacts.write(&name, offset, &bytes, runnable);
                 self.check(stored);
             }
-            Kind::LastSweep => self.artifacts.begin_last_sweep(),
-            Kind::End(_) => self.artifacts.end_last_sweep(),
-            Kind::Note(note) => self.note(note),
-            Kind::Lost(what) => self.lose(what),
-            Kind::Progress | Kind::Idle => {}
+            Frame::LastSweep => self.artifacts.begin_last_sweep(),
+            Frame::End(_) => self.artifacts.end_last_sweep(),
+            Frame::Note(note) => self.note(note),
+            Frame::Lost(what) => self.lose(what),
+            Frame::Progress(_) | Frame::Idle => {}
         }
     }
 
     /// Completes the stored logs and screens the artifacts, now that the step will tell no
     /// further secret.
     pub(crate) async fn finish(mut self) -> (Memory, Remarks) {
-        self.outputs.finish(self.held, &self.secrets);
+        self.outputs.finish(self.withheld, &self.secrets);
         if let Some(cause) = self.outputs.flaw() {
             self.lose(format!("TESTRIG_OUTPUTS cannot be used: {cause}"));
         }

@@ -72,11 +72,11 @@ impl OutputsFile {
         }
     }
 
-    /// Learns the last values. `held` says that the step's output may show them only masked.
-    pub fn finish(&mut self, held: bool, secrets: &Secrets) {
+    /// Learns the last values. `withheld` says that the step's output may show them only masked.
+    pub fn finish(&mut self, withheld: bool, secrets: &Secrets) {
         let keys = all_sensitive_keys(&self.sensitive_keys, &self.memory.outputs);
         let mut values = values_at(&self.memory.outputs, &keys);
-        if let Some((text, _)) = self.malformed.as_ref().filter(|_| held) {
+        if let Some((text, _)) = self.malformed.as_ref().filter(|_| withheld) {
             values.extend(every_possible_value(text));
         }
         secrets.learn(values.iter().map(Vec::as_slice));

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use escapes::Syntax;
 
+/// What is shown in place of a secret.
 pub const MASK: &str = "***";
 /// Shorter lines of a secret with several, such as `}`, would mask what gives nothing away.
 const SHORTEST_LINE: usize = 4;
@@ -34,6 +35,7 @@ struct Known {
 type Pattern = Arc<[u8]>;
 
 impl Secrets {
+    /// From now on these values are masked, by every clone.
     pub fn learn<'a>(&self, values: impl IntoIterator<Item = &'a [u8]>) {
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         for pattern in values.into_iter().flat_map(patterns).map(Pattern::from) {
@@ -43,6 +45,7 @@ impl Secrets {
         }
     }
 
+    /// For the values learned so far; it does not learn later ones.
     pub fn masker(&self) -> Arc<Masker> {
         let Known { fresh, masker, .. } =
             &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -97,14 +100,17 @@ impl Masker {
         Self { groups, longest }
     }
 
+    /// Whether it knows no secret.
     pub fn is_empty(&self) -> bool {
         self.longest == 0
     }
 
+    /// Whether `bytes` have a secret in them.
     pub fn finds(&self, bytes: &[u8]) -> bool {
         !self.ranges(bytes).is_empty()
     }
 
+    /// `text`, with [`MASK`] in place of each secret.
     pub fn mask_text(&self, text: &str) -> String {
         String::from_utf8_lossy(&Stream::default().finish(self, text.as_bytes())).into_owned()
     }
@@ -180,6 +186,7 @@ pub struct Stream {
 }
 
 impl Stream {
+    /// The next bytes, masked. What may be the start of a secret is kept for the next call.
     pub fn push(&mut self, masker: &Masker, bytes: &[u8]) -> Vec<u8> {
         self.pending.extend_from_slice(bytes);
         let is_escaped = !masker.is_empty() && escapes::may_be_in(&self.pending);
@@ -192,6 +199,7 @@ impl Stream {
         }
     }
 
+    /// The last bytes, masked, with all that was kept.
     pub fn finish(&mut self, masker: &Masker, bytes: &[u8]) -> Vec<u8> {
         self.pending.extend_from_slice(bytes);
         self.release(masker, self.pending.len(), 0)

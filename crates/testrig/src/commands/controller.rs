@@ -75,7 +75,6 @@ pub async fn send(connection: &Connection, packages: &[Package]) -> anyhow::Resu
 }
 
 pub async fn main(args: Args, globals: &Globals) -> Exit {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).init();
     let connection = Connection::open(&globals.target()).await?;
     let (default_image, programs) = (args.policy.default_image, args.programs);
     let mut settings = Settings { default_image, programs, ..args.steps.settings(globals) };

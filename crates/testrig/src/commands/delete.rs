@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use testrig_controller::custom::APPLIED;
-use testrig_core::record::{Backend, Event, Record};
+use testrig_core::machine::Input;
+use testrig_core::record::{Backend, Record, RunEvent};
 use testrig_kube::connection::Connection;
 use testrig_kube::ledger::{self, Ledger};
 use testrig_step::clock::now;
@@ -139,14 +140,15 @@ impl Deleter<'_> {
         };
         let Some((journal, record)) = taken else {
             let mut record = Record::new(run.record.header, Default::default());
-            record.apply(&Event::Ended { at: now(), kept: Vec::new(), leftover: None });
+            record.apply(&RunEvent::Ended { at: now(), kept: Vec::new(), leftover: None }.into());
             return Ok(Run { record, life: Life::Ended, ..run });
         };
         let site = async {
             let connection = connection?;
             let (settings, packages) =
                 programs::for_deletion(self.globals, &record, connection.as_ref()).await?;
-            Site::open(&record, settings, &run.folder, connection.as_ref(), packages).await
+            let leaves = self.interrupts.second();
+            Site::open(&record, settings, &run.folder, connection.as_ref(), packages, leaves).await
         };
         match site.await {
             Ok(site) => self.pay(record, journal, run.folder, site).await,
@@ -166,15 +168,9 @@ impl Deleter<'_> {
         site: Site,
     ) -> anyhow::Result<Run> {
         let interrupts = self.interrupts.clone();
-        let mut driver = Driver::new(self.globals, record, journal, folder, site, interrupts)?;
-        if let Err(error) = driver.turn_to_deletion().await {
-            say(&format!("warning: {error:#}"));
-        }
-        driver.run().await;
-        while self.abandon && !driver.is_leaving() && driver.abandon_stuck() {
-            driver.run().await;
-        }
-        Ok(driver.close().await)
+        let mut driver = Driver::new(self.globals, &record, journal, folder, site, interrupts)?;
+        driver.first = Some(Input::TakeOverToDelete { abandon: self.abandon });
+        Ok(driver.run(record).await)
     }
 
     /// Gives a run of another machine a journal here, once its driver has stopped. Returns
@@ -184,15 +180,18 @@ impl Deleter<'_> {
         run: &Run,
         connection: &Connection,
     ) -> anyhow::Result<Option<(Journal, Record)>> {
-        let entry = loop {
+        let ledger = Ledger::new(connection, run.id());
+        let find = async || {
             let mut entries = runs::ledger_entries(connection).await?.into_iter();
-            match entries.find(|entry| entry.header.id == run.id()) {
-                None => return Ok(None),
-                Some(entry) if entry.driver != ledger::Driver::Alive => break entry,
-                Some(_) => Ledger::new(connection, run.id()).ask_to_stop().await?,
-            }
-            tokio::time::sleep(LEDGER_POLL).await;
+            anyhow::Ok(entries.find(|entry| entry.header.id == run.id()))
         };
+        while find().await?.is_some_and(|entry| entry.driver == ledger::Driver::Alive) {
+            ledger.ask_to_stop().await?;
+            tokio::time::sleep(LEDGER_POLL).await;
+        }
+        // A silent driver may wake. Only the debts that are read after this are all that it has.
+        ledger.take_over().await?;
+        let Some(entry) = find().await? else { return Ok(None) };
         let state = self.globals.state_folder()?;
         let record = Run::from_ledger(&entry, &state).record;
         // The memories come first: a journal without them would have debts that cannot be paid.
@@ -222,8 +221,9 @@ fn abandon_everything(
     mut journal: Journal,
     folder: RunFolder,
 ) -> anyhow::Result<Run> {
-    for event in &record.giving_up(now()) {
-        journal.commit(event)?;
+    let events = record.giving_up(now());
+    journal.append(&events, true)?;
+    for event in &events {
         record.apply(event);
     }
     Vault::of(&folder).clear();

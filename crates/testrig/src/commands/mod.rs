@@ -25,8 +25,11 @@ use std::io::{IsTerminal, Write};
 use testrig_helper::commands::{config, output};
 use testrig_helper::{pod, probe};
 
+use tracing_subscriber::filter::LevelFilter;
+
 use crate::cli::Globals;
 use crate::exit::{Exit, FAILED, Failure, PASSED};
+use crate::logging;
 use crate::terminal::say;
 
 /// More would only cost memory: a driver mostly waits.
@@ -74,6 +77,8 @@ pub enum Command {
 }
 
 pub fn dispatch(command: Command, globals: &Globals) -> Exit {
+    let is_server = matches!(command, Command::Controller(_));
+    logging::start(if is_server { LevelFilter::INFO } else { LevelFilter::OFF })?;
     match command {
         Command::Run(args) => on_workers(run::main(args, globals)),
         Command::Plan(args) => plan::main(&args, globals),

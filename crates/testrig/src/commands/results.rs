@@ -35,7 +35,8 @@ pub struct Args {
 pub async fn main(args: Args, globals: &Globals) -> Exit {
     let mut run = runs::find_with_evidence(globals, args.scope, &args.run).await?;
     let only = args.name.as_deref().map(|name| run.find_object(name)).transpose()?;
-    let is_whole = mirror::fetch(globals, &mut run, Wanted { only, artifacts: true }).await;
+    let fetched = mirror::fetch(globals, &mut run, Wanted { only, artifacts: true }).await;
+    let is_whole = fetched == mirror::Fetched::All;
     fs::create_dir_all(&args.output)
         .with_context(|| format!("cannot create {}", args.output.display()))?;
     let mut copied = 0;

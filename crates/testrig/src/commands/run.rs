@@ -159,9 +159,8 @@ pub(super) async fn execute(
         None => {}
     }
     let record = Record::new(header, Arc::new(plan));
-    let mut driver = Driver::begin(globals, record, connection.as_ref(), packages).await?;
-    driver.inherit(inherited);
-    driver.run().await;
-    let run = driver.close().await;
+    let mut driver = Driver::begin(globals, &record, connection.as_ref(), packages).await?;
+    driver.inherited = inherited;
+    let run = driver.run(record).await;
     Ok(reports.unwrap_or(&ReportArgs::default()).conclude(&assemble::report(globals, &run)))
 }

@@ -127,7 +127,7 @@ fn describe(globals: &Globals, run: &Run, with_objects: bool) -> RunStatus {
         namespace: header.cluster.as_ref().map(|cluster| cluster.namespace.clone()),
         started: jiff::Timestamp::from_second(header.started as i64 / 1000).unwrap_or_default(),
         state: run.life,
-        exit_code: record.ended.and(exit::code_of(assemble::conclusion(record))),
+        exit_code: record.ended.and(exit::code_of(record.conclusion())),
         tests: record.histories.iter().filter_map(History::verdict).map(|it| it.status).collect(),
         existing: existing.collect(),
         objects,

@@ -108,14 +108,13 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
         Some(connection) => programs::for_plan(connection, &mut header.settings, &plan).await?,
         None => Vec::new(),
     };
-    let mut driver =
-        Driver::begin(globals, Record::new(header, Arc::new(plan)), connection, packages).await?;
-    driver.count_timeout_from(began);
+    let record = Record::new(header, Arc::new(plan));
+    let mut driver = Driver::begin(globals, &record, connection, packages).await?;
+    driver.began = Some(began);
     if let Some(connection) = connection {
         driver.prepare(validation::apply(connection, &objects)).await;
     }
-    driver.run().await;
-    let run = driver.close().await;
+    let run = driver.run(record).await;
 
     let mut report = assemble::report(globals, &run);
     if run.life == Life::Ended {

@@ -10,7 +10,7 @@ use testrig_kube::connection::Connection;
 use testrig_kube::requests::{failed_to, or_already, patiently};
 use testrig_step::clock::now;
 
-use super::mirror::{self, Wanted};
+use super::mirror::{self, Fetched, Wanted};
 use super::{follow, submit};
 use crate::cli::Globals;
 use crate::runs::{Life, Run};
@@ -27,6 +27,7 @@ pub async fn run(globals: &Globals, run: &mut Run, abandon: bool) -> anyhow::Res
         }
         reloaded => reloaded?,
     };
+    let _ = std::fs::remove_file(run.folder.unfetched());
     let has_objects = run.remote.as_ref().is_some_and(|remote| !remote.customs.is_empty());
     // With nothing owed and nothing running, the controller need not even be there.
     if has_objects && run.life != Life::Abandoned && (run.needs_deleting() || has_finalizers(run)) {
@@ -40,16 +41,31 @@ pub async fn run(globals: &Globals, run: &mut Run, abandon: bool) -> anyhow::Res
         terminal.close();
         paid?;
     }
-    if has_objects {
-        mirror::fetch(globals, run, Wanted::everything()).await;
+    let fetched = match has_objects {
+        true => mirror::fetch(globals, run, Wanted::everything()).await,
+        false => Fetched::All,
+    };
+    // No controller can pay for a Resource whose object is gone.
+    let is_hopeless = |debts: Vec<_>| {
+        !debts.is_empty() && debts.iter().all(|it| run.record.vanished.contains(it))
+    };
+    if run.life != Life::Abandoned
+        && run.needs_deleting()
+        && !(abandon && is_hopeless(run.record.debts()))
+    {
+        return Ok(());
     }
-    if run.life == Life::Abandoned || !run.needs_deleting() {
-        // The copy is about to be all that is left.
-        super::save(&globals.state_folder()?, run).await?;
-        remove_objects(&connection, run.id()).await?;
-        give_up(globals, run).await?;
+    // The copy is about to be all that is left.
+    super::save(&globals.state_folder()?, run).await?;
+    if fetched == Fetched::NotYet && !abandon {
+        std::fs::write(run.folder.unfetched(), "")?;
+        anyhow::bail!(
+            "its debts are paid, but its objects stay, since its evidence could not be fetched; \
+             try again when the controller runs, or add --abandon to give that up"
+        );
     }
-    Ok(())
+    remove_objects(&connection, run.id()).await?;
+    give_up(globals, run).await
 }
 
 fn has_finalizers(run: &Run) -> bool {

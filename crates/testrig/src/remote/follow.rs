@@ -13,7 +13,7 @@ use testrig_controller::status::RunStatus;
 use testrig_controller::{NAME, lease};
 use testrig_core::engine::Engine;
 use testrig_core::plan::Index;
-use testrig_core::record::{Event, History, StepRecord, Stop};
+use testrig_core::record::{History, ObjectEvent, StepRecord, Stop};
 use testrig_kube::connection::Connection;
 use testrig_step::evidence::Notice;
 use testrig_step::frame::Channel;
@@ -130,8 +130,10 @@ pub async fn until(
     for custom in &customs {
         view.show(run, custom).await;
     }
-    super::update(run, connection, customs);
-    let saved = async { super::save(&globals.state_folder()?, run).await };
+    let saved = async {
+        super::update(run, connection, customs).await?;
+        super::save(&globals.state_folder()?, run).await
+    };
     if let Err(error) = saved.await {
         say(&format!("warning: {error:#}"));
     }
@@ -174,13 +176,13 @@ impl View<'_> {
         else {
             return;
         };
-        let (before, at, name) = (run.record.histories[index].clone(), 0, String::new);
+        let (before, at) = (run.record.histories[index].clone(), 0);
         for step in &status.history.steps {
             let is_it = |it: &&StepRecord| (it.action, it.attempt) == (step.action, step.attempt);
             let known = before.steps.iter().find(is_it);
             let until_then = || History { steps: vec![step.clone()], ..History::default() };
             if known.is_none() {
-                let started = Event::Started { at, name: name(), action: step.action };
+                let started = ObjectEvent::Started { at, action: step.action };
                 self.terminal.event(index, &started, &until_then());
                 self.shown.insert(index, [0; 2]);
             }
@@ -189,19 +191,11 @@ impl View<'_> {
             {
                 self.show_output(run, index, step, Some(custom)).await;
                 self.shown.remove(&index);
-                self.terminal.event(
-                    index,
-                    &Event::Finished { at, name: name(), outcome },
-                    &until_then(),
-                );
+                self.terminal.event(index, &ObjectEvent::Finished { at, outcome }, &until_then());
             }
         }
         if let (None, Some(verdict)) = (before.settled, status.history.settled.clone()) {
-            self.terminal.event(
-                index,
-                &Event::Settled { at, name: name(), verdict },
-                &status.history,
-            );
+            self.terminal.event(index, &ObjectEvent::Settled { at, verdict }, &status.history);
         }
         if status.history.state.running().is_some() {
             self.shown.entry(index).or_default();

@@ -43,17 +43,30 @@ impl Wanted {
     }
 }
 
+/// How much of what was wanted the run's folder has. The worst comes last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fetched {
+    All,
+    /// The controller no longer has the rest.
+    AllThatIsLeft,
+    /// The controller may have the rest, but could not be asked.
+    NotYet,
+}
+
+const GONE: &str = "the rest is gone from the controller's volume, which outlives its pod only with \
+    `testrig install --storage`";
+
 /// Copies what the run's folder lacks. What cannot be had is replaced by its excerpt, and is
-/// noted on the step and on the terminal. Returns whether nothing is missing.
-pub async fn fetch(globals: &Globals, run: &mut Run, wanted: Wanted) -> bool {
+/// noted on the step and on the terminal.
+pub async fn fetch(globals: &Globals, run: &mut Run, wanted: Wanted) -> Fetched {
     if run.record.header.backend != Backend::Controller {
-        return true;
+        return Fetched::All;
     } else if run.id() == APPLIED {
         forget_replaced_objects(run);
     }
     let mut lacking = lacking(run, wanted);
     if lacking.is_empty() {
-        return true;
+        return Fetched::All;
     }
     let connection = match &run.remote {
         Some(remote) => Ok(remote.connection.clone()),
@@ -64,7 +77,7 @@ pub async fn fetch(globals: &Globals, run: &mut Run, wanted: Wanted) -> bool {
     };
     let mut mirror = connection.map(|connection| Mirror::new(globals, &connection, &run.folder));
     let (id, plan) = (run.id().to_owned(), run.record.plan.clone());
-    let mut first_loss = None;
+    let (mut first_loss, mut fetched) = (None, Fetched::All);
     lacking = self::lacking(run, wanted);
     for (index, position) in lacking {
         let (name, step) =
@@ -79,6 +92,8 @@ pub async fn fetch(globals: &Globals, run: &mut Run, wanted: Wanted) -> bool {
         if let Some(excerpt) = excerpt_of(custom, step).filter(|_| !has(&folder, HAS_EXCERPT)) {
             let _ = excerpt.restore(&folder).and_then(|()| mark(&folder, HAS_EXCERPT));
         }
+        let is_gone = cause.to_string() == GONE;
+        fetched = fetched.max(if is_gone { Fetched::AllThatIsLeft } else { Fetched::NotYet });
         let loss = format!("Only the end of its logs is left, and no artifact: {cause:#}");
         first_loss.get_or_insert(format!("{} {name}: {loss}", step.action));
         step.outcome.iter_mut().for_each(|outcome| outcome.notes.push(loss.clone()));
@@ -87,7 +102,7 @@ pub async fn fetch(globals: &Globals, run: &mut Run, wanted: Wanted) -> bool {
     if let Some(loss) = first_loss.as_ref().filter(|_| wanted.artifacts) {
         say(&format!("warning: evidence is missing, first of {loss}"));
     }
-    first_loss.is_none()
+    fetched
 }
 
 /// The steps to copy, each as its object and its place in that object's history.
@@ -220,10 +235,7 @@ impl Mirror {
             match (self.ask(request, folder).await?, self.sources.is_empty()) {
                 (true, _) => Ok(()),
                 (false, true) => bail!("the controller has no running pod to fetch the rest from"),
-                (false, false) => bail!(
-                    "the rest is gone from the controller's volume, which outlives its pod only \
-                     with `testrig install --storage`"
-                ),
+                (false, false) => bail!(GONE),
             }
         };
         asked.await.inspect_err(|error| self.failure = Some((Instant::now(), format!("{error:#}"))))

@@ -11,9 +11,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use testrig_controller::custom::{self, APPLIED, Custom, Kind};
-use testrig_controller::query;
-use testrig_core::manifest::DestructionPolicy;
-use testrig_core::record::{Backend, Event, Header, Record, Settings, Stop};
+use testrig_controller::{lease, query};
+use testrig_core::object::{Object, Spec};
+use testrig_core::outcome::Verdict;
+use testrig_core::plan::Plan;
+use testrig_core::record::{Backend, Event, Header, ObjectEvent, Record, RunEvent, Settings, Stop};
 use testrig_core::state::Phase;
 use testrig_kube::connection::Connection;
 use testrig_kube::parcels::Holder;
@@ -64,13 +66,23 @@ pub async fn add_runs(
     }
     for run in known.iter_mut().filter(|run| run.record.header.backend == Backend::Controller) {
         let customs = by_run.remove(run.id()).unwrap_or_default();
-        update(run, connection, customs);
+        update(run, connection, customs).await.unwrap_or_else(warn);
     }
-    known.extend(by_run.into_values().map(|customs| from_cluster(connection, state, customs)));
+    for customs in by_run.into_values() {
+        known.extend(from_cluster(connection, state, customs).await.map_err(warn));
+    }
     Ok(())
 }
 
-fn from_cluster(connection: &Connection, state: &StateDir, customs: Vec<Custom>) -> Run {
+fn warn(error: anyhow::Error) {
+    say(&format!("warning: {error:#}"));
+}
+
+async fn from_cluster(
+    connection: &Connection,
+    state: &StateDir,
+    customs: Vec<Custom>,
+) -> anyhow::Result<Run> {
     let membership = customs.first().and_then(|custom| custom.membership.clone());
     let size = membership.as_ref().map_or(0, |membership| membership.size);
     let applied = || Header {
@@ -81,17 +93,36 @@ fn from_cluster(connection: &Connection, state: &StateDir, customs: Vec<Custom>)
         settings: controllers_images(Settings::default()),
         ..Header::default()
     };
+    let resources = membership.as_ref().and_then(|membership| membership.resources);
     let header = membership.map_or_else(applied, |membership| membership.header);
     let header = Header { cluster: Some(connection.cluster.clone()), ..header };
-    let plan = custom::plan_of(&Vec::from_iter(&customs)).0;
+    let mut plan = custom::plan_of(&Vec::from_iter(&customs)).0;
+    if customs.len() < size && customs.iter().any(|custom| custom.status.is_some()) {
+        plan = with_stand_ins(&plan, size, resources);
+    }
     let (folder, record) = (state.run(&header.id), Record::new(header, Arc::new(plan)));
     let is_cut = customs.len() < size;
     let mut run = Run { record, folder, life: Life::Running, remote: None };
-    update(&mut run, connection, customs);
+    update(&mut run, connection, customs).await?;
     if is_cut && run.life != Life::Running {
         run.record.stop.get_or_insert(Stop::Broken("some of its objects are gone".into()));
     }
-    run
+    Ok(run)
+}
+
+/// The plan of a run of `size` objects, with one for each that is gone, whose name went with it.
+fn with_stand_ins(plan: &Plan, size: usize, resources: Option<usize>) -> Plan {
+    let mut objects = plan.objects().to_vec();
+    let present = objects.iter().filter(|object| !object.is_test()).count();
+    for number in 1..=size - objects.len() {
+        let spec = match present + number <= resources.unwrap_or(0) {
+            true => Spec::Resource(Default::default()),
+            false => Spec::Test(Default::default()),
+        };
+        let preset = Some(Verdict::other("Its object was deleted"));
+        objects.push(Object { preset, ..Object::new(format!("deleted-object-{number}"), spec) });
+    }
+    Plan::new(objects).0
 }
 
 /// An empty image stands for the one that the controller was given.
@@ -117,7 +148,7 @@ async fn reload(globals: &Globals, run: &mut Run) -> anyhow::Result<Connection> 
         (None, None) => anyhow::bail!("its record names no cluster"),
     };
     let customs = customs(&connection, &Kind::BOTH, &query::selector(run.id())).await?;
-    update(run, &connection, customs);
+    update(run, &connection, customs).await?;
     // A command that was killed while it sent the files has left them to no object.
     if run.life == Life::Ended && run.remote.as_ref().is_some_and(|it| it.customs.is_empty()) {
         let _ = free_files(&connection, &run.record).await;
@@ -136,8 +167,15 @@ async fn free_files(connection: &Connection, record: &Record) -> anyhow::Result<
 }
 
 /// `customs` is all that the cluster has of the run.
-fn update(run: &mut Run, connection: &Connection, customs: Vec<Custom>) {
-    let record = &mut run.record;
+async fn update(
+    run: &mut Run,
+    connection: &Connection,
+    customs: Vec<Custom>,
+) -> anyhow::Result<()> {
+    if let Some((custom, refusal)) = customs.iter().find_map(|it| Some((it, it.newer.as_ref()?))) {
+        anyhow::bail!("cannot read the {} {}: {refusal}", custom.kind.name(), custom.name());
+    }
+    let (was_final, record) = (run.record.ended.is_some(), &mut run.record);
     customs.iter().for_each(|custom| copy_status(record, custom));
     let has_begun = customs.iter().any(|custom| custom.status.is_some());
     let size = customs.iter().find_map(|custom| Some(custom.membership.as_ref()?.size));
@@ -148,16 +186,19 @@ fn update(run: &mut Run, connection: &Connection, customs: Vec<Custom>) {
     };
     let is_partial = !has_begun && size.is_some_and(|size| customs.len() < size);
     let customs = HashMap::from_iter(customs.into_iter().map(|it| (it.object.name.clone(), it)));
-    // An object can go only once its finalizer has been satisfied.
-    for (object, history) in record.plan.objects().iter().zip(&mut record.histories) {
-        let is_paid = history.state.exists() && object.policy() != DestructionPolicy::Never;
-        if is_paid && !customs.contains_key(&object.name) {
-            history.state.phase = Phase::Destroyed;
-        }
-    }
+    let was_whole = has_begun || customs.is_empty() && !run.folder.private().exists();
+    let is_gone =
+        |&index: &usize| was_whole && !customs.contains_key(&record.plan.object(index).name);
+    let gone = Vec::from_iter(record.plan.indices().filter(is_gone));
+    let is_paid = gone.iter().any(|&index| !record.plan.object(index).is_test())
+        && submit::lease(connection)
+            .await?
+            .is_some_and(|it| lease::has_receipt(&it, &record.header.id));
+    gone.into_iter().for_each(|index| record.lose(index, was_final, is_paid));
     if customs.is_empty() && !is_being_submitted {
-        record.apply(&Event::Stopped { at: now(), reason: Stop::Deleted });
-        record.apply(&Event::Ended { at: now(), kept: Vec::new(), leftover: None });
+        let _ = std::fs::remove_file(run.folder.unfetched());
+        record.apply(&RunEvent::Stopped { at: now(), reason: Stop::Deleted }.into());
+        record.apply(&RunEvent::Ended { at: now(), kept: Vec::new(), leftover: None }.into());
     } else if record.header.id == APPLIED {
         let mut engine = record.engine();
         let is_waiting = record.plan.indices().any(|index| {
@@ -173,6 +214,7 @@ fn update(run: &mut Run, connection: &Connection, customs: Vec<Custom>) {
         false => Life::Running,
     };
     run.remote = Some(Remote { connection: connection.clone(), customs });
+    Ok(())
 }
 
 fn copy_status(record: &mut Record, custom: &Custom) {
@@ -188,17 +230,18 @@ fn copy_status(record: &mut Record, custom: &Custom) {
 async fn save(state: &StateDir, run: &Run) -> anyhow::Result<()> {
     let record = &run.record;
     let at = record.ended.unwrap_or_default();
-    let ended =
-        || Event::Ended { at, kept: record.kept.clone(), leftover: record.leftover.clone() };
-    let of_run = [
-        record.stop.clone().map(|reason| Event::Stopped { at, reason }),
+    let ended = || {
+        RunEvent::Ended { at, kept: record.kept.clone(), leftover: record.leftover.clone() }.into()
+    };
+    let of_run: [Option<Event>; _] = [
+        record.stop.clone().map(|reason| RunEvent::Stopped { at, reason }.into()),
         record.ended.map(|_| ended()),
-        record.deleted.then_some(Event::Stopped { at, reason: Stop::Deleted }),
+        record.deleted.then_some(RunEvent::Stopped { at, reason: Stop::Deleted }.into()),
         (record.deleted && record.at_rest).then(ended),
     ];
     let of_objects =
         record.plan.objects().iter().zip(&record.histories).map(|(object, history)| {
-            Event::Copied { name: object.name.clone(), history: Box::new(history.clone()) }
+            ObjectEvent::Copied { history: Box::new(history.clone()) }.of(&object.name)
         });
     let events = Vec::from_iter(of_run.into_iter().flatten().chain(of_objects));
     // Another command may be writing the same copy.

@@ -15,7 +15,7 @@ use testrig_core::cluster_names::TESTRIG_BINARY;
 use testrig_kube::connection::Connection;
 use testrig_kube::requests::{failed_to, once};
 use testrig_step::evidence::Artifacts;
-use testrig_step::frame::{Frame, Kind};
+use testrig_step::frame::Frame;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 
@@ -91,12 +91,12 @@ impl Source {
         loop {
             let frame = timeout(SILENCE, Frame::read_from(&mut self.frames)).await?;
             let frame = frame.context("the connection to the controller broke")?;
-            match frame.kind {
-                Kind::Artifact { name, offset, runnable } => {
-                    files.write(&name, offset, &frame.bytes, runnable)?
+            match frame {
+                Frame::Artifact { name, offset, runnable, bytes } => {
+                    files.write(&name, offset, &bytes, runnable)?
                 }
-                Kind::End(_) => return Ok(true),
-                Kind::Lost(_) => return Ok(false),
+                Frame::End(_) => return Ok(true),
+                Frame::Lost(_) => return Ok(false),
                 _ => bail!("the controller's answer makes no sense"),
             }
         }

@@ -26,6 +26,7 @@ use crate::exit::{self, Exit, Failure};
 use crate::interrupts::Interrupts;
 use crate::reports::ReportArgs;
 use crate::runs::{self, Life, Run};
+use crate::state::vault::Vault;
 use crate::terminal::say;
 
 const AT_ONCE: usize = 16;
@@ -74,6 +75,8 @@ pub async fn run(
         return Ok(exit::INTERRUPTED.into());
     }
     let _ = std::fs::remove_dir_all(folder.archives());
+    // Its absence tells later commands that the run was submitted whole.
+    Vault::of(&folder).clear();
     drop(journal);
     let Some(reports) = reports else {
         writeln!(std::io::stdout(), "{}", record.header.id)?;
@@ -104,11 +107,12 @@ async fn submit(
         holder.insert(anchor).send(&files).await?;
     }
     drop(files);
+    let resources = record.plan.objects().iter().filter(|object| !object.is_test()).count();
     let version = format_version(&record.header, record.plan.objects());
     let create = |index: Index| async move {
         // With too many cases to hand over, the test runs them all.
         let inherited = inherited.get(&index).and_then(|earlier| excerpt::pack(&earlier.cases));
-        let (kind, object) = custom::submission(record, version, index, inherited)?;
+        let (kind, object) = custom::submission(record, (version, resources), index, inherited)?;
         let (api, params) = (kind.api(connection), PostParams::default());
         let created = match patiently(|| api.create(&params, &object)).await {
             Err(error) if code(&error) == Some(409) => return Ok(None),

@@ -6,10 +6,14 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use serde::{Deserialize, Serialize};
+use testrig_core::format::Format;
 use testrig_core::plan::Plan;
-use testrig_core::record::{Event, FORMAT_VERSION, Header, Record, format_version};
+use testrig_core::record::{Event, Header, Record, format_version};
+
+/// Its version is also that of the private folder beside it.
+const FORMAT: Format = Format { name: "journal", newest: 2 };
 
 #[derive(Serialize, Deserialize)]
 struct Opening<H> {
@@ -59,25 +63,12 @@ impl Journal {
         Ok((Self { path: path.into(), file, length, backlog: Vec::new(), _lock: lock }, record))
     }
 
-    /// Adds something that has happened. If it cannot be written now, it is with the next event.
-    pub fn append(&mut self, event: &Event) -> anyhow::Result<()> {
-        self.backlog.extend(line(event)?);
-        self.flush(false)
-    }
-
-    /// Adds an intent that must survive a power cut. If that fails, it was never intended.
-    pub fn commit(&mut self, event: &Event) -> anyhow::Result<()> {
-        let before = self.backlog.len();
-        self.backlog.extend(line(event)?);
-        self.flush(true).inspect_err(|_| self.backlog.truncate(before))
-    }
-
-    /// Makes everything so far survive a power cut.
-    pub fn sync(&mut self) -> anyhow::Result<()> {
-        self.flush(true)
-    }
-
-    fn flush(&mut self, durably: bool) -> anyhow::Result<()> {
+    /// What cannot be written now is with the next events. With `durably`, everything so far
+    /// survives a power cut.
+    pub fn append(&mut self, events: &[Event], durably: bool) -> anyhow::Result<()> {
+        for event in events {
+            self.backlog.extend(line(event)?);
+        }
         let write = || {
             let file = self.file.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;
             let written = file.write_all_at(&self.backlog, self.length);
@@ -105,7 +96,7 @@ pub fn read_header(path: &Path) -> anyhow::Result<Header> {
 
 fn parse_header(line: &[u8]) -> anyhow::Result<Header> {
     let opening: Opening<serde_json::Value> = serde_json::from_slice(line)?;
-    ensure!(opening.version <= FORMAT_VERSION, "it was written by a newer testrig; upgrade");
+    FORMAT.check(opening.version).map_err(anyhow::Error::msg)?;
     Ok(serde_json::from_value(opening.header)?)
 }
 

@@ -158,6 +158,11 @@ impl RunFolder {
         self.0.join("stop")
     }
 
+    /// Its presence says that a deletion has left the run's objects, for the evidence they hold.
+    pub fn unfetched(&self) -> PathBuf {
+        self.0.join("unfetched")
+    }
+
     /// The kernel lets go of the lock when the driver dies, however it dies.
     pub fn has_driver(&self) -> bool {
         let probe = File::open(self.0.join("lock")).map(|lock| lock.try_lock_shared());

@@ -72,9 +72,9 @@ impl View {
         let mut lines = vec![String::new()];
         lines.extend(steps.iter().map(|step| {
             let (title, time) = (pad(&step.title), text::duration(elapsed(step.started)));
-            let held = if step.held { "waiting: " } else { "" };
+            let stalled = if step.stalled { "waiting: " } else { "" };
             format!(
-                "{ACTIVE}{spinner}{ACTIVE:#} {title} {DIM}{time:>7}{DIM:#}  {held}{}",
+                "{ACTIVE}{spinner}{ACTIVE:#} {title} {DIM}{time:>7}{DIM:#}  {stalled}{}",
                 step.remark
             )
         }));

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use testrig_core::engine::Engine;
 use testrig_core::plan::{Index, Plan};
-use testrig_core::record::{Event, Header, History};
+use testrig_core::record::{Header, History, ObjectEvent};
 use testrig_core::state::Phase;
 use testrig_report::model::Report;
 use testrig_report::{summary, text};
@@ -92,21 +92,21 @@ impl Terminal {
     }
 
     /// An event of the object at `index`, which is already part of its `history`.
-    pub fn event(&self, index: Index, event: &Event, history: &History) {
+    pub fn event(&self, index: Index, event: &ObjectEvent, history: &History) {
         let change = match (event, history.steps.last()) {
             _ if self.quiet => return,
-            (Event::Started { .. }, Some(step)) => {
+            (ObjectEvent::Started { .. }, Some(step)) => {
                 self.flows[index].bytes.store(0, Relaxed);
                 self.flows[index].skipping.store(false, Relaxed);
                 Change::Started(step.action, step.attempt)
             }
-            (Event::Finished { outcome, .. }, Some(step)) => Change::Finished {
+            (ObjectEvent::Finished { outcome, .. }, Some(step)) => Change::Finished {
                 action: step.action,
                 attempt: step.attempt,
                 verdict: outcome.verdict.clone(),
                 duration_ms: outcome.duration_ms,
             },
-            (Event::Settled { verdict, .. }, _) => Change::Settled(verdict.clone()),
+            (ObjectEvent::Settled { verdict, .. }, _) => Change::Settled(verdict.clone()),
             _ => return,
         };
         self.printer.send(Message::Change(index, change));
@@ -115,7 +115,7 @@ impl Terminal {
     pub fn notice(&self, index: Index, notice: &Notice) {
         let change = match *notice {
             _ if self.quiet => return,
-            Notice::Starting(reason) | Notice::Waiting(reason) => Change::Held(reason.into()),
+            Notice::Starting(reason) | Notice::Waiting(reason) => Change::Stalled(reason.into()),
             Notice::Running => Change::Running,
             Notice::Progress(line) => Change::Progress(line.into()),
             Notice::Printed(channel, bytes) => return self.printed(index, channel, bytes),

@@ -38,7 +38,9 @@ impl Message {
         const OVERHEAD: usize = 128;
         match self {
             Self::Change(_, Change::Printed(_, bytes)) => OVERHEAD + bytes.len(),
-            Self::Change(_, Change::Progress(text) | Change::Held(text)) => OVERHEAD + text.len(),
+            Self::Change(_, Change::Progress(text) | Change::Stalled(text)) => {
+                OVERHEAD + text.len()
+            }
             Self::Outlook(outlook) => OVERHEAD * (1 + outlook.waiting.len()),
             _ => 0,
         }

@@ -27,7 +27,7 @@ const REMARK_INTERVAL: Duration = Duration::from_secs(10);
 pub(super) enum Change {
     Started(Action, u32),
     /// Its process cannot start yet, for this reason.
-    Held(String),
+    Stalled(String),
     Running,
     Progress(String),
     Printed(Channel, Vec<u8>),
@@ -58,7 +58,7 @@ pub(super) struct Step {
     pub started: Instant,
     /// Its progress line, or what holds it.
     pub remark: String,
-    pub held: bool,
+    pub stalled: bool,
     remark_is_new: bool,
     remarks: u32,
     last_line: Instant,
@@ -104,9 +104,9 @@ impl View {
                 print(&verdict_line(&verdict, &title));
             }
             (Change::Settled(verdict), _) => print(&verdict_line(&verdict, &name)),
-            (Change::Held(reason), Some(step)) => step.set_remark(&reason, true),
+            (Change::Stalled(reason), Some(step)) => step.set_remark(&reason, true),
             (Change::Progress(line), Some(step)) => step.set_remark(&line, false),
-            (Change::Running, Some(step)) if step.held => step.set_remark("", false),
+            (Change::Running, Some(step)) if step.stalled => step.set_remark("", false),
             (Change::Printed(channel, bytes), Some(step)) => {
                 step.take_output(channel, &bytes, &name, print);
             }
@@ -135,7 +135,7 @@ impl Step {
             title,
             started: now,
             remark: String::new(),
-            held: false,
+            stalled: false,
             remark_is_new: false,
             remarks: 0,
             last_line: now,
@@ -143,13 +143,13 @@ impl Step {
         }
     }
 
-    fn set_remark(&mut self, remark: &str, held: bool) {
+    fn set_remark(&mut self, remark: &str, stalled: bool) {
         let remark = text::one_line(remark, MESSAGE_BYTES);
         if remark != self.remark {
             self.remark_is_new = !remark.is_empty();
             self.remarks += 1;
         }
-        (self.remark, self.held) = (remark, held);
+        (self.remark, self.stalled) = (remark, stalled);
     }
 
     fn remind(&mut self, now: Instant, print: Print) {
@@ -163,7 +163,12 @@ impl Step {
             (self.last_line, self.remark_is_new) = (now, false);
             let time = text::duration(elapsed.as_millis() as u64);
             let title = format!("{} {DIM}({time}){DIM:#}", self.title);
-            print(&line(DIM, if self.held { "waiting" } else { "running" }, &title, &self.remark));
+            print(&line(
+                DIM,
+                if self.stalled { "waiting" } else { "running" },
+                &title,
+                &self.remark,
+            ));
         }
     }
 

@@ -25,7 +25,6 @@ use testrig_validation::contract;
 use testrig_validation::{Placement, Snapshot, Toleration};
 
 use super::PodArgs;
-use crate::assemble;
 use crate::cli::Globals;
 use crate::driver::Driver;
 use crate::exit::Failure;
@@ -69,7 +68,7 @@ pub async fn from_cluster(
     match ready.await {
         Ok(node) => {
             let run = run_on(&node, globals, pods, timeout, connection).await?;
-            let interrupted = assemble::conclusion(&run.record) == Conclusion::Interrupted;
+            let interrupted = run.record.conclusion() == Conclusion::Interrupted;
             add_outputs(&run, &mut collection);
             forget(globals, &run);
             if interrupted {
@@ -122,9 +121,7 @@ async fn run_on(
     let plan = Plan::new(readers(node, globals.testrig_image(), pods)).0;
     let quietly = Globals { quiet: true, verbose: false, ..globals.clone() };
     let record = Record::new(header, Arc::new(plan));
-    let mut driver = Driver::begin(&quietly, record, Some(connection), packages).await?;
-    driver.run().await;
-    Ok(driver.close().await)
+    Ok(Driver::begin(&quietly, &record, Some(connection), packages).await?.run(record).await)
 }
 
 fn readers(node: &SourceNode, testrig_image: &str, pods: &PodArgs) -> Vec<Object> {

@@ -3,8 +3,8 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use testrig_testkit::settings::checkout;
-use testrig_testkit::{Backend, Rig};
+use testrig_testkit::settings::{self, checkout};
+use testrig_testkit::{Backend, DEFAULT_IMAGE, Rig};
 
 /// Each record is of one suite, run to its end with both of its Resources kept.
 #[track_caller]
@@ -29,13 +29,18 @@ fn stored_objects(file: &str) -> String {
     fs::read_to_string(checkout("crates/testrig/tests/formats").join(file)).unwrap()
 }
 
-#[test]
-fn a_run_stored_in_format_1_opens_whole_and_its_debts_are_paid() {
+fn with_state_of(sample: &str) -> Rig {
     let rig = Rig::local();
-    let stored = checkout("crates/testrig/tests/formats/v1");
+    let stored = checkout("crates/testrig/tests/formats").join(sample);
     assert!(
         rig.command("cp").arg("-r").args([stored, rig.state_dir()]).status().unwrap().success()
     );
+    rig
+}
+
+#[test]
+fn a_run_stored_in_format_1_opens_whole_and_its_debts_are_paid() {
+    let rig = with_state_of("v1");
     assert_report(&rig, "local");
     assert_debts_are_paid(&rig, "local", "10.42 *** 16 13\n");
 }
@@ -44,20 +49,18 @@ fn a_run_stored_in_format_1_opens_whole_and_its_debts_are_paid() {
 #[test]
 #[ignore = "needs cluster"]
 fn the_debts_of_a_ledger_in_format_1_are_paid() {
-    let rig = Rig::on(Backend::Kubernetes);
+    let rig = Rig::with_image(Backend::Kubernetes);
     rig.namespace().apply(&stored_objects("cluster-v1/ledger.jsonl"));
     assert_debts_are_paid(&rig, "kubernetes", "10.42 *** 16 10\n");
 }
 
-#[test]
-#[ignore = "needs cluster"]
-fn custom_resources_in_format_1_open_whole_and_their_debts_are_paid() {
-    let rig = Rig::on(Backend::Kubernetes);
+/// Puts what a controller had stored into a namespace that has no controller yet.
+fn restore(rig: &Rig, objects: &str) {
     let namespace = rig.namespace();
     rig.testrig(["install", "--crds-only"]).finish().assert_code(0);
-    // Secrets come last, and name their owners by uids, which the cluster gives anew.
+    // Secrets and Jobs come last, and name their owners by uids, which the cluster gives anew.
     let mut uids = Vec::<[String; 2]>::new();
-    for line in stored_objects("cluster-v1/controller.jsonl").lines() {
+    for line in objects.lines() {
         let line = uids.iter().fold(line.to_owned(), |line, [old, new]| line.replace(old, new));
         let mut object: Value = serde_json::from_str(&line).unwrap();
         let (old_uid, status) = (object["metadata"]["uid"].take(), object["status"].take());
@@ -73,7 +76,121 @@ fn custom_resources_in_format_1_open_whole_and_their_debts_are_paid() {
             uids.push([text(&old_uid), text(&restored["metadata"]["uid"])]);
         }
     }
+}
+
+#[test]
+#[ignore = "needs cluster"]
+fn custom_resources_in_format_1_open_whole_and_their_debts_are_paid() {
+    let rig = Rig::with_image(Backend::Kubernetes);
+    restore(&rig, &stored_objects("cluster-v1/controller.jsonl"));
     rig.testrig(["install"]).finish().assert_code(0);
     assert_report(&rig, "controller");
     assert_debts_are_paid(&rig, "controller", "10.42 *** 16 10\n");
+}
+
+/// Release 0.1.1 was killed, or its controller stopped, in the middle of creating `db`.
+const HALFWAY: &str = "halfway-v1";
+
+#[track_caller]
+fn assert_halfway_debts_are_paid(rig: &Rig, run: &str, on: &str, destroy_of_db: &str) {
+    let logs = |name| rig.testrig(["logs", run, name, "--action", "destroy", "--on", on]).finish();
+    assert_eq!(
+        [logs("db").stdout, logs("network").stdout],
+        [destroy_of_db, "releasing 10.42 *** 7\n"]
+    );
+}
+
+/// The sample with this cluster's images, whose wrapper takes its times in milliseconds.
+fn with_todays_images(sample: &str) -> String {
+    let stored = stored_objects(&format!("{HALFWAY}/{sample}"));
+    stored
+        .replace("localhost/testrig:0.1.1", &settings::image())
+        .replace("localhost/busybox:libc", DEFAULT_IMAGE)
+        .replace("--grace-period=30s", "--grace-period=30000ms")
+}
+
+#[test]
+fn a_run_that_was_killed_halfway_is_abandoned_and_its_debts_are_paid() {
+    let rig = with_state_of(HALFWAY);
+    assert_eq!(rig.testrig(["status", "latest", "--json"]).finish().json()["state"], "abandoned");
+    rig.testrig(["delete", "latest"]).finish().assert_code(0);
+    assert_halfway_debts_are_paid(&rig, "latest", "local", "dropping 5432 of 16\n");
+}
+
+#[test]
+#[ignore = "needs cluster"]
+fn a_controller_that_is_upgraded_halfway_adopts_the_running_step_and_goes_on() {
+    let rig = Rig::with_image(Backend::Kubernetes);
+    restore(&rig, &with_todays_images("controller.jsonl"));
+    rig.testrig(["install"]).finish().assert_code(0);
+    rig.testrig(["status", "latest", "--on", "controller", "--watch"]).finish();
+    let report = rig.testrig(["report", "latest", "--on", "controller", "--exit-code"]).with_ctrf();
+    let report = report.finish().assert_code(0).ctrf();
+    report.assert_statuses(&[("first", "passed"), ("last", "passed")]);
+    assert_eq!(report.stdout("last"), ["5432 *** 7"]);
+    assert_halfway_debts_are_paid(&rig, "latest", "controller", "dropping 5432 of 16\n");
+    rig.assert_nothing_left();
+}
+
+/// An applied object's Job is named after its uid, which is new here, so the create's Job is lost.
+#[test]
+#[ignore = "needs cluster"]
+fn objects_that_were_applied_before_an_upgrade_are_destroyed_after_it() {
+    let rig = Rig::with_image(Backend::Kubernetes);
+    let stored = with_todays_images("applied.jsonl");
+    let without_jobs = stored.lines().filter(|line| !line.contains(r#""kind":"Job""#));
+    restore(&rig, &Vec::from_iter(without_jobs).join("\n"));
+    rig.testrig(["install"]).finish().assert_code(0);
+    let destroyed = "--for=jsonpath={.status.phase}=destroyed";
+    rig.namespace().kubectl(&["wait", destroyed, "resource/network", "--timeout=3m"]);
+    assert_eq!(rig.namespace().get("test/last")["status"]["verdict"], "other");
+    assert_halfway_debts_are_paid(&rig, "applied", "controller", "dropping 5432 of 16\n");
+    rig.assert_nothing_left();
+}
+
+#[test]
+fn a_destroy_of_a_run_in_format_2_gets_its_files() {
+    let rig = with_state_of("v2");
+    rig.testrig(["delete", "latest"]).finish().assert_code(0);
+    let logs = rig.testrig(["logs", "latest", "kept", "--action", "destroy"]).finish();
+    assert_eq!(logs.stdout, "5432 from a file\n");
+}
+
+/// The programs that it names are not in the namespace, so the deletion sends its own.
+#[test]
+#[ignore = "needs cluster"]
+fn the_debts_of_a_ledger_in_format_2_are_paid() {
+    let rig = Rig::on(Backend::Kubernetes);
+    rig.namespace().apply(&stored_objects("cluster-v2/ledger.jsonl"));
+    rig.testrig(["delete", "latest", "--on", "kubernetes"]).finish().assert_code(0);
+    let logs = rig.testrig(["logs", "latest", "kept", "--action", "destroy"]).finish();
+    assert_eq!(logs.stdout, "5432\n");
+    rig.assert_nothing_left();
+}
+
+#[test]
+fn a_newer_journal_is_refused_by_name() {
+    let rig = with_state_of("v1");
+    let journal = rig.state_dir().join("runs/sw43qrcr/journal.jsonl");
+    let newer =
+        fs::read_to_string(&journal).unwrap().replacen(r#""version":1"#, r#""version":99"#, 1);
+    fs::write(&journal, &newer).unwrap();
+    let refused = rig.testrig(["delete", "latest"]).finish();
+    refused.assert_code(3).assert_stderr_has("its journal has version 99");
+    assert_eq!(fs::read_to_string(&journal).unwrap(), newer);
+}
+
+#[test]
+#[ignore = "needs cluster"]
+fn newer_objects_are_refused_by_name_and_left_alone() {
+    let rig = Rig::with_image(Backend::Kubernetes);
+    let stored = with_todays_images("applied.jsonl");
+    let waiting = stored.lines().find(|line| line.contains(r#""name":"last""#)).unwrap();
+    restore(&rig, &waiting.replace(r#""version":1"#, r#""version":99"#));
+    let before = rig.namespace().get("test/last");
+    let mut controller = rig.testrig(["controller"]).spawn();
+    controller.wait_for_stderr("leaving Test last alone: its status has version 99");
+    let status = rig.testrig(["status", "--on", "controller"]).finish();
+    status.assert_stderr_has("cannot read the Test last: its status has version 99");
+    assert_eq!(rig.namespace().get("test/last"), before);
 }

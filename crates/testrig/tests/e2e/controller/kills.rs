@@ -1,4 +1,4 @@
-//! The controller dies at random moments of a suite of 20 objects.
+//! The controller dies at random moments of a suite of 12 objects.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use testrig_testkit::{Backend, Rig};
 use super::leader;
 use crate::engine::World;
 
-const LAYERS: usize = 5;
+const LAYERS: usize = 3;
 const SECRET: &str = "correct-horse-battery";
 
 /// Each layer has a Resource on the one before it, a Test that reads the outputs of that Resource
@@ -42,15 +42,18 @@ fn suite(world: &World) -> String {
     (0..LAYERS).flat_map(layer).collect()
 }
 
-fn survives_kills(replicas: u64) {
+/// Every other order of events is left to the simulation.
+#[test]
+#[ignore = "needs node"]
+fn two_replicas_survive_kills() {
     let rig = Rig::on(Backend::Kubernetes);
     let (world, namespace) = (World::of(&rig), rig.namespace());
-    rig.testrig(["install", "--replicas", &replicas.to_string()]).finish().assert_code(0);
+    rig.testrig(["install", "--replicas", "2"]).finish().assert_code(0);
     rig.write("suite.yaml", suite(&world));
     let run = rig.testrig(["run", "suite.yaml", "--on", "controller"]).with_ctrf();
     let mut run = run.guard(Duration::from_secs(600)).spawn();
-    let mut random = fastrand::Rng::with_seed(replicas);
-    for kill in 0..5 {
+    let mut random = fastrand::Rng::with_seed(2);
+    for kill in 0..LAYERS {
         let steps = 1 + 4 * kill + random.usize(..4);
         run.wait_until("more steps", |_| world.log().len() >= steps);
         let (pod, process) = leader(&rig);
@@ -60,7 +63,7 @@ fn survives_kills(replicas: u64) {
             namespace.node().exec(&["kill", "-KILL", &process]);
         }
         // Killed and replaced at once, it leaves a lease that has to run out.
-        if kill % 2 == 1 || kill == 4 && replicas > 1 {
+        if kill % 2 == 1 || kill == LAYERS - 1 {
             namespace.kubectl(&["delete", "pod", &pod]);
         }
     }
@@ -87,16 +90,4 @@ fn survives_kills(replicas: u64) {
     expected.sort();
     assert_eq!((log, report.entries().len(), world.things().len()), (expected, 3 * LAYERS, 0));
     rig.assert_nothing_left();
-}
-
-#[test]
-#[ignore = "needs node"]
-fn one_replica_survives_kills() {
-    survives_kills(1);
-}
-
-#[test]
-#[ignore = "needs node"]
-fn two_replicas_survive_kills() {
-    survives_kills(2);
 }

@@ -1,9 +1,11 @@
 //! What only the controller does. Its share of every other scenario is in the other modules.
 
 mod applied;
+mod deposed;
 mod idle;
 mod installation;
 mod kills;
+mod losses;
 mod runs;
 
 use serde_json::Value;

@@ -10,7 +10,7 @@ use super::{PODS, await_status, gate, restart};
 use crate::engine::{World, script, test};
 
 /// `testrig ARGS --on controller` on a machine that has only the kubeconfig.
-fn elsewhere<'a>(rig: &'a Rig, machine: &str, args: &[&str]) -> Cli<'a> {
+pub(super) fn elsewhere<'a>(rig: &'a Rig, machine: &str, args: &[&str]) -> Cli<'a> {
     rig.testrig(args).args(["--on", "controller"]).env("TESTRIG_STATE_DIR", rig.path(machine))
 }
 

@@ -2,6 +2,7 @@
 
 mod containers;
 mod contract;
+mod fencing;
 mod full_disk;
 mod input;
 mod recovery;

@@ -92,7 +92,7 @@ fn kill_and_delete(rig: &Rig, lines: usize, pause: Duration) {
     rig.assert_nothing_left();
 }
 
-fn kill_at_fifty_moments(backend: Backend, longest_pause_ms: u64) {
+fn kill_at_random_moments(backend: Backend, kills: u64, longest_pause_ms: u64) {
     /// The header, the objects, and three events for each of five steps.
     const LINES: usize = 17;
     const WORKERS: u64 = 5;
@@ -100,7 +100,7 @@ fn kill_at_fifty_moments(backend: Backend, longest_pause_ms: u64) {
         for seed in 0..WORKERS {
             scope.spawn(move || {
                 let (rig, mut random) = (Rig::on(backend), fastrand::Rng::with_seed(seed));
-                for _ in 0..50 / WORKERS {
+                for _ in 0..kills / WORKERS {
                     let pause = Duration::from_millis(random.u64(..longest_pause_ms));
                     kill_and_delete(&rig, random.usize(2..=LINES), pause);
                 }
@@ -111,13 +111,14 @@ fn kill_at_fifty_moments(backend: Backend, longest_pause_ms: u64) {
 
 #[test]
 fn fifty_kills_leave_nothing_on_this_machine() {
-    kill_at_fifty_moments(Backend::Local, 15);
+    kill_at_random_moments(Backend::Local, 50, 15);
 }
 
+/// These are for the real executor; the simulation has every other moment.
 #[test]
 #[ignore = "needs node"]
-fn fifty_kills_leave_nothing_in_the_cluster() {
-    kill_at_fifty_moments(Backend::Kubernetes, 1200);
+fn five_kills_leave_nothing_in_the_cluster() {
+    kill_at_random_moments(Backend::Kubernetes, 5, 1200);
 }
 
 const HALF_MADE: &str = r#"trap 'echo "last words"; exit 1' TERM

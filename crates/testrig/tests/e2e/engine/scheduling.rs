@@ -18,9 +18,9 @@ fn as_many_steps_run_at_once_as_jobs_allows() {
     rig.run(&String::from_iter(suite)).args(["--jobs", "3"]).finish().assert_code(0);
 }
 
-on_every_backend!(rivals_take_turns_with_a_new_id_each_time, cluster: "needs node");
-fn rivals_take_turns_with_a_new_id_each_time(backend: Backend) {
-    let rig = Rig::on(backend);
+#[test]
+fn rivals_take_turns_with_a_new_id_each_time() {
+    let rig = Rig::local();
     let world = World::of(&rig);
     let alone = |name, needs: &str, after: &[&str]| {
         let agent = json!({"script": r#"ls "$WORLD/things""#});
@@ -107,9 +107,9 @@ fn only_runs_what_it_names_and_what_that_needs() {
     rig.run(&suite).args(["--only", "wantd"]).finish().assert_code(2).assert_stderr_has("`wanted`");
 }
 
-on_every_backend!(fail_fast_stops_the_rest);
-fn fail_fast_stops_the_rest(backend: Backend) {
-    let rig = Rig::on(backend);
+#[test]
+fn fail_fast_stops_the_rest() {
+    let rig = Rig::local();
     let suite = [script("slow", "sleep 600"), script("bad", "exit 1"), script("later", "true")];
     let run = rig.run(&suite.concat()).args(["--fail-fast", "--jobs", "2"]).finish();
     let report = run.assert_code(1).ctrf();

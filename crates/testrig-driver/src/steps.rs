@@ -1,0 +1,154 @@
+//! The loop's part in one step: handing it over, and hearing of its end.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use testrig_core::machine::{Input, Key, Origin};
+use testrig_core::outcome::{Status, Verdict};
+use testrig_core::plan::Index;
+use testrig_step::evidence::{Host, Notice};
+use testrig_step::executor::{Cancel, Executor};
+use testrig_step::memory::Memory;
+use testrig_step::perform::{Assignment, Earlier, Performed, perform};
+use testrig_step::step::{Mode, Step};
+use tokio_util::sync::CancellationToken;
+
+use crate::host::StepHost;
+use crate::{Driver, News, Observer, Place, Site, Store};
+
+const RENEWAL_PAUSE: Duration = Duration::from_millis(500);
+
+/// A step whose task is under way.
+pub(crate) struct Attended {
+    pub cancel: Cancel,
+    pub go: CancellationToken,
+    executor: Arc<dyn Executor>,
+    /// Fires when the step is over, or the driver is.
+    over: tokio_util::sync::DropGuard,
+}
+
+/// A step that has ended, until it is released.
+pub(crate) type Unreleased = Box<(Arc<dyn Executor>, Step, Status)>;
+
+impl<W: Store + Observer + Site + 'static> Driver<W> {
+    pub(crate) fn prepare(&mut self, key: Key, origin: Origin) {
+        let Some(index) = self.machine.index(key) else { return self.conclude(key, None) };
+        let place = self.world.place(&self.machine, key);
+        let (cancel, go) = (Cancel::default(), CancellationToken::new());
+        let host = Arc::new(StepHost {
+            key,
+            is_needed: match self.machine.record().plan.object(index).is_test() {
+                false => |_| true,
+                true if place.is_resumable => {
+                    |it| !it.sensitive.is_empty() || !it.outputs.is_empty()
+                }
+                true => |it: &Memory| !it.sensitive.is_empty(),
+            },
+            vault: self.world.vault(&self.machine, key),
+            remembered: place.remembered.clone().into(),
+            lease: self.lease.clone(),
+            listener: self.world.listener(&self.machine, key),
+            go: go.clone(),
+            news: self.sender.clone(),
+        });
+        let (executor, secrets) = (place.executor.clone(), self.world.secrets().clone());
+        let mut assignment = self.assignment(index, origin, place, &host);
+        let over = CancellationToken::new().drop_guard();
+        let attended = Attended { cancel: cancel.clone(), go, executor: executor.clone(), over };
+        self.attended.insert(key, attended);
+        self.spawn(async move {
+            if origin == Origin::Adopted && assignment.mode == (Mode::Resume { handle: None }) {
+                // Its driver died before it had saved a handle, so the step has not had Go. But
+                // release 0.1.1 did not wait for that, so a Job that is there may have run.
+                let label = assignment.label();
+                match executor.is_absent(&label).await {
+                    true => assignment.mode = Mode::Start,
+                    false => host.notice(Notice::Launched(&label)),
+                }
+            }
+            // A fault of testrig's own in one step must not cost the others their teardown.
+            let step = AssertUnwindSafe(perform(assignment, &*executor, host, &secrets, &cancel));
+            News::Ended(key, step.catch_unwind().await.ok().map(Box::new))
+        });
+    }
+
+    fn assignment(
+        &self,
+        index: Index,
+        origin: Origin,
+        place: Place,
+        host: &Arc<StepHost>,
+    ) -> Assignment {
+        let (record, keys) = (self.machine.record(), self.machine.keys());
+        let (object, history) = (record.plan.object(index).clone(), &record.histories[index]);
+        let remembered = |&dependency: &Index| {
+            (record.plan.object(dependency).name.clone(), self.world.memory(keys[dependency]))
+        };
+        let handle = history.steps.last().and_then(|step| step.handle.clone());
+        Assignment {
+            run: place.run,
+            state: history.state,
+            mode: if origin == Origin::Fresh { Mode::Start } else { Mode::Resume { handle } },
+            gate: host.clone(),
+            memory: self.world.memory(keys[index]),
+            dependencies: record.plan.links(index).dependencies.iter().map(remembered).collect(),
+            supplies: place.supplies,
+            sensitive_outputs: place.sensitive_outputs,
+            failed_before: history.failed_before(),
+            earlier: Earlier::of(history, &place.steps_folder, &object.name)
+                .or(place.inherited)
+                .unwrap_or_default(),
+            steps_folder: place.steps_folder,
+            object,
+        }
+    }
+
+    /// Goes on trying for as long as the step waits.
+    pub(crate) fn renew(&mut self, key: Key) {
+        let Some(attended) = self.attended.get(&key) else { return };
+        let (over, lease, news) =
+            (attended.over.token().clone(), self.lease.clone(), self.sender.clone());
+        self.tasks.spawn(async move {
+            while lease.renew().await.is_err() && !over.is_cancelled() {
+                tokio::time::sleep(RENEWAL_PAUSE).await;
+            }
+            if !over.is_cancelled() {
+                let _ = news.send(News::Input(Input::Renewed(key)));
+            }
+        });
+    }
+
+    pub(crate) fn conclude(&mut self, key: Key, performed: Option<Box<Performed>>) {
+        let executor = self.attended.remove(&key).map(|attended| attended.executor);
+        let (outcome, memory) = match performed.map(|it| *it).zip(executor) {
+            Some((Performed { step, outcome, memory }, executor)) => {
+                self.unreleased.insert(key, Box::new((executor, step, outcome.verdict.status)));
+                (outcome, Some(memory))
+            }
+            None => (Verdict::other("testrig itself failed; see its stderr").into(), None),
+        };
+        let is_private = self.world.keep(&self.machine, key, memory);
+        self.tell(Input::Ended(key, Box::new(outcome), is_private));
+    }
+
+    pub(crate) fn tidy(&mut self, key: Key, release: bool, forget: bool) {
+        let step = release.then(|| self.unreleased.remove(&key)).flatten();
+        let others = release.then(|| self.world.release(&self.machine, key));
+        let is_there = self.machine.index(key).is_some();
+        let vault = (forget && is_there).then(|| self.world.vault(&self.machine, key));
+        let tidying = self.fenced(async move {
+            if let Some((executor, step, status)) = step.map(|step| *step) {
+                executor.release(&step, status).await;
+            }
+            if let Some(others) = others {
+                others.await;
+            }
+            if let Some(vault) = vault {
+                vault.forget().await;
+            }
+        });
+        self.spawn(tidying.map(move |_| News::Input(Input::Tidied(key))));
+    }
+}

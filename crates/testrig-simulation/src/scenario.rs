@@ -1,0 +1,176 @@
+//! What a seed stands for: a suite, what its processes do, and what goes wrong around them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use testrig_core::engine::Options;
+use testrig_core::manifest::{DestructionPolicy, ResourceSpec, TestSpec};
+use testrig_core::object::{Object, Spec};
+use testrig_core::outcome::Status;
+use testrig_core::plan::{Index, Plan};
+use testrig_core::record::{Header, Record};
+
+/// Where a run is recorded, and so what follows the loss of its driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// As by the CLI: events on one machine. The next driver deletes the run.
+    Journal,
+    /// As by the controller: a history in each object. The next driver goes on.
+    Statuses,
+}
+
+/// A fault of release 0.1.1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Bug {
+    UnfencedDriver,
+    LingeringStream,
+    MissingTestLeftOut,
+    VanishedReadAsDestroyed,
+    CancelledEntrypointUnstarted,
+    ReleasedBeforeRecorded,
+    LatePatchWins,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Crash,
+    /// A crash that also loses what a journal has not synced.
+    PowerCut,
+    /// The driver stands still for so many seconds, and another takes over.
+    Pause(u64),
+    Interrupt,
+    DiskFull,
+    DeletePod,
+    /// As with kubectl, which waits for the finalizer.
+    DeleteObject(Index),
+    /// Its finalizer is removed by hand.
+    RemoveObject(Index),
+}
+
+/// What an object's processes do.
+#[derive(Debug)]
+pub struct Script {
+    /// Whether its pod waits for Go. An entrypoint's does not.
+    pub is_gated: bool,
+    pub millis: u64,
+    /// Of a test's attempts in turn. Every create ends as the first.
+    pub endings: [Status; 2],
+    /// How many destroys fail before one works.
+    pub failing_destroys: u32,
+}
+
+pub struct Scenario {
+    pub seed: u64,
+    pub bug: Option<Bug>,
+    pub record: Record,
+    pub scripts: Vec<Script>,
+    /// Each strikes when the drivers have touched the world so many times.
+    pub faults: Vec<(u32, Fault)>,
+    /// One write in so many is lost, late or unanswered.
+    pub mishaps: Option<u32>,
+    /// The deletion at the end gives up on what cannot be destroyed.
+    pub abandons: bool,
+}
+
+impl Scenario {
+    pub fn draw(seed: u64, bug: Option<Bug>) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let plan = loop {
+            let (plan, flaws) = Plan::new(objects(&mut rng));
+            if flaws.is_empty() && !plan.is_idle() {
+                break plan;
+            }
+        };
+        let size = plan.objects().len();
+        let fault = |rng: &mut Rng| match rng.u8(..13) {
+            0..=3 => Fault::Crash,
+            4 => Fault::PowerCut,
+            5 | 6 => Fault::Pause(rng.u64(60..65)),
+            7 => Fault::Pause(u64::MAX),
+            8 => [Fault::Interrupt, Fault::DiskFull][rng.usize(..2)],
+            9 => Fault::DeletePod,
+            10 | 11 => Fault::DeleteObject(rng.usize(..size)),
+            _ => Fault::RemoveObject(rng.usize(..size)),
+        };
+        let faults = (0..rng.u8(..4)).map(|_| (rng.u32(..18 * size as u32), fault(&mut rng)));
+        let faults = Vec::from_iter(faults);
+        let options =
+            Options { jobs: rng.usize(1..=4), fail_fast: rng.u8(..8) == 0, ..Options::default() };
+        let header = Header { id: "run".into(), options, ..Header::default() };
+        Self {
+            seed,
+            bug,
+            record: Record::new(header, Arc::new(plan)),
+            scripts: (0..size).map(|_| script(&mut rng)).collect(),
+            faults,
+            mishaps: rng.bool().then(|| rng.u32(4..20)),
+            abandons: rng.bool(),
+        }
+    }
+
+    /// Whether the verdicts are the same in whichever order the steps happen to end.
+    pub fn is_orderless(&self) -> bool {
+        let plan = &self.record.plan;
+        let may_stay = |index: Index| {
+            plan.object(index).policy() != DestructionPolicy::OnTestCompletion
+                || self.scripts[index].failing_destroys > 0
+        };
+        let has_conflicts = plan.indices().any(|index| !plan.links(index).conflicts.is_empty());
+        !(self.record.header.options.fail_fast || has_conflicts && plan.indices().any(may_stay))
+    }
+}
+
+fn objects(rng: &mut Rng) -> Vec<Object> {
+    use DestructionPolicy::*;
+    let (resources, tests) = (rng.usize(..=2), rng.usize(1..=3));
+    let some = |rng: &mut Rng, prefix: &str, below: usize, odds: u8| {
+        Vec::from_iter((0..below).filter(|_| rng.u8(..odds) == 0).map(|it| format!("{prefix}{it}")))
+    };
+    let mut objects = Vec::new();
+    for number in 0..resources {
+        let mut spec = ResourceSpec {
+            depends_on: some(rng, "r", number, 2),
+            conflicts_with: some(rng, "r", number, 2),
+            destruction_policy: *[OnTestSuccess, OnDeletion, Never]
+                .get(rng.usize(..8))
+                .unwrap_or(&OnTestCompletion),
+            ..Default::default()
+        };
+        (spec.agent.create, spec.agent.destroy) = (Some("up".into()), Some("down".into()));
+        objects.push(Object::new(format!("r{number}"), Spec::Resource(spec)));
+    }
+    for number in 0..tests {
+        let mut spec = TestSpec {
+            resources: some(rng, "r", resources, 2),
+            depends_on: some(rng, "t", number, 3),
+            retries: rng.u32(..2),
+            ..Default::default()
+        };
+        spec.agent.script = Some("check".into());
+        objects.push(Object::new(format!("t{number}"), Spec::Test(spec)));
+    }
+    objects
+}
+
+fn script(rng: &mut Rng) -> Script {
+    let bad = [Status::Failed, Status::Failed, Status::Skipped, Status::Other];
+    Script {
+        is_gated: rng.u8(..4) > 0,
+        millis: rng.u64(..60),
+        endings: [(); 2].map(|()| *bad.get(rng.usize(..16)).unwrap_or(&Status::Passed)),
+        failing_destroys: *[1, u32::MAX].get(rng.usize(..12)).unwrap_or(&0),
+    }
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (plan, options) = (&self.record.plan, &self.record.header.options);
+        for (index, (object, script)) in plan.objects().iter().zip(&self.scripts).enumerate() {
+            let (name, policy, links) = (&object.name, object.policy(), plan.links(index));
+            writeln!(f, "{index} {name}: {policy}, {} retries, {links:?}", object.retries())?;
+            writeln!(f, "     {script:?}")?;
+        }
+        writeln!(f, "{options:?}\nfaults {:?}, mishaps {:?}", self.faults, self.mishaps)
+    }
+}

@@ -1,0 +1,165 @@
+//! The journal, the terminal, the private folder and the ledger, behind the loop's traits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use testrig_builtins::agents;
+use testrig_core::machine::{Changes, Input, Key, RunMachine, Saved};
+use testrig_core::object::Object;
+use testrig_core::record::{ObjectEvent, RunEvent, Stop};
+use testrig_core::state::State;
+use testrig_driver::{Listener, Observer, Place, Site, Store};
+use testrig_kube::ledger::{Debt, Ledger};
+use testrig_step::freight::Supplies;
+use testrig_step::mask::Secrets;
+use testrig_step::memory::Memory;
+use tokio::time::{Instant, sleep_until};
+
+use super::Driver;
+use crate::state::vault::Vault;
+use crate::terminal::say;
+
+const TICK: Duration = Duration::from_millis(250);
+
+impl Store for Driver {
+    async fn save(&mut self, run: &RunMachine, changes: Changes) -> Saved {
+        let Err(error) = self.journal.append(&changes.events, changes.durably) else {
+            return Saved::ALL;
+        };
+        // The first reason to stop is told when it is recorded.
+        if !run.is_unwritable() && (run.record().stop.is_some() || run.record().ended.is_some()) {
+            say(&format!("error: {error:#}"));
+        }
+        Saved::Unwritable(format!("{error:#}"))
+    }
+
+    async fn requests(&mut self, run: &RunMachine) -> Vec<Input> {
+        loop {
+            tokio::select! {
+                biased;
+                () = self.interrupts.first(), if !self.is_interrupted => {
+                    self.is_interrupted = true;
+                    say("Interrupted: tearing down. Interrupt again to leave at once.");
+                    return vec![Input::Stop(Stop::Interrupted)];
+                }
+                () = sleep_until(self.next_tick) => self.next_tick = Instant::now() + TICK,
+            }
+            self.terminal.tick(run.engine());
+            let is_asked =
+                self.site.heartbeat.is_asked_to_stop() || self.folder.stop_request().exists();
+            if is_asked && !run.record().deleted && !run.is_closing() {
+                say("The run is being deleted: tearing down.");
+                return vec![Input::Stop(Stop::Deleted)];
+            }
+        }
+    }
+}
+
+impl Observer for Driver {
+    fn event(&mut self, run: &RunMachine, Key(index): Key, event: &ObjectEvent) {
+        self.terminal.event(index, event, &run.record().histories[index]);
+    }
+
+    fn event_of_run(&mut self, run: &RunMachine, event: &RunEvent) {
+        if let RunEvent::Stopped { reason: Stop::Broken(cause), .. } = event {
+            let more = if run.is_deposed() { "" } else { ", and tearing down" };
+            say(&format!("error: {cause}; starting nothing more{more}"));
+        }
+    }
+
+    fn listener(&self, _: &RunMachine, Key(index): Key) -> Listener {
+        let terminal = self.terminal.clone();
+        Box::new(move |notice| terminal.notice(index, &notice))
+    }
+}
+
+impl Site for Driver {
+    fn place(&mut self, run: &RunMachine, Key(index): Key) -> Place {
+        let record = run.record();
+        let last_of = |it: usize| (self.folder.steps(), record.histories[it].state.attempts);
+        Place {
+            run: record.header.id.clone(),
+            executor: self.site.executor.clone(),
+            steps_folder: self.folder.steps(),
+            supplies: Supplies::of(&record.plan, index, self.folder.archives(), last_of),
+            sensitive_outputs: agents::sensitive_outputs(record.plan.object(index)),
+            inherited: self.inherited.remove(&index),
+            is_resumable: false,
+            remembered: None,
+        }
+    }
+
+    fn vault(&self, run: &RunMachine, Key(index): Key) -> Arc<dyn testrig_driver::Vault> {
+        let (object, state) =
+            (run.record().plan.object(index), run.record().histories[index].state);
+        let ledger = self.site.ledger.as_ref().filter(|_| !object.is_test());
+        let debt = ledger.map(|ledger| (ledger.clone(), object.clone(), state));
+        Arc::new(Drawer { folder: Vault::of(&self.folder), name: object.name.clone(), debt })
+    }
+
+    fn memory(&self, key: Key) -> Arc<Memory> {
+        self.memories.get(&key).cloned().unwrap_or_default()
+    }
+
+    fn keep(&mut self, run: &RunMachine, key: Key, memory: Option<Memory>) -> bool {
+        let plan = &run.record().plan;
+        let is_needed = !plan.object(key.0).is_test() || !plan.links(key.0).dependents.is_empty();
+        self.memories.extend(memory.filter(|_| is_needed).map(|memory| (key, Arc::new(memory))));
+        false
+    }
+
+    fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    fn sweep(&self) -> BoxFuture<'static, ()> {
+        let executor = self.site.executor.clone();
+        Box::pin(async move {
+            if let Err(error) = executor.close(true).await {
+                say(&format!("warning: {error:#}"));
+            }
+        })
+    }
+
+    fn close(&self, run: &RunMachine) -> BoxFuture<'static, anyhow::Result<Vec<String>>> {
+        let (site, record) = (self.site.clone(), run.record());
+        let (deleting, owes) = (record.deleted, !record.debts().is_empty());
+        Box::pin(async move {
+            let kept = site.close(deleting).await?;
+            if let Some(ledger) = &site.ledger {
+                site.heartbeat.end().await?;
+                ledger.close(owes || !kept.is_empty()).await?;
+            }
+            Ok(kept)
+        })
+    }
+}
+
+/// One object's memory: in the private folder and, for a debt in a cluster, in the ledger too.
+struct Drawer {
+    folder: Vault,
+    name: String,
+    debt: Option<(Ledger, Object, State)>,
+}
+
+impl testrig_driver::Vault for Drawer {
+    fn save<'a>(&'a self, memory: &'a Memory) -> BoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async move {
+            let saved = self.folder.save(&self.name, memory);
+            let Some((ledger, object, state)) = &self.debt else { return saved };
+            let (object, state) = (object.clone(), state.as_debt(memory.created));
+            saved.and(ledger.owe(&Debt { object, state, memory: memory.clone() }).await)
+        })
+    }
+
+    fn forget(&self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            self.folder.forget(&self.name);
+            if let Some((ledger, _, state)) = &self.debt {
+                // A debt that stays in the ledger is only paid twice.
+                let _ = ledger.settle(&self.name, *state).await;
+            }
+        })
+    }
+}

@@ -9,7 +9,6 @@ use std::io::{self, Read};
 use anyhow::anyhow;
 use flate2::Compression;
 use flate2::read::GzEncoder;
-use futures::{StreamExt, stream};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::Secret;
@@ -29,8 +28,6 @@ use crate::rights::Right;
 
 /// All that one Secret holds.
 const PART: usize = 1 << 20;
-/// Each request has a time limit, which many at once would miss on a slow link.
-const AT_ONCE: usize = 2;
 /// What sending and releasing parcels takes.
 pub const RIGHTS: &[Right] = &[Right {
     group: "",
@@ -130,10 +127,10 @@ impl Holder {
                 owner_references: Some(vec![self.owner.clone()]),
                 ..Default::default()
             };
-            // Each request is seen through, so that none arrives after the clean-up.
-            let sent = stream::iter(package.secrets(&metadata)).map(|it| self.share_or_create(it));
-            let sent: Vec<_> = sent.buffer_unordered(AT_ONCE).collect().await;
-            sent.into_iter().collect::<kube::Result<()>>().map_err(|it| not_sent(package, it))?;
+            // One at a time: each request has a time limit, which several would miss on a slow link.
+            for secret in package.secrets(&metadata) {
+                self.share_or_create(secret).await.map_err(|error| not_sent(package, error))?;
+            }
         }
         Ok(())
     }

@@ -10,10 +10,13 @@ use testrig_report::model::Artifact;
 
 use crate::mask::Masker;
 
+/// How the message of such a case begins.
+pub(crate) const LISTED_TWICE: &str = "It is listed twice, as failed and as passed";
+
 #[derive(Default)]
 pub(crate) struct Reports {
     pub cases: Vec<Case>,
-    /// The first promised report that is absent, empty or cut short.
+    /// The first promised report that is absent or cut short, or that none has a case.
     pub problem: Option<String>,
 }
 
@@ -35,15 +38,40 @@ pub(crate) fn read(patterns: &[String], artifacts: &[Artifact], masker: &Masker)
             reports.problem.get_or_insert(absent);
         }
     }
+    let mut first_empty = None;
     for (artifact, _) in artifacts.iter().zip(wanted).filter(|(_, wanted)| *wanted) {
         match read_one(artifact) {
+            // One of several workers may have had nothing to do.
+            Ok(cases) if cases.is_empty() => first_empty = first_empty.or(Some(&artifact.name)),
             Ok(cases) => reports.cases.extend(cases.into_iter().map(|case| masked(case, masker))),
             Err(cause) => {
                 reports.problem.get_or_insert(format!("The report {} {cause}", artifact.name));
             }
         }
     }
+    if let Some(name) = first_empty.filter(|_| reports.cases.is_empty()) {
+        reports.problem.get_or_insert(format!("The report {name} has no case"));
+    }
+    mark_duplicates(&mut reports.cases);
     reports
+}
+
+/// A tool's own rerun looks the same as two cases of one name, so the failure stands.
+fn mark_duplicates(cases: &mut [Case]) {
+    let failed = keys(cases.iter().filter(|case| case.status == Status::Failed));
+    let passed = cases.iter().filter(|case| !failed.is_empty() && case.status == Status::Passed);
+    let both = keys(passed.filter(|case| failed.contains(&key(case))));
+    for case in cases.iter_mut().filter(|it| it.status == Status::Failed && both.contains(&key(it)))
+    {
+        case.message = format!("{LISTED_TWICE}\n{}", case.message).trim_end().into();
+    }
+}
+
+fn keys<'a>(cases: impl Iterator<Item = &'a Case>) -> HashSet<(Vec<String>, String)> {
+    cases.map(key).collect()
+}
+fn key(case: &Case) -> (Vec<String>, String) {
+    (case.suite.clone(), case.name.clone())
 }
 
 fn read_one(artifact: &Artifact) -> Result<Vec<Case>, String> {
@@ -52,11 +80,7 @@ fn read_one(artifact: &Artifact) -> Result<Vec<Case>, String> {
     }
     let bytes =
         std::fs::read(&artifact.path).map_err(|error| format!("cannot be read: {error}"))?;
-    match testrig_report::read::cases(&bytes) {
-        Ok(cases) if cases.is_empty() => Err("has no case".into()),
-        Ok(cases) => Ok(cases),
-        Err(error) => Err(format!("cannot be read: {error}")),
-    }
+    testrig_report::read::cases(&bytes).map_err(|error| format!("cannot be read: {error}"))
 }
 
 fn masked(mut case: Case, masker: &Masker) -> Case {
@@ -71,20 +95,15 @@ fn masked(mut case: Case, masker: &Masker) -> Case {
 }
 
 /// A case keeps its earlier result until it runs again; being skipped or absent is not running.
-pub(crate) fn merge(earlier: &[Case], latest: Vec<Case>) -> Vec<Case> {
-    fn keys<'a>(cases: impl Iterator<Item = &'a Case>) -> HashSet<(Vec<String>, String)> {
-        cases.map(key).collect()
-    }
-    fn key(case: &Case) -> (Vec<String>, String) {
-        (case.suite.clone(), case.name.clone())
-    }
-
+/// One that now passes is flaky only on a retry, since a rerun may follow a fix.
+pub(crate) fn merge(earlier: &[Case], latest: Vec<Case>, is_retry: bool) -> Vec<Case> {
     if earlier.is_empty() {
         return latest;
     }
     let ran = keys(latest.iter().filter(|case| case.status != Status::Skipped));
     let known = keys(earlier.iter());
-    let shaky = keys(earlier.iter().filter(|case| case.status.is_bad() || case.flaky));
+    let shaky =
+        keys(earlier.iter().filter(|case| is_retry && (case.status.is_bad() || case.flaky)));
     let standing = earlier.iter().filter(|case| !ran.contains(&key(case))).cloned();
     let fresh = latest.into_iter().filter(|it| ran.contains(&key(it)) || !known.contains(&key(it)));
     let fresh = fresh.map(|case| {
@@ -114,7 +133,8 @@ mod tests {
             cases(&[("absent", Failed), ("dodged", Failed), ("fixed", Failed), ("ok", Passed)]);
         let latest =
             cases(&[("dodged", Skipped), ("fixed", Passed), ("ok", Skipped), ("new", Skipped)]);
-        let merged = merge(&earlier, latest);
+        assert!(merge(&earlier, latest.clone(), false).iter().all(|case| !case.flaky));
+        let merged = merge(&earlier, latest, true);
         assert_eq!(
             Vec::from_iter(merged.iter().map(|case| (case.name.as_str(), case.status, case.flaky))),
             [

@@ -5,6 +5,7 @@ use testrig_core::object::Profile;
 use testrig_core::outcome::{Action, Case, Status, Verdict};
 use testrig_core::problem::excerpt;
 
+use crate::cases::LISTED_TWICE;
 use crate::executor::{Ending, Exit};
 use crate::step::Step;
 
@@ -119,7 +120,11 @@ pub(crate) fn by_earlier_attempts(skip: Verdict, failed_before: Option<bool>) ->
 
 fn name_cases(cases: &[Case], status: Status, word: &str) -> Option<String> {
     let matching = Vec::from_iter(cases.iter().filter(|case| case.status == status));
-    let names = Vec::from_iter(matching.iter().take(CASES_NAMED).map(|case| excerpt(&case.name)));
+    let name = |case: &&Case| {
+        let twice = case.message.starts_with(LISTED_TWICE);
+        excerpt(&case.name) + if twice { " (listed twice, once as passed)" } else { "" }
+    };
+    let names = Vec::from_iter(matching.iter().take(CASES_NAMED).map(name));
     let more = if matching.len() > CASES_NAMED { ", …" } else { "" };
     let (count, total, names) = (matching.len(), cases.len(), names.join(", "));
     (count > 0).then(|| format!("{count} of {total} cases {word}: {names}{more}"))

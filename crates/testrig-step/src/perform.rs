@@ -242,7 +242,7 @@ fn conclude(
     let complete_report = matches!(exit.ending, Ending::Exited(_))
         && reports.problem.is_none()
         && !reports.cases.is_empty();
-    let cases = cases::merge(&assignment.earlier.cases, reports.cases);
+    let cases = cases::merge(&assignment.earlier.cases, reports.cases, step.id.attempt > 1);
     if !cases.is_empty()
         && let Err(error) = folder.save_cases(&cases)
     {

@@ -1,9 +1,12 @@
 //! Reads CTRF. Fields that do not bear on a case's result are ignored.
 
 use serde::Deserialize;
+use serde_json::Value;
 use testrig_core::outcome::{Case, Status};
 
-use super::{ReadError, without_bom};
+use testrig_core::problem::excerpt;
+
+use super::{ReadError, require_name, without_bom};
 
 #[derive(Deserialize)]
 struct Document {
@@ -28,22 +31,13 @@ struct Summary {
 #[derive(Deserialize)]
 struct Test {
     name: String,
-    status: TestStatus,
+    #[serde(default)]
+    status: Value,
     duration: Option<f64>,
     suite: Option<Suite>,
     message: Option<String>,
     trace: Option<String>,
     flaky: Option<bool>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum TestStatus {
-    Passed,
-    Failed,
-    Skipped,
-    Pending,
-    Other,
 }
 
 /// Early versions of the format have one string here.
@@ -56,9 +50,10 @@ enum Suite {
 
 /// Reads a CTRF report. A `pending` case, one that is yet to be written, is `skipped`.
 pub fn ctrf(bytes: &[u8]) -> Result<Vec<Case>, ReadError> {
-    let Document { results } = serde_json::from_slice(without_bom(bytes)).map_err(|error| {
-        if error.is_eof() { ReadError::CutShort } else { ReadError::NotCtrf(error.to_string()) }
-    })?;
+    let Document { results } = serde_json::from_slice(&whole_characters(without_bom(bytes)))
+        .map_err(|error| {
+            if error.is_eof() { ReadError::CutShort } else { ReadError::NotCtrf(error.to_string()) }
+        })?;
     let mut cases: Vec<Case> = results.tests.into_iter().map(Case::from).collect();
     let declared = results.summary.failed + results.summary.other;
     if declared > 0.0 && !cases.iter().any(|case| case.status.is_bad()) {
@@ -75,13 +70,41 @@ pub fn ctrf(bytes: &[u8]) -> Result<Vec<Case>, ReadError> {
     Ok(cases)
 }
 
+/// JavaScript can cut a string inside a character. Each half that is left alone becomes U+FFFD.
+fn whole_characters(json: &[u8]) -> Vec<u8> {
+    let unit = |at: usize| {
+        let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut whole, mut at) = (json.to_vec(), 0);
+    while let Some(escape) = json.get(at..).and_then(|rest| rest.iter().position(|&it| it == b'\\'))
+    {
+        at += escape;
+        at += match (unit(at), unit(at + 6)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => 12,
+            (Some(0xd800..0xe000), _) => {
+                whole[at..at + 6].copy_from_slice(b"\\ufffd");
+                6
+            }
+            _ => 2,
+        };
+    }
+    whole
+}
+
 impl From<Test> for Case {
     fn from(test: Test) -> Self {
-        let status = match test.status {
-            TestStatus::Passed => Status::Passed,
-            TestStatus::Failed => Status::Failed,
-            TestStatus::Skipped | TestStatus::Pending => Status::Skipped,
-            TestStatus::Other => Status::Other,
+        let mut message = test.message.unwrap_or_default();
+        let status = match test.status.as_str() {
+            Some("passed") => Status::Passed,
+            Some("failed") => Status::Failed,
+            Some("skipped" | "pending") => Status::Skipped,
+            Some("other") => Status::Other,
+            _ => {
+                let quoted = excerpt(&test.status.to_string());
+                message = format!("Its status is {quoted}\n{message}").trim_end().into();
+                Status::Other
+            }
         };
         let mut suite = match test.suite {
             None => Vec::new(),
@@ -89,14 +112,16 @@ impl From<Test> for Case {
             Some(Suite::Path(path)) => path,
         };
         suite.retain(|name| !name.is_empty());
-        Self {
+        let mut case = Self {
             name: test.name,
             suite,
             status,
             duration_ms: test.duration.unwrap_or_default().round() as u64,
-            message: test.message.unwrap_or_default(),
+            message,
             trace: test.trace.unwrap_or_default(),
             flaky: status == Status::Passed && test.flaky == Some(true),
-        }
+        };
+        require_name(&mut case);
+        case
     }
 }

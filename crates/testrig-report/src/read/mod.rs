@@ -5,7 +5,7 @@
 mod ctrf;
 mod junit;
 
-use testrig_core::outcome::Case;
+use testrig_core::outcome::{Case, Status};
 
 pub use self::ctrf::ctrf;
 pub use self::junit::junit;
@@ -31,6 +31,14 @@ pub fn cases(bytes: &[u8]) -> Result<Vec<Case>, ReadError> {
         None => Err(ReadError::Empty),
         Some(b'{' | b'[') => ctrf(bytes),
         Some(_) => junit(bytes),
+    }
+}
+
+/// An interrupted pytest leaves a case with no name and no result.
+fn require_name(case: &mut Case) {
+    if case.status == Status::Passed && case.name.trim().is_empty() {
+        case.status = Status::Other;
+        case.message = "The case has no name; its tool may have been interrupted".into();
     }
 }
 

@@ -52,6 +52,15 @@ fn the_worst_that_a_junit_case_says_decides() {
         ("><rerunFailure/></testcase>", Failed),
         (r#"status="fail"/>"#, Failed),
         (r#"status="interrupted"/>"#, Other),
+        (r#"status="timeout"/>"#, Other),
+        (r#"status="run" result="Broken"><skipped/></testcase>"#, Other),
+        (r#"status="PASSED" failure="false" errors="0"/>"#, Passed),
+        (r#"failure="no"/>"#, Failed),
+        (r#"errors="1"/>"#, Failed),
+        ("><results><failure/></results></testcase>", Failed),
+        ("><skipped><error/></skipped></testcase>", Failed),
+        ("><system-out><error/></system-out></testcase>", Passed),
+        (r#"failure="later"><skipped type="todo"/><failure/></testcase>"#, Skipped),
         (r#"status="notrun"/>"#, Skipped),
         (r#"status="run" result="skipped"/>"#, Skipped),
     ] {
@@ -63,14 +72,37 @@ fn the_worst_that_a_junit_case_says_decides() {
 #[test]
 fn failures_that_no_case_shows_become_a_case() {
     for (report, expected) in [
-        ("<testsuite><testcase/><error message='no driver'/></testsuite>", &[Passed, Failed][..]),
+        (
+            "<testsuite><testcase name='a'/><error message='no driver'/></testsuite>",
+            &[Passed, Failed][..],
+        ),
         ("<testsuite errors='1'/>", &[Failed]),
         (
-            "<testsuites failures='1'><testsuite><testcase/></testsuite></testsuites>",
+            "<testsuites failures='1'><testsuite><testcase name='a'/></testsuite></testsuites>",
             &[Passed, Failed],
         ),
         ("<testsuites errors='1'><testsuite errors='1'/></testsuites>", &[Failed]),
         ("<testsuite failures='1'><testcase><failure/></testcase></testsuite>", &[Failed]),
+        (
+            "<testsuite errors='1.0'><testcase name='a'><skipped/></testcase></testsuite>",
+            &[Skipped, Failed],
+        ),
+        (
+            "<testsuite errors='3'><testcase name='a'><flakyError/></testcase></testsuite>",
+            &[Passed, Failed],
+        ),
+        (
+            "<testsuite errors='1'><testcase name='a'><flakyError/></testcase></testsuite>",
+            &[Passed],
+        ),
+        (
+            "<testsuite failures='1'><testcase name='a'><failure/><skipped type='todo'/></testcase></testsuite>",
+            &[Skipped],
+        ),
+        ("<testsuite status='cancelled'><testcase name='a'/></testsuite>", &[Passed, Other]),
+        ("<testsuite failure='hook'><testcase name='a'/></testsuite>", &[Passed, Failed]),
+        ("<testsuite><problems><error/></problems></testsuite>", &[Failed]),
+        ("<testsuite><testcase name='a'/><testcase time='0.000'/></testsuite>", &[Passed, Other]),
         ("<testsuite tests='0'/>", &[]),
         (r#"{"results": {"summary": {"failed": 1}, "tests": []}}"#, &[Failed]),
         (r#"{"results": {"summary": {"other": 1.0}, "tests": []}}"#, &[Other]),
@@ -88,6 +120,25 @@ fn ctrf_of_any_age_is_read() {
     );
     assert_eq!((found[0].duration_ms, found[0].flaky, &*found[0].suite[0]), (2, true, "old"));
     assert_eq!((found[1].status, found[1].suite.len()), (Skipped, 2));
+}
+
+#[test]
+fn an_unknown_status_is_quoted_and_costs_only_its_case() {
+    let ctrf = read(
+        r#"{"results": {"tests": [{"name": "a", "status": "timedOut"}, {"name": "b", "status": "passed"}]}}"#,
+    );
+    assert_eq!(
+        (ctrf[0].status, &*ctrf[0].message, ctrf[1].status),
+        (Other, r#"Its status is "timedOut""#, Passed)
+    );
+    let junit = read("<testsuite><testcase name='a' status='broken'/></testsuite>");
+    assert_eq!(junit[0].message, "Its status is `broken`");
+}
+
+#[test]
+fn half_a_character_in_a_name_is_replaced() {
+    let found = read(&CTRF.replace(r#""a""#, r#""\ud83c \\ud83c \ud83c\udf89 \udf89\ud83c""#));
+    assert_eq!(found[0].name, "\u{fffd} \\ud83c 🎉 \u{fffd}\u{fffd}");
 }
 
 #[test]
@@ -112,7 +163,6 @@ fn other_files_are_refused_with_the_cause() {
         (&"<testsuite>".repeat(100_000), "deeper than 64"),
         (&wide, "names are too long"),
         ("{}", "missing field `results`"),
-        (&CTRF.replace("failed", "broken"), "unknown variant `broken`"),
     ] {
         let error = cases(file.as_bytes()).unwrap_err().to_string();
         assert!(error.contains(cause), "{error}");
@@ -203,7 +253,7 @@ def test_known_fault(): assert False
 fn reports_of_other_projects() {
     for (file, expected) in [
         ("junit/kubernetes-e2e.xml", [1, 0, 697, 0]),
-        ("junit/multiple-suites.xml", [0, 0, 2, 0]),
+        ("junit/multiple-suites.xml", [0, 2, 2, 0]),
         ("ctrf/comprehensive.json", [2, 1, 0, 0]),
         ("ctrf/with-retries.json", [2, 0, 0, 0]),
     ] {

@@ -2,16 +2,17 @@
 
 /// Drops escape sequences, such as colours, and every control character but tab and newline.
 pub fn plain(text: &str) -> String {
-    // Line by line, so that a sequence that never ends cannot swallow what follows.
-    let lines: Vec<String> = text.split('\n').map(plain_line).collect();
-    lines.join("\n")
+    plain_pieces(text).collect()
 }
 
-fn plain_line(line: &str) -> String {
-    anstream::adapter::strip_str(line)
-        .flat_map(str::chars)
-        .filter(|&c| c == '\t' || !c.is_control())
-        .collect()
+/// The parts of `text` that [`plain`] keeps, in order.
+pub fn plain_pieces(text: &str) -> impl Iterator<Item = &str> {
+    // Line by line, so that a sequence that never ends cannot swallow what follows.
+    text.split_inclusive('\n').flat_map(|line| {
+        let (content, end) = line.split_at(line.strip_suffix('\n').unwrap_or(line).len());
+        let printable = anstream::adapter::strip_str(content);
+        printable.flat_map(|piece| piece.split(|c: char| c != '\t' && c.is_control())).chain([end])
+    })
 }
 
 /// [`plain`], cut to `max_bytes` with an ellipsis.

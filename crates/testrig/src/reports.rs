@@ -132,7 +132,10 @@ pub fn check_writable(path: &Path) -> Result<(), Failure> {
     if is_stream(path) {
         return Ok(());
     }
-    draft_for(path).map(drop).map_err(|error| {
+    // Its folder is made only with the report, so that bad input leaves nothing.
+    let is_absent = |it: &&Path| *it != "" && it.symlink_metadata().is_err();
+    let topmost = path.ancestors().take_while(is_absent).last().filter(|_| !is_folder(path));
+    draft_for(topmost.unwrap_or(path)).map(drop).map_err(|error| {
         Failure::bad_input(format!("cannot write {}: {error}; choose another path", path.display()))
     })
 }
@@ -171,6 +174,7 @@ fn draft_for(path: &Path) -> io::Result<(NamedTempFile, PathBuf)> {
     if is_folder(path) {
         return Err(io::ErrorKind::IsADirectory.into());
     }
+    std::fs::create_dir_all(target.with_file_name(""))?;
     let mut draft = tempfile::Builder::new();
     draft.prefix(".testrig").permissions(Permissions::from_mode(0o666));
     let draft = draft.tempfile_in(target.with_file_name("")).map_err(|error| error.kind())?;

@@ -1,8 +1,10 @@
-//! Reads text as an XML or a JSON parser would, and keeps track of where each piece came from.
+//! Reads text as an XML or a JSON parser or a report would, and keeps track of where each piece came from.
 //!
 //! Writers differ in what they escape and how, so undoing escapes finds more than listing spellings.
 
 use std::ops::Range;
+
+use testrig_report::text::plain_pieces;
 
 /// Longer than any escape, with room for leading zeros.
 const LONGEST_ESCAPE: usize = 16;
@@ -52,7 +54,39 @@ impl Syntax {
     }
 }
 
+/// Whether reports might drop some of `text`. `0xc2` leads the second range of control characters.
+pub(super) fn may_have_controls(text: &[u8]) -> bool {
+    text.iter().any(|&byte| byte == 0xc2 || byte.is_ascii_control() && !b"\t\n".contains(&byte))
+}
+
 impl Unescaped {
+    /// As UTF-8, with U+FFFD for what is not.
+    pub fn decoded(original: &[u8]) -> Self {
+        let (mut text, mut escapes, mut done) = (Vec::new(), Vec::new(), 0);
+        for chunk in original.utf8_chunks() {
+            text.extend_from_slice(chunk.valid().as_bytes());
+            let invalid = done + chunk.valid().len();
+            done = invalid + chunk.invalid().len();
+            if done > invalid {
+                escapes.push((text.len()..text.len() + '\u{fffd}'.len_utf8(), invalid..done));
+                text.extend_from_slice("\u{fffd}".as_bytes());
+            }
+        }
+        Self { text, escapes }
+    }
+
+    /// As reports show it: without colour codes and other control characters.
+    pub fn shown(original: &str) -> Self {
+        let (mut text, mut escapes, mut done) = (Vec::new(), Vec::new(), 0);
+        for piece in plain_pieces(original).filter(|piece| !piece.is_empty()) {
+            let start = piece.as_ptr().addr() - original.as_ptr().addr();
+            escapes.extend((start > done).then_some((text.len()..text.len(), done..start)));
+            text.extend_from_slice(piece.as_bytes());
+            done = start + piece.len();
+        }
+        Self { text, escapes }
+    }
+
     /// The part of the original that spells a part of `text`, which must not be empty.
     pub fn origin(&self, part: Range<usize>) -> Range<usize> {
         self.origin_of_byte(part.start).start..self.origin_of_byte(part.end - 1).end
@@ -115,6 +149,8 @@ fn number(digits: &[u8], radix: u32) -> Option<u32> {
 
 #[cfg(test)]
 mod tests {
+    use testrig_report::text::plain;
+
     use crate::mask::Stream;
     use crate::mask::tests::masker;
 
@@ -157,6 +193,51 @@ mod tests {
         for chunk in [3, 7, 50, 101, 333, 1000] {
             assert_eq!(masked(SECRET, &text, chunk), expected, "{chunk}");
         }
+    }
+
+    #[test]
+    fn no_report_shows_a_secret_whatever_splits_or_surrounds_it() {
+        const SECRET: &str = "hünter2-tok3n";
+        let noise: [&[u8]; 14] = [
+            b"\x1b[01;31m",
+            b"\x1b[m\x1b[K",
+            b"\x1b]0;a title\x07",
+            b"\x1b[\xff1m",
+            b"\x1b",
+            b"\x1b[",
+            b"\0",
+            b"\r",
+            b"\x08",
+            b"\x7f",
+            "\u{85}".as_bytes(),
+            b"\xff",
+            b"\n",
+            b"&\\",
+        ];
+        let (masker, mut random) = (masker(&[SECRET]), fastrand::Rng::with_seed(14));
+        let shows = |bytes: &[u8]| plain(&String::from_utf8_lossy(bytes)).contains(SECRET);
+        let mut revealing = 0;
+        for _ in 0..3000 {
+            let mut text = Vec::new();
+            for character in format!("<{SECRET}>{SECRET}").chars() {
+                let count = if random.u8(..5) == 0 { random.usize(1..4) } else { 0 };
+                (0..count).for_each(|_| text.extend(*random.choice(&noise).unwrap()));
+                text.extend(character.to_string().bytes());
+            }
+            let (mut stream, size) = (Stream::default(), random.usize(1..40));
+            let mut masked =
+                Vec::from_iter(text.chunks(size).flat_map(|it| stream.push(&masker, it)));
+            masked.extend(stream.finish(&masker, b""));
+            revealing += usize::from(shows(&text));
+            assert!(!shows(&masked), "{}, by {size}", text.escape_ascii());
+        }
+        assert!(revealing > 500, "only {revealing} texts had a secret to mask");
+    }
+
+    #[test]
+    fn the_colours_around_a_split_secret_stay() {
+        let grepped = "\x1b[1mtoken=hun\x1b[01;31m\x1b[Kter\x1b[m\x1b[K2\x1b[0m\n";
+        assert_eq!(masked("hunter2", grepped, 5), "\x1b[1mtoken=***\x1b[0m\n");
     }
 
     #[test]

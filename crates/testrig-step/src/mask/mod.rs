@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
-use escapes::Syntax;
+use escapes::{Syntax, Unescaped};
 
 /// What is shown in place of a secret.
 pub const MASK: &str = "***";
@@ -18,6 +18,8 @@ const SHORTEST_LINE: usize = 4;
 const SURELY_WHOLE: usize = 4000;
 /// How much of a line stays in view once it is released, so that no escape is read from its middle.
 const CONTEXT: usize = 256;
+/// How far apart control sequences may have pushed the ends of a secret, in a line that goes on.
+const CONTROLS_REACH: usize = 64 << 10;
 const FILE_CHUNK: usize = 256 << 10;
 
 /// Every secret that a run has met. Each step's output is masked for all of them.
@@ -138,7 +140,19 @@ impl Masker {
 
     /// What to hide, in order, with overlapping secrets joined.
     fn ranges(&self, bytes: &[u8]) -> Vec<Range<usize>> {
-        self.ranges_under_escapes(bytes, if self.is_empty() { 0 } else { escapes::NESTING })
+        if self.is_empty() {
+            return Vec::new();
+        }
+        let mut found = self.ranges_under_escapes(bytes, escapes::NESTING);
+        // Reports drop colour codes, which would join a secret that one has split.
+        if escapes::may_have_controls(bytes) {
+            let decoded = Unescaped::decoded(bytes);
+            let shown = Unescaped::shown(&String::from_utf8_lossy(&decoded.text));
+            let inside = self.ranges_under_escapes(&shown.text, escapes::NESTING);
+            found.extend(inside.into_iter().map(|range| decoded.origin(shown.origin(range))));
+            found.sort_by_key(|range| range.end);
+        }
+        join_overlapping(found)
     }
 
     fn ranges_under_escapes(&self, bytes: &[u8], nesting: usize) -> Vec<Range<usize>> {
@@ -189,8 +203,10 @@ impl Stream {
     /// The next bytes, masked. What may be the start of a secret is kept for the next call.
     pub fn push(&mut self, masker: &Masker, bytes: &[u8]) -> Vec<u8> {
         self.pending.extend_from_slice(bytes);
-        let is_escaped = !masker.is_empty() && escapes::may_be_in(&self.pending);
+        let has_controls = !masker.is_empty() && escapes::may_have_controls(&self.pending);
+        let is_escaped = has_controls || !masker.is_empty() && escapes::may_be_in(&self.pending);
         let longest = masker.longest * if is_escaped { escapes::GROWTH } else { 1 };
+        let longest = longest + if has_controls { CONTROLS_REACH } else { 0 };
         let earliest = self.pending.len().saturating_sub(longest.saturating_sub(1));
         match self.pending[earliest..].iter().rposition(|&byte| byte == b'\n') {
             Some(at) => self.release(masker, earliest + at + 1, 0),

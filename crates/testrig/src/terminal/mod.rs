@@ -54,8 +54,18 @@ pub fn finish() {
 fn print(text: String) {
     match Printer::started() {
         Some(printer) => printer.send(Message::Text(text)),
-        None => drop(std::io::stderr().write_all((text + "\n").as_bytes())),
+        None => {
+            let lines: String = text.split('\n').map(|line| inert(line) + "\n").collect();
+            drop(std::io::stderr().write_all(lines.as_bytes()));
+        }
     }
+}
+
+/// A line that no CI runner takes for a command. GitHub's obeys `::` after any indent, and like
+/// Azure's, `##[` or `##vso[` anywhere.
+fn inert(line: &str) -> String {
+    let line = line.replace("##[", "## [").replace("##vso[", "## vso[");
+    if line.trim_start().starts_with("::") { line.replacen("::", ": :", 1) } else { line }
 }
 
 /// Shows one run. Only [`Terminal::close`] ever waits.

@@ -40,7 +40,7 @@ impl Screen {
     /// The only escape sequences in `line` must be colours.
     pub fn print(&mut self, line: &str) {
         self.erase();
-        self.write_line(line);
+        self.write_line(&super::inert(line));
     }
 
     /// Replaces the live area.

@@ -117,8 +117,10 @@ fn pruning_spares_recent_runs_and_those_that_owe_a_destroy() {
 #[test]
 fn reports_that_cannot_be_written_are_never_green() {
     let rig = Rig::local();
-    let suite = script("t", "touch ran; rm -r out");
-    for args in [["--junit", "-", "--html", "-"], ["--junit", "a.xml", "--html", "absent/a.html"]] {
+    let suite = script("t", "touch ran; rm -r out; touch out");
+    for args in
+        [["--junit", "-", "--html", "-"], ["--junit", "a.xml", "--html", "/dev/null/a.html"]]
+    {
         rig.run(&suite).args(args).finish().assert_code(2);
         assert!(!rig.path("ran").exists());
     }
@@ -126,4 +128,22 @@ fn reports_that_cannot_be_written_are_never_green() {
     let run = rig.run(&suite).args(["--junit", "out/a.xml", "--html", "a.html"]).finish();
     run.assert_code(3).assert_stderr_has("cannot write out/a.xml");
     assert!(rig.path("a.html").exists());
+}
+
+#[test]
+fn an_empty_report_beside_others_passes_and_a_case_listed_twice_does_not() {
+    let rig = Rig::local();
+    let handing = |name, second: &str| {
+        let script = format!(
+            r#"cd "$TESTRIG_RESULTS"; echo '<testsuite><testcase name="a"/></testsuite>' > 1.xml
+            echo '<testsuite>{second}</testsuite>' > 2.xml"#
+        );
+        test(name, json!({"reports": ["*.xml"], "agent": {"script": script}}))
+    };
+    let suite =
+        handing("shards", "") + &handing("twice", r#"<testcase name="a"><failure/></testcase>"#);
+    let report =
+        rig.run(&suite).args(["--junit", "new/folder/junit.xml"]).finish().assert_code(1).ctrf();
+    report.assert_entry("shards", "passed", "").assert_entry("twice", "failed", "a (listed twice");
+    assert!(rig.read("new/folder/junit.xml").contains("listed twice"));
 }

@@ -139,3 +139,14 @@ fn the_live_view_fits_the_screen_and_heeds_no_color() {
     let screen = tmux.showing(&["exit=130"]);
     assert!(!screen.contains(['\x1b', '界']) && screen.starts_with("above\n"), "{screen}");
 }
+
+#[test]
+fn a_steps_text_is_no_command_to_a_ci_runner() {
+    let rig = Rig::local();
+    let says = r#"printf 'x\n  ::error::a\n::add-mask::b ##[error]c\n' | tee "$TESTRIG_MESSAGE" >&2; exit 1"#;
+    for run in [rig.run(&script("t", says)).finish(), rig.testrig(["report", "latest"]).finish()] {
+        run.assert_stderr_has("error::a").assert_stderr_has("[error]c");
+        let is_command = |line: &str| line.trim_start().starts_with("::") || line.contains("##[");
+        assert!(!run.stderr.lines().any(is_command), "{run}");
+    }
+}

@@ -35,7 +35,7 @@ fn a_bad_file_is_named_and_starts_nothing() {
     for (more, expected) in [
         (&["absent.yaml"][..], "absent.yaml: cannot read it"),
         (&["folder"], "folder: this folder has no"),
-        (&["--ctrf", "absent/report.json"], "cannot write absent/report.json"),
+        (&["--ctrf", "/dev/null/report.json"], "cannot write /dev/null/report.json"),
         (&["--html", "folder"], "cannot write folder"),
         (&["--ctrf", "-", "--junit", "-"], "two reports"),
         (&["--detach"], "--on controller"),

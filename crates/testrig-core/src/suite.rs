@@ -165,9 +165,15 @@ impl Loader {
                 let Some((_, file, document)) = self.origins.of(&object.name).first() else {
                     continue;
                 };
-                self.warnings.extend(misplaced_templates(&plan, object).map(|(field, message)| {
-                    Problem::new(file, document.locate(&["spec", "agent", field]), message)
-                }));
+                self.warnings.extend(misplaced_templates(&plan, object).into_iter().map(
+                    |(path, message)| {
+                        Problem::new(
+                            file,
+                            document.locate(&Vec::from_iter(path.split('.'))),
+                            message,
+                        )
+                    },
+                ));
             }
             return Ok(Suite { plan, warnings: self.warnings, origins: self.origins });
         }
@@ -289,25 +295,28 @@ impl Loader {
 }
 
 /// The fields that hold what looks like a template of this suite, and is text there.
-fn misplaced_templates(
-    plan: &Plan,
-    object: &Object,
-) -> impl Iterator<Item = (&'static str, String)> {
+fn misplaced_templates(plan: &Plan, object: &Object) -> Vec<(&'static str, String)> {
     let agent = object.agent();
+    let pod = Vec::from_iter(agent.pod_template.iter().flat_map(serde_json::to_string));
+    let in_env = "pass it in `env` or `args`";
     let fields = [
-        ("script", agent.script.as_slice()),
-        ("create", agent.create.as_slice()),
-        ("destroy", agent.destroy.as_slice()),
-        ("command", agent.command.as_slice()),
+        ("spec.agent.script", agent.script.as_slice(), in_env),
+        ("spec.agent.create", agent.create.as_slice(), in_env),
+        ("spec.agent.destroy", agent.destroy.as_slice(), in_env),
+        ("spec.agent.command", agent.command.as_slice(), in_env),
+        ("spec.agent.pullSecret", agent.pull_secret.as_slice(), "write the name out"),
+        ("spec.agent.podTemplate", pod.as_slice(), "use a field of `agent` itself"),
+        ("spec.reports", object.test().map_or(&[][..], |test| &test.reports), "use a glob"),
     ];
-    fields.into_iter().filter_map(move |(field, texts)| {
+    let warnings = fields.into_iter().filter_map(|(path, texts, advice)| {
+        let field = path.rsplit('.').next()?;
         let mut references = texts.iter().flat_map(|text| template::references(text));
         let is_known = |name| name == PARAMS || plan.find(name).is_some();
         let found =
             references.find(|it| it.name == SELF || field != "command" && is_known(it.name))?;
-        let advice = "pass it in `env` or `args`";
-        Some((field, format!("{found} stays as it is in `{field}`; {advice}")))
-    })
+        Some((path, format!("{found} stays as it is in `{field}`; {advice}")))
+    });
+    warnings.collect()
 }
 
 /// JSON has no `---`, so several objects come as an array or as Kubernetes's `List`.

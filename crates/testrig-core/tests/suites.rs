@@ -5,8 +5,10 @@ use testrig_core::record::{Header, format_version};
 use testrig_core::suite::{Loader, Suite};
 
 fn load(text: &str) -> Result<Suite, Vec<String>> {
-    let mut loader =
-        Loader::new([("n", "3"), ("empty", "")].map(|(k, v)| (k.into(), v.into())).into());
+    let params = [("n", "3"), ("empty", "")]
+        .into_iter()
+        .filter(|(key, _)| text.contains(&format!("params.{key}}}")));
+    let mut loader = Loader::new(params.map(|(key, value)| (key.into(), value.into())).collect());
     loader.add("s.yaml", None, text.as_bytes());
     let problems = |all: Vec<_>| all.iter().map(ToString::to_string).collect();
     loader.finish(|_, _| Vec::new()).map_err(problems)
@@ -124,7 +126,7 @@ fn parameters_fill_the_fields_that_are_read_before_a_run() {
     let object = suite.plan.object(0);
     assert_eq!((object.retries(), object.agent().timeout.unwrap().0.as_secs()), (3, 180));
     assert_eq!(object.agent().files, ["v3", "${params.n}"]);
-    assert!(suite.warnings.iter().all(|warning| !warning.message.contains("`n`")));
+    assert_eq!(suite.warnings, []);
 }
 
 #[test]
@@ -166,5 +168,16 @@ fn only_a_run_that_release_0_1_1_would_misread_gets_format_2() {
         "agent: {script: x}, artifactsFrom: [db]",
     ] {
         assert_eq!(version(spec), 2, "{spec}");
+    }
+}
+
+#[test]
+fn a_template_in_a_field_that_takes_none_is_pointed_out() {
+    let pod = "podTemplate: {spec: {hostname: '${params.n}'}}";
+    let agent = format!("agent: {{script: x, pullSecret: '${{params.n}}', {pod}}}");
+    let spec = format!("reports: ['${{params.n}}.xml'], {agent}");
+    let warnings = format!("{:?}", load(&document("Test", "t", &spec)).unwrap().warnings);
+    for field in ["pullSecret", "podTemplate", "reports"] {
+        assert!(warnings.contains(&format!("stays as it is in `{field}`")), "{warnings}");
     }
 }

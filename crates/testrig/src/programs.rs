@@ -4,7 +4,8 @@
 //! architecture, in a folder beside the command.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
@@ -50,22 +51,23 @@ fn architectures() -> anyhow::Result<Vec<&'static str>> {
     Ok(ARCHITECTURES.into_iter().map(|(name, _)| name).filter(has).collect())
 }
 
-fn read(architecture: &str, program: Program) -> anyhow::Result<Vec<u8>> {
+fn open(architecture: &str, program: Program) -> anyhow::Result<Box<dyn Read>> {
     let path = match (Some(architecture) == own_architecture(), program) {
-        (true, Program::Helper) => return Ok(OWN_HELPER.into()),
+        (true, Program::Helper) => return Ok(Box::new(OWN_HELPER)),
         (true, Program::Whole) => own_file()?,
         (false, _) => path_in(&own_file()?.with_file_name(""), architecture, program),
     };
-    fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+    Ok(Box::new(File::open(&path).with_context(|| format!("cannot read {}", path.display()))?))
 }
 
 /// Writes this build's programs into `parent`, as the release archive has them.
 pub fn export(parent: &Path) -> anyhow::Result<()> {
     let architecture = own_architecture().context("this is no static Linux build")?;
     for program in [Program::Helper, Program::Whole] {
-        let (path, bytes) = (path_in(parent, architecture, program), read(architecture, program)?);
-        let written =
-            fs::create_dir_all(path.with_file_name("")).and_then(|()| fs::write(&path, bytes));
+        let (path, mut content) =
+            (path_in(parent, architecture, program), open(architecture, program)?);
+        let written = fs::create_dir_all(path.with_file_name(""))
+            .and_then(|()| io::copy(&mut content, &mut File::create(&path)?));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
@@ -134,13 +136,13 @@ pub async fn for_pods(
         check_nodes(&Nodes::list(connection).await, &architectures, selectors)?;
     }
     let (mut programs, mut packages) = (Programs::default(), Vec::new());
-    // The helper then fits one Secret, and the whole program takes a fraction of the time.
+    // The whole program is compressed less, in a fraction of the time.
     for (each, kind, effort, parcels) in [
         (Program::Helper, "helper", Compression::default(), &mut programs.helper),
         (Program::Whole, "program", Compression::new(2), &mut programs.whole),
     ] {
         for &architecture in architectures.iter().filter(|_| each <= program) {
-            let package = Package::new(kind, &*read(architecture, each)?, effort, u8::MAX)?;
+            let package = Package::new(kind, open(architecture, each)?, effort, u8::MAX)?;
             let package =
                 package.context("this build of testrig is too large to send; strip it")?;
             parcels.insert(architecture.to_owned(), package.parcel.clone());

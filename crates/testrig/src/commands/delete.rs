@@ -22,7 +22,7 @@ use crate::state::RunFolder;
 use crate::state::journal::Journal;
 use crate::state::vault::Vault;
 use crate::terminal::say;
-use crate::{programs, remote};
+use crate::{files, programs, remote};
 
 const LOCK_POLL: Duration = Duration::from_millis(100);
 const LEDGER_POLL: Duration = Duration::from_secs(1);
@@ -138,15 +138,19 @@ impl Deleter<'_> {
             taken = taken => taken?,
             () = self.interrupts.first() => return Ok(run),
         };
-        let Some((journal, record)) = taken else {
+        let Some((journal, mut record)) = taken else {
             let mut record = Record::new(run.record.header, Default::default());
             record.apply(&RunEvent::Ended { at: now(), kept: Vec::new(), leftover: None }.into());
             return Ok(Run { record, life: Life::Ended, ..run });
         };
         let site = async {
             let connection = connection?;
-            let (settings, packages) =
+            let (settings, mut packages) =
                 programs::for_deletion(self.globals, &record, connection.as_ref()).await?;
+            if let Some(connection) = &connection {
+                packages
+                    .extend(files::missing(&mut record, &run.folder.archives(), connection).await?);
+            }
             let leaves = self.interrupts.second();
             Site::open(&record, settings, &run.folder, connection.as_ref(), packages, leaves).await
         };

@@ -107,7 +107,10 @@ fn no_such_step(name: &str, history: &History) -> Failure {
     Failure::bad_input(match (&history.settled, steps.is_empty()) {
         (Some(verdict), _) => format!("{name} has no logs, as it did not run: {}", verdict.message),
         (None, true) => format!("{name} has not run; pass --follow to wait for it"),
-        (None, false) => format!("{name} has no such step; it has: {}", steps.join(", ")),
+        (None, false) => format!(
+            "{name} has no such step; choose with --action and --attempt from: {}",
+            steps.join(", ")
+        ),
     })
 }
 

@@ -17,10 +17,16 @@ pub(super) fn refusals(items: &Items) -> impl Iterator<Item = Refusal> {
         let next = items.range::<PathBuf, _>((Excluded(path), Unbounded)).next();
         let cause = if next.is_some_and(|(next, _)| next.starts_with(path)) {
             "is sent, and so are files by way of it; name them by their own paths".into()
+        } else if target.is_absolute() {
+            format!(
+                "leads to {} by an absolute path, which a copy does not have; make the link \
+                 relative, or leave it out with .testrigignore",
+                target.display()
+            )
         } else if resolve(items, PathBuf::new(), path, &mut 0).is_none() {
             format!(
-                "leads to {}, which is not sent; add that by a relative link, or leave the link \
-                 out with .testrigignore",
+                "leads to {}, which is not sent; add that, or leave the link out with \
+                 .testrigignore",
                 target.display()
             )
         } else {

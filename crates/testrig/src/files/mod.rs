@@ -11,6 +11,7 @@ use testrig_core::plan::{Flaw, Index, Plan};
 use testrig_report::text::count;
 
 use crate::cli::Globals;
+pub use pack::missing;
 use select::{Item, Refusal};
 
 const SIZE_LIMIT: u64 = 1 << 30;

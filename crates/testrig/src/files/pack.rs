@@ -1,17 +1,19 @@
 //! Packs each selection once, so that an edit during the run changes no step's copy.
 
 use std::fs::{DirBuilder, File};
-use std::io::{BufReader, BufWriter};
+use std::io::{self, BufReader, BufWriter};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Context;
 use flate2::Compression;
 use testrig_core::delivery::FileSet;
 use testrig_core::object::Object;
 use testrig_core::plan::{Index, Plan};
-use testrig_core::record::{Backend, Header};
-use testrig_kube::parcels::Package;
+use testrig_core::record::{Backend, Header, Record};
+use testrig_kube::connection::Connection;
+use testrig_kube::parcels::{self, Package};
 use testrig_local::LocalExecutor;
 use testrig_step::freight::{FILES, PIECE, add_file, add_folder, add_link, archive_path};
 
@@ -62,6 +64,33 @@ impl Files {
     }
 }
 
+/// Returns what `record`'s debts need and their namespace no longer has, as after a deletion from
+/// another machine. A later release may compress it differently, so the plan is told its new name.
+pub async fn missing(
+    record: &mut Record,
+    archives: &Path,
+    connection: &Connection,
+) -> anyhow::Result<Vec<Package>> {
+    let mut packages = Vec::new();
+    for index in record.debts() {
+        let Some(set) = record.plan.object(index).files.clone() else { continue };
+        let archive = archive_path(archives, set.number);
+        if archive.exists() && !parcels::are_stored(connection, set.parcel.iter()).await? {
+            let package = compress(&archive)?;
+            let parcel = package.as_ref().map(|package| package.parcel.clone());
+            Arc::make_mut(&mut record.plan).set_files(index, FileSet { parcel, ..set });
+            packages.extend(package);
+        }
+    }
+    Ok(packages)
+}
+
+/// Nothing if it is more than the cluster stores.
+fn compress(archive: &Path) -> io::Result<Option<Package>> {
+    let content = BufReader::with_capacity(PIECE, File::open(archive)?);
+    Package::new("files", content, Compression::default(), STORED_LIMIT)
+}
+
 impl Selection {
     fn write(&self, path: &Path) -> anyhow::Result<File> {
         let cannot_write =
@@ -96,8 +125,7 @@ impl Selection {
         if backend == Backend::Local || must.is_none() && users.len() == 1 {
             return Ok(None);
         }
-        let content = BufReader::with_capacity(PIECE, File::open(archive)?);
-        match (Package::new("files", content, Compression::default(), STORED_LIMIT)?, must) {
+        match (compress(archive)?, must) {
             (None, Some(object)) => {
                 let whose =
                     if object.is_test() { "the controller" } else { "a Resource's destroy" };

@@ -35,7 +35,7 @@ pub(super) fn select(
     state: Option<&Path>,
 ) -> Result<Selection, Vec<Refusal>> {
     let Some(folder) = folder else {
-        let message = "its `files` are on the machine that started the run; do this there".into();
+        let message = "only the state folder that started the run knows where its `files` are; do this with that folder, or use `testrig run`".into();
         return Err(vec![Refusal { entry: None, message }]);
     };
     let (mut root, mut found, mut refusals) = (folder, BTreeMap::new(), Vec::new());
@@ -81,6 +81,9 @@ impl<'a> Entry<'a> {
         let mut components = Path::new(text).components();
         // A name such as `[id].tsx` is no pattern if that file exists.
         let is_literal = folder.join(text).symlink_metadata().is_ok();
+        if text.starts_with('!') && !is_literal {
+            return Err("excludes nothing; list what to leave out in .testrigignore".into());
+        }
         loop {
             let rest = components.as_path().to_string_lossy();
             match components.next() {
@@ -135,7 +138,7 @@ impl<'a> Entry<'a> {
             has_ignored |= is_ignored;
             !is_ignored
         };
-        let mut is_matched = false;
+        let (mut is_matched, mut has_files) = (false, false);
         let walk = WalkDir::new(&self.named).follow_root_links(self.glob.is_some());
         for seen in walk.into_iter().filter_entry(is_wanted) {
             let item = seen.map_err(io::Error::from).and_then(|seen| {
@@ -145,20 +148,20 @@ impl<'a> Entry<'a> {
             match item {
                 Ok(item) => {
                     is_matched |= item.is_some();
+                    has_files |= item.as_ref().is_some_and(|(_, item)| *item != Item::Folder);
                     found.extend(item);
                 }
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                 Err(error) => return Err(format!("cannot be read: {error}")),
             }
         }
-        match (is_matched, has_ignored) {
-            (true, _) => Ok(()),
-            (false, true) => {
-                Err("matches nothing that is not ignored; name such files outright".into())
-            }
-            (false, false) => {
-                Err(format!("matches nothing; it is looked for in {}", self.top.display()))
-            }
+        // A folder that ignore rules have emptied would let a loop over its files pass.
+        if has_ignored && !has_files {
+            Err("matches no file that is not ignored; name such files outright".into())
+        } else if is_matched {
+            Ok(())
+        } else {
+            Err(format!("matches nothing; it is looked for in {}", self.top.display()))
         }
     }
 

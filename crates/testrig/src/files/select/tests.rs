@@ -75,6 +75,13 @@ fn what_is_named_outright_goes_however_it_is_ignored() {
 }
 
 #[test]
+fn a_folder_that_ignore_rules_have_emptied_is_refused() {
+    let root = tree(&["suite/.gitignore=*.log", "suite/logs/deep/a.log", "suite/empty/"]);
+    assert!(sent(&root, &["logs"]).contains("not ignored"));
+    assert_eq!(sent(&root, &["empty", "logs/deep/a.log"]), "logs/deep/a.log");
+}
+
+#[test]
 fn globs_and_parent_folders_keep_their_relative_paths() {
     let root =
         tree(&["src/lib.py", "suite/a.toml", "suite/t1/b.toml", "suite/t1/c/d", "suite/[id].ts"]);
@@ -97,6 +104,7 @@ fn an_entry_that_names_nothing_is_refused() {
         ("", "relative"),
         ("/etc", "relative"),
         ("[a", "no glob"),
+        ("!a", ".testrigignore"),
     ] {
         assert!(sent(&root, &["a", entry]).contains(cause), "{entry}");
     }
@@ -109,7 +117,8 @@ fn only_links_that_stay_inside_are_sent() {
     assert_eq!(sent(&root, &["."]), "d/file d/near far here");
     assert!(sent(&root, &["far"]).contains("the link far"));
     assert!(sent(&root, &["here", "here/d/file"]).contains("the link here"));
-    for target in ["/etc/passwd", "../outside", "../suite/file", "absent", "bad", "up/../file"] {
+    assert!(sent(&tree(&["suite/bad>/etc/passwd"]), &["."]).contains("by an absolute path"));
+    for target in ["../outside", "../suite/file", "absent", "bad", "up/../file"] {
         let root = tree(&["outside", "suite/file", "suite/up>.", &format!("suite/bad>{target}")]);
         assert!(sent(&root, &["."]).contains("the link bad"), "{target}");
     }

@@ -90,9 +90,11 @@ fn an_edit_changes_no_copy_until_a_rerun(backend: Backend) {
 on_every_backend!(a_destroy_gets_its_files_after_their_folder_has_gone);
 fn a_destroy_gets_its_files_after_their_folder_has_gone(backend: Backend) {
     let rig = Rig::sending(backend);
-    rig.write_executable("project/down", "#!/bin/sh\necho torn down");
+    let world = World::of(&rig);
+    let down = "#!/bin/sh\nwhile [ -e \"$WORLD/hold\" ]; do sleep 0.1; done; echo torn down";
+    rig.write_executable("project/down", down);
     let agent = json!({"files": ["down"], "create": "test -x down", "destroy": "./down"});
-    let kept = resource("kept", json!({"destructionPolicy": "onDeletion", "agent": agent}));
+    let kept = world.resource("kept", json!({"destructionPolicy": "onDeletion", "agent": agent}));
     rig.write("project/suite.yaml", kept);
     rig.run_path("project").finish().assert_code(0);
     fs::remove_dir_all(rig.path("project")).unwrap();
@@ -104,6 +106,19 @@ fn a_destroy_gets_its_files_after_their_folder_has_gone(backend: Backend) {
     there(&["delete", "latest"]).assert_code(0);
     there(&["logs", "latest", "kept", "--action=destroy"]).assert_stdout_has("torn down");
     rig.assert_nothing_left();
+
+    // The first state folder has not heard of that, and pays again with files of its own.
+    if backend == Backend::Kubernetes {
+        world.put("hold");
+        let mut again = rig.testrig(["delete", "latest"]).spawn();
+        // A kubelet would go on serving the deleted Secret for a while.
+        again.wait_until("the files to be stored again", |_| parcels(&rig, "files").len() == 1);
+        fs::remove_file(rig.path("world/hold")).unwrap();
+        again.finish().assert_code(0);
+        let logs = rig.testrig(["logs", "latest", "kept", "--action=destroy"]).finish();
+        logs.assert_stdout_has("torn down");
+        rig.assert_nothing_left();
+    }
 }
 
 /// Runs `files` for an object of this kind, and expects a refusal that has made nothing.

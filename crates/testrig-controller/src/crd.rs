@@ -1,6 +1,6 @@
 //! The CustomResourceDefinitions, generated from the manifest types.
 
-use kube::core::schema::{OptionalEnum, OptionalIntOrString, StructuralSchemaRewriter};
+use kube_core::schema::{OptionalEnum, OptionalIntOrString, StructuralSchemaRewriter};
 use schemars::generate::SchemaSettings;
 use schemars::transform::{AddNullable, RecursiveTransform};
 use schemars::{JsonSchema, Schema};

@@ -92,6 +92,8 @@ impl World {
         let is_owed = durable.histories[index].state.running()
             == Some((Action::Create, id.attempt))
             && self.vault.get(&index).is_some_and(|debt| debt.state.attempts == id.attempt);
+        let last = stored.record.histories[index].steps.last().filter(|it| it.handle.is_some());
+        let is_findable = last.is_some_and(|it| (it.action, it.attempt) == (id.action, id.attempt));
         // A destroy is safe to repeat, and a record that has lost one repeats its number.
         let may_repeat = id.action == Action::Destroy && self.kind == Kind::Journal;
         if driver != self.holder() {
@@ -102,6 +104,8 @@ impl World {
             && self.vault.get(&index).is_some_and(|it| !it.is_fenced)
         {
             self.fail(format!("{step} started with no renewal after its debt"));
+        } else if self.kind == Kind::Statuses && !is_findable {
+            self.fail(format!("{step} started before a later leader could have found it"));
         } else if !may_repeat && self.processes.iter().any(|earlier| earlier.id == *id) {
             self.fail(format!("{step} started twice"));
         }

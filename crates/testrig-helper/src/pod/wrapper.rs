@@ -21,9 +21,9 @@ const STOP_POLL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[arg(long, value_parser = milliseconds)]
+    #[arg(long, value_parser = duration)]
     timeout: Option<Duration>,
-    #[arg(long, value_parser = milliseconds)]
+    #[arg(long, value_parser = duration)]
     grace_period: Duration,
     /// Leave nothing that the step says in the pod's log or status.
     #[arg(long)]
@@ -48,8 +48,17 @@ pub fn wrapper_arguments(terms: Terms, freight: Vec<String>) -> Vec<String> {
     arguments
 }
 
-fn milliseconds(text: &str) -> Result<Duration, std::num::ParseIntError> {
-    text.trim_end_matches("ms").parse().map(Duration::from_millis)
+/// Reads `1h30m` too, which a driver of release 0.1.1 writes.
+fn duration(text: &str) -> Result<Duration, String> {
+    let numbers = text.split(char::is_alphabetic).filter(|it| !it.is_empty());
+    let units = text.split(char::is_numeric).filter(|it| !it.is_empty());
+    let scales = [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)];
+    let part = |(number, unit): (&str, &str)| {
+        number.parse::<u64>().ok()?.checked_mul(scales.iter().find(|it| it.0 == unit)?.1)
+    };
+    let parts = numbers.zip(units.chain(["none"])).map(part);
+    let total = parts.map(|it| it.map(Duration::from_millis)).sum::<Option<_>>();
+    total.ok_or_else(|| "write it like 1h30m".into())
 }
 
 pub(super) async fn wrap(args: Args) -> io::Result<ExitCode> {
@@ -142,5 +151,18 @@ fn open_up(root: &Path) {
             let mode = found.permissions().mode() | if found.is_dir() { 0o555 } else { 0o444 };
             let _ = fs::set_permissions(entry.path(), Permissions::from_mode(mode));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_durations_of_every_release_are_read() {
+        for (text, millis) in [("30000ms", 30_000), ("0s", 0), ("1d1h1m1s1ms", 90_061_001)] {
+            assert_eq!(duration(text), Ok(Duration::from_millis(millis)));
+        }
+        assert!(duration("30").is_err() && duration("1w").is_err());
     }
 }

@@ -100,13 +100,12 @@ fn assert_halfway_debts_are_paid(rig: &Rig, run: &str, on: &str, destroy_of_db: 
     );
 }
 
-/// The sample with this cluster's images, whose wrapper takes its times in milliseconds.
+/// The sample with this cluster's images.
 fn with_todays_images(sample: &str) -> String {
     let stored = stored_objects(&format!("{HALFWAY}/{sample}"));
     stored
         .replace("localhost/testrig:0.1.1", &settings::image())
         .replace("localhost/busybox:libc", DEFAULT_IMAGE)
-        .replace("--grace-period=30s", "--grace-period=30000ms")
 }
 
 #[test]

@@ -26,7 +26,7 @@ use testrig_step::processes;
 use crate::connection::Connection;
 use crate::labels;
 use crate::packed::{pack, unpack};
-use crate::parcels::Holder;
+use crate::parcels::Owner;
 use crate::requests::{code, failed_to, once, or_already, patiently};
 
 /// How often a driver calls [`Ledger::beat`].
@@ -82,21 +82,21 @@ pub struct Ledger {
     /// Of the run's format.
     version: u32,
     /// The run as a user of parcels, once it is entered.
-    holder: Option<Holder>,
+    owner: Option<Owner>,
 }
 
 impl Ledger {
     /// Makes no request; see [`Ledger::open`].
     pub fn new(connection: &Connection, run: &str) -> Self {
-        Self { secrets: connection.api(), run: run.to_owned(), version: 1, holder: None }
+        Self { secrets: connection.api(), run: run.to_owned(), version: 1, owner: None }
     }
 
     /// Enters the run, with this process as its driver.
-    pub async fn open(&mut self, header: &Header, objects: &[Object]) -> anyhow::Result<&Holder> {
+    pub async fn open(&mut self, header: &Header, objects: &[Object]) -> anyhow::Result<&Owner> {
         self.version = format_version(header, objects);
         let annotations = [(DRIVER, this_driver()), (STOP, String::new())];
         let entered = self.store(self.run_name(), "run", header, annotations).await?;
-        Ok(self.holder.insert(Holder::new(self.secrets.clone(), &entered)))
+        Ok(self.owner.insert(Owner::new(self.secrets.clone(), &entered)))
     }
 
     /// Says that the driver lives, unless the ledger no longer names this process as the driver.
@@ -147,8 +147,8 @@ impl Ledger {
         let closed = if anything_left {
             or_already(patiently(|| self.annotate(DRIVER, "")).await, 404)
         } else {
-            if let Some(holder) = &self.holder {
-                holder.release(&[]).await?;
+            if let Some(owner) = &self.owner {
+                owner.release(&[]).await?;
             }
             let selector = format!("{}={},{}", labels::RUN, self.run, labels::LEDGER);
             let (all, params) = (ListParams::default().labels(&selector), DeleteParams::default());

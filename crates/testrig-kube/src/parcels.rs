@@ -70,15 +70,15 @@ impl Package {
 
 /// One user of parcels: a run, an installation or a Job.
 #[derive(Clone)]
-pub struct Holder {
+pub struct Owner {
     secrets: Api<Secret>,
-    owner: OwnerReference,
+    reference: OwnerReference,
 }
 
-impl Holder {
+impl Owner {
     /// Stands for `owner`, which must exist in the cluster.
     pub fn new(secrets: Api<Secret>, owner: &impl Resource<DynamicType = ()>) -> Self {
-        Self { secrets, owner: owner.owner_ref(&()).unwrap_or_default() }
+        Self { secrets, reference: owner.owner_ref(&()).unwrap_or_default() }
     }
 
     /// Makes an empty Secret to stand for a user that has no object of its own yet.
@@ -102,11 +102,11 @@ impl Holder {
 
     /// Lets an anchor go when the last of `owners` does.
     pub async fn tie_to(&self, owners: &[OwnerReference]) -> anyhow::Result<()> {
-        or_already(self.add_owners(&self.owner.name, owners).await, 404)
-            .map_err(failed_to(format!("update the Secret {}", self.owner.name)))
+        or_already(self.add_owners(&self.reference.name, owners).await, 404)
+            .map_err(failed_to(format!("update the Secret {}", self.reference.name)))
     }
 
-    /// Lets go of all that the anchor with this name holds, and deletes it.
+    /// Lets go of all that the anchor with this name owns, and deletes it.
     pub async fn dissolve(connection: &Connection, name: &str) -> anyhow::Result<()> {
         let (secrets, params) = (connection.api::<Secret>(), DeleteParams::default());
         let failed = || failed_to(format!("delete the Secret {name}"));
@@ -124,7 +124,7 @@ impl Holder {
             let labels = [(labels::MANAGED_BY, labels::TESTRIG), (labels::PARCEL, kind)];
             let metadata = ObjectMeta {
                 labels: Some(BTreeMap::from(labels.map(|(key, value)| (key.into(), value.into())))),
-                owner_references: Some(vec![self.owner.clone()]),
+                owner_references: Some(vec![self.reference.clone()]),
                 ..Default::default()
             };
             // One at a time: each request has a time limit, which several would miss on a slow link.
@@ -138,7 +138,7 @@ impl Holder {
     async fn share_or_create(&self, secret: Secret) -> kube::Result<()> {
         let (name, params) = (secret.name_any(), PostParams::default());
         loop {
-            match self.add_owners(&name, std::slice::from_ref(&self.owner)).await {
+            match self.add_owners(&name, std::slice::from_ref(&self.reference)).await {
                 Err(error) if code(&error) == Some(404) => {}
                 shared => return shared,
             }
@@ -173,7 +173,8 @@ impl Holder {
     async fn let_go(&self, name: &str, mut part: ObjectMeta) -> kube::Result<()> {
         loop {
             let owners = part.owner_references.unwrap_or_default().into_iter();
-            let (own, others): (Vec<_>, Vec<_>) = owners.partition(|it| it.uid == self.owner.uid);
+            let (own, others): (Vec<_>, Vec<_>) =
+                owners.partition(|it| it.uid == self.reference.uid);
             let written = if own.is_empty() {
                 Ok(())
             } else if others.is_empty() {
@@ -228,13 +229,13 @@ pub async fn leave_to_jobs(connection: &Connection, current: &[&Parcel]) -> anyh
     let current = HashSet::<String>::from_iter(current.iter().flat_map(|parcel| parcel.secrets()));
     let (jobs, steps) = (connection.api::<Job>(), ListParams::default().labels(labels::STEP));
     for job in patiently(|| jobs.list(&steps)).await.map_err(failed_to("list Jobs"))? {
-        let holder = Holder::new(connection.api(), &job);
+        let owner = Owner::new(connection.api(), &job);
         let volumes = job.spec.and_then(|it| it.template.spec?.volumes).unwrap_or_default();
         let programs = volumes.into_iter().find(|volume| volume.name == PROGRAMS_VOLUME);
         let sources = programs.and_then(|volume| volume.projected?.sources).unwrap_or_default();
         let names = sources.into_iter().filter_map(|source| Some(source.secret?.name));
         for name in names.filter(|name| !current.contains(name)) {
-            or_already(holder.add_owners(&name, std::slice::from_ref(&holder.owner)).await, 404)
+            or_already(owner.add_owners(&name, std::slice::from_ref(&owner.reference)).await, 404)
                 .map_err(failed_to(format!("update the Secret {name}")))?;
         }
     }

@@ -50,10 +50,10 @@ impl Site {
         let removal = Removal::of_run(header);
         let executor = KubeExecutor::new(connection.clone(), watches, run, settings, removal);
         let mut ledger = Ledger::new(connection, run);
-        let holder = ledger.open(header, record.plan.objects()).await?.clone();
+        let owner = ledger.open(header, record.plan.objects()).await?.clone();
         let heartbeat = Heartbeat::start(Some(ledger.clone()));
         let sent = tokio::select! {
-            sent = holder.send(&packages) => sent,
+            sent = owner.send(&packages) => sent,
             () = impatience => Ok(()),
         };
         if let Err(error) = sent {

@@ -11,7 +11,7 @@ use testrig_builtins::agents;
 use testrig_core::machine::{Key, RunMachine};
 use testrig_core::record::Settings;
 use testrig_driver::{Place, Site, Vault};
-use testrig_kube::parcels::Holder;
+use testrig_kube::parcels::Owner;
 use testrig_kube::requests::{failed_to, patiently};
 use testrig_kube::{KubeExecutor, Removal, labels};
 use testrig_step::executor::Executor;
@@ -176,7 +176,7 @@ impl Site for Group {
             let Some(executor) = executor else { return Ok(Vec::new()) };
             let kept = executor.close(everything).await?;
             if frees_files && kept.is_empty() {
-                Holder::dissolve(&executor.connection, &anchor).await?;
+                Owner::dissolve(&executor.connection, &anchor).await?;
             }
             Ok(kept)
         })

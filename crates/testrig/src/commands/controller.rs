@@ -8,7 +8,7 @@ use testrig_core::delivery::{Program, Programs};
 use testrig_core::names::is_dns_subdomain;
 use testrig_core::record::Settings;
 use testrig_kube::connection::Connection;
-use testrig_kube::parcels::{Holder, Package};
+use testrig_kube::parcels::{Owner, Package};
 
 use crate::cli::{Globals, StepOptions};
 use crate::exit::{Exit, Failure};
@@ -66,12 +66,12 @@ pub async fn programs_of_controller(
 }
 
 /// Stores the programs until an upgrade or `uninstall` lets go of them.
-pub async fn send(connection: &Connection, packages: &[Package]) -> anyhow::Result<Option<Holder>> {
+pub async fn send(connection: &Connection, packages: &[Package]) -> anyhow::Result<Option<Owner>> {
     if packages.is_empty() {
         return Ok(None);
     }
-    let holder = Holder::anchor(connection, ANCHOR, (POD_LABEL, NAME)).await?;
-    holder.send(packages).await.map(|()| Some(holder))
+    let owner = Owner::anchor(connection, ANCHOR, (POD_LABEL, NAME)).await?;
+    owner.send(packages).await.map(|()| Some(owner))
 }
 
 pub async fn main(args: Args, globals: &Globals) -> Exit {

@@ -18,7 +18,7 @@ use testrig_core::record::Settings;
 use testrig_core::yaml;
 use testrig_kube::connection::Connection;
 use testrig_kube::labels;
-use testrig_kube::parcels::{self, Holder, Package};
+use testrig_kube::parcels::{self, Owner, Package};
 use testrig_kube::requests::{RETRY_PAUSE, code, failed_to, is_missing, once, patiently};
 use testrig_kube::rights::{self, OPTIONAL};
 
@@ -85,11 +85,11 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         }
         connection.ensure_namespace().await?;
         let is_first = is_missing(&connection.api::<Secret>(), ANCHOR).await;
-        let holder = send(&connection, &packages).await;
-        if holder.is_err() && is_first {
-            let _ = Holder::dissolve(&connection, ANCHOR).await;
+        let owner = send(&connection, &packages).await;
+        if owner.is_err() && is_first {
+            let _ = Owner::dissolve(&connection, ANCHOR).await;
         }
-        let holder = holder?;
+        let owner = owner?;
         // Nobody may grant a right that they lack.
         let may_grant = rights::missing(&connection, OPTIONAL).await?.is_empty();
         for object in installation.objects(if may_grant { OPTIONAL } else { &[] }) {
@@ -107,9 +107,9 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         if !is_first {
             let current = Vec::from_iter(packages.iter().map(|package| &package.parcel));
             parcels::leave_to_jobs(&connection, &current).await?;
-            match holder {
-                Some(holder) => holder.release(&current).await?,
-                None => Holder::dissolve(&connection, ANCHOR).await?,
+            match owner {
+                Some(owner) => owner.release(&current).await?,
+                None => Owner::dissolve(&connection, ANCHOR).await?,
             }
         }
         anyhow::Ok(format!("The controller is ready in the namespace {}.", connection.namespace()))

@@ -9,7 +9,7 @@ use testrig_controller::custom::{Custom, Kind};
 use testrig_controller::installation::{ANCHOR, POD_LABEL, REMOVED, resource_of};
 use testrig_controller::{NAME, crd};
 use testrig_kube::connection::Connection;
-use testrig_kube::parcels::Holder;
+use testrig_kube::parcels::Owner;
 use testrig_kube::requests::{PATIENCE, code, failed_to, once, or_already, patiently};
 
 use crate::cli::Globals;
@@ -64,7 +64,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
 }
 
 async fn remove_programs(connection: &Connection) -> anyhow::Result<()> {
-    Holder::dissolve(connection, ANCHOR).await?;
+    Owner::dissolve(connection, ANCHOR).await?;
     // Those that `install --dry-run` printed.
     let (secrets, printed) =
         (connection.api::<Secret>(), ListParams::default().labels(&format!("{POD_LABEL}={NAME}")));

@@ -18,7 +18,7 @@ use testrig_core::plan::Plan;
 use testrig_core::record::{Backend, Event, Header, ObjectEvent, Record, RunEvent, Settings, Stop};
 use testrig_core::state::Phase;
 use testrig_kube::connection::Connection;
-use testrig_kube::parcels::Holder;
+use testrig_kube::parcels::Owner;
 use testrig_kube::requests::{code, failed_to};
 use testrig_step::clock::now;
 
@@ -161,7 +161,7 @@ async fn reload(globals: &Globals, run: &mut Run) -> anyhow::Result<Connection> 
 
 async fn free_files(connection: &Connection, record: &Record) -> anyhow::Result<()> {
     match record.plan.has_stored_files() {
-        true => Holder::dissolve(connection, &custom::files_anchor(&record.header.id)).await,
+        true => Owner::dissolve(connection, &custom::files_anchor(&record.header.id)).await,
         false => Ok(()),
     }
 }

@@ -14,7 +14,7 @@ use testrig_core::plan::Index;
 use testrig_core::record::{Record, format_version};
 use testrig_kube::connection::Connection;
 use testrig_kube::labels;
-use testrig_kube::parcels::{self, Holder, Package};
+use testrig_kube::parcels::{self, Owner, Package};
 use testrig_kube::requests::{code, failed_to, patiently};
 use testrig_kube::rights::{self, Right};
 use testrig_step::perform::Earlier;
@@ -101,10 +101,10 @@ async fn submit(
     interrupts: &Interrupts,
 ) -> anyhow::Result<bool> {
     let run = &record.header.id;
-    let mut holder = None;
+    let mut owner = None;
     if !files.is_empty() {
-        let anchor = Holder::anchor(connection, &files_anchor(run), (labels::RUN, run)).await?;
-        holder.insert(anchor).send(&files).await?;
+        let anchor = Owner::anchor(connection, &files_anchor(run), (labels::RUN, run)).await?;
+        owner.insert(anchor).send(&files).await?;
     }
     drop(files);
     let resources = record.plan.objects().iter().filter(|object| !object.is_test()).count();
@@ -140,8 +140,8 @@ async fn submit(
         stream::iter(indices).map(create).buffer_unordered(AT_ONCE).collect().await;
     let owners =
         results.into_iter().filter_map(Result::transpose).collect::<anyhow::Result<Vec<_>>>()?;
-    if let Some(holder) = holder {
-        holder.tie_to(&owners).await?;
+    if let Some(owner) = owner {
+        owner.tie_to(&owners).await?;
     }
     Ok(sent == record.plan.objects().len())
 }

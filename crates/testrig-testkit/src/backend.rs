@@ -48,6 +48,27 @@ macro_rules! on_cluster_backends {
     };
 }
 
+/// Like [`on_every_backend`], without the controller. It is for what an executor alone decides,
+/// since the controller has the same one as `--on kubernetes`.
+#[macro_export]
+macro_rules! on_each_executor {
+    ($scenario:ident $(, local: $local:literal)?) => {
+        mod $scenario {
+            #[test]
+            $(#[ignore = $local])?
+            fn local() {
+                super::$scenario($crate::Backend::Local);
+            }
+
+            #[test]
+            #[ignore = "needs cluster"]
+            fn kubernetes() {
+                super::$scenario($crate::Backend::Kubernetes);
+            }
+        }
+    };
+}
+
 #[doc(hidden)]
 #[macro_export]
 macro_rules! cluster_tests {

@@ -1,6 +1,6 @@
 //! The examples of `testrig-agent`, each as an image with its own entrypoint.
 
-use testrig_testkit::{Backend, Image, Rig, on_every_backend, settings};
+use testrig_testkit::{Backend, Image, Rig, on_each_executor, settings};
 
 const SUITE: &str = r#"
 apiVersion: testrig.dev/v1
@@ -37,7 +37,7 @@ fn image_of(example: &str) -> Image {
     image.entrypoint(&["/agent"]).user("1234")
 }
 
-on_every_backend!(the_examples_run, local: "needs podman");
+on_each_executor!(the_examples_run, local: "needs podman");
 fn the_examples_run(backend: Backend) {
     let rig = Rig::on(backend);
     let files = ["/etc/first", "/etc/second", "/etc/third"].into_iter();

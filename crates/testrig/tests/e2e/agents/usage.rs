@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use testrig_testkit::{Backend, Image, Rig, on_cluster_backends, settings};
+use testrig_testkit::{Backend, Image, Rig, settings};
 
 fn document(agent: &str, config: Value) -> String {
     let kind =
@@ -64,9 +64,10 @@ fn a_missing_tool_is_named_and_nothing_is_owed() {
     rig.testrig(["delete", "latest"]).finish().assert_code(0);
 }
 
-on_cluster_backends!(an_agent_finds_its_tool_in_the_steps_image);
-fn an_agent_finds_its_tool_in_the_steps_image(backend: Backend) {
-    let rig = Rig::on(backend);
+#[test]
+#[ignore = "needs cluster"]
+fn an_agent_finds_its_tool_in_the_steps_image() {
+    let rig = Rig::on(Backend::Kubernetes);
     let stand_ins = settings::checkout("crates/testrig/tests/e2e/agents/stand-ins");
     let image =
         ["kind", "common.sh"].into_iter().fold(Image::busybox().user("1234"), |image, name| {

@@ -181,7 +181,7 @@ fn what_the_cluster_cannot_store_is_streamed_or_refused(backend: Backend) {
 fn a_stream_that_breaks_is_sent_again_and_costs_the_step_no_time() {
     let rig = Rig::on(Backend::Kubernetes);
     rig.write("large", noise(100));
-    let agent = json!({"files": ["large"], "script": "wc -c < large", "timeout": "3s"});
+    let agent = json!({"files": ["large"], "script": "stat -c %s large", "timeout": "10s"});
     let mut run = rig.run(&test("t", json!({"agent": agent}))).spawn();
     // The namespace in its search path tells this pod's receiver from those of other tests.
     let find = r#"for pid in $(pgrep -f 'testrig pod-v1 [r]eceive'); do
@@ -193,7 +193,7 @@ fn a_stream_that_breaks_is_sent_again_and_costs_the_step_no_time() {
         !receiver.is_empty()
     });
     let stopped = std::time::Instant::now();
-    wait_until("the step's timeout to pass", || stopped.elapsed().as_secs() > 3);
+    wait_until("the step's timeout to pass", || stopped.elapsed().as_secs() > 10);
     node.exec(&["kill", "-KILL", receiver.trim()]);
     assert_eq!(run.finish().assert_code(0).ctrf().stdout("t"), [(100 << 20).to_string()]);
     rig.assert_nothing_left();

@@ -1,7 +1,7 @@
 //! What an agent is given, and what is made of what it hands back.
 
 use serde_json::json;
-use testrig_testkit::{Backend, Rig, on_every_backend, wait_until};
+use testrig_testkit::{Backend, Rig, on_each_executor, on_every_backend, wait_until};
 
 use super::{needing, resource, script, test};
 
@@ -92,7 +92,7 @@ fn retries_narrow_to_failed_cases_and_never_hide_one(backend: Backend) {
     assert_eq!(Vec::from_iter(cases_of_mends.map(|case| &case["status"])), ["passed", "passed"]);
 }
 
-on_every_backend!(bad_outputs_and_missing_fields_are_inconclusive);
+on_each_executor!(bad_outputs_and_missing_fields_are_inconclusive);
 fn bad_outputs_and_missing_fields_are_inconclusive(backend: Backend) {
     let rig = Rig::on(backend);
     let writes = |text: &str| format!(r#"{text} >> "$TESTRIG_OUTPUTS""#);

@@ -2,15 +2,16 @@
 
 use jiff::Timestamp;
 use serde_json::json;
-use testrig_testkit::{Backend, Rig, on_cluster_backends};
+use testrig_testkit::{Backend, Rig};
 
 use super::suite::{Form, Suite};
 use super::webhook::Webhook;
 use super::{IDLE, assert_other, object_of};
 
-on_cluster_backends!(refusals_sidecars_and_a_wrong_clock, cluster: "needs node");
-fn refusals_sidecars_and_a_wrong_clock(backend: Backend) {
-    let (rig, mut suite) = (Rig::on(backend), Suite::default());
+#[test]
+#[ignore = "needs node"]
+fn refusals_sidecars_and_a_wrong_clock() {
+    let (rig, mut suite) = (Rig::on(Backend::Kubernetes), Suite::default());
     let _webhook = Webhook::start(&rig);
     suite.script("refused", "true");
     for form in Form::BOTH_KINDS {

@@ -78,9 +78,10 @@ fn a_pod_that_is_taken_away_never_passes(backend: Backend) {
     rig.assert_nothing_left();
 }
 
-on_cluster_backends!(an_eviction_by_the_node_is_named);
-fn an_eviction_by_the_node_is_named(backend: Backend) {
-    let (rig, mut suite) = (Rig::on(backend), Suite::default());
+#[test]
+#[ignore = "needs cluster"]
+fn an_eviction_by_the_node_is_named() {
+    let (rig, mut suite) = (Rig::on(Backend::Kubernetes), Suite::default());
     let text = format!(
         "trap 'exit 0' TERM {LEAVE_EVIDENCE} {AWAIT_DRIVER}; fallocate -l 300M /big; {IDLE}"
     );

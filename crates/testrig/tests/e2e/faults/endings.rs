@@ -1,7 +1,7 @@
 //! The ways in which a step's process ends, and what its reports make of that.
 
 use serde_json::json;
-use testrig_testkit::{Backend, DEFAULT_IMAGE, Rig, on_every_backend};
+use testrig_testkit::{Backend, DEFAULT_IMAGE, Rig, on_each_executor, on_every_backend};
 
 use super::suite::{Form, Suite};
 use super::{IDLE, LEAVE_EVIDENCE, assert_evidence, assert_other, destroy_logs, logs};
@@ -54,7 +54,7 @@ fn exits_signals_and_timeouts(backend: Backend) {
     rig.assert_nothing_left();
 }
 
-on_every_backend!(running_out_of_memory, local: "needs podman");
+on_each_executor!(running_out_of_memory, local: "needs podman");
 fn running_out_of_memory(backend: Backend) {
     let (rig, mut suite) = (Rig::on(backend), Suite::default());
     let hog = "dd if=/dev/zero of=/dev/null bs=512M count=1";
@@ -76,7 +76,7 @@ fn running_out_of_memory(backend: Backend) {
     rig.assert_nothing_left();
 }
 
-on_every_backend!(a_killed_wrapper_loses_nothing);
+on_each_executor!(a_killed_wrapper_loses_nothing);
 fn a_killed_wrapper_loses_nothing(backend: Backend) {
     let (rig, mut suite) = (Rig::on(backend), Suite::default());
     let create = format!(
@@ -96,7 +96,7 @@ fn a_killed_wrapper_loses_nothing(backend: Backend) {
     rig.assert_nothing_left();
 }
 
-on_every_backend!(exit_0_does_not_outweigh_a_bad_report);
+on_each_executor!(exit_0_does_not_outweigh_a_bad_report);
 fn exit_0_does_not_outweigh_a_bad_report(backend: Backend) {
     let (rig, mut suite) = (Rig::on(backend), Suite::default());
     let reports = [

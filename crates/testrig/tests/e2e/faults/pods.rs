@@ -10,9 +10,10 @@ use super::{destroy_logs, name_of, object_of};
 const TEXT: &str = "$(TESTRIG_NAME) $$ $$(HOME) \\n \"'# \u{7f}\u{85}\u{2028}é";
 const TOKEN: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
 
-on_cluster_backends!(every_form_keeps_the_contract_as_any_user);
-fn every_form_keeps_the_contract_as_any_user(backend: Backend) {
-    let (rig, mut suite) = (Rig::on(backend), Suite::default());
+#[test]
+#[ignore = "needs cluster"]
+fn every_form_keeps_the_contract_as_any_user() {
+    let (rig, mut suite) = (Rig::on(Backend::Kubernetes), Suite::default());
     let program = format!(
         r#"umask 077
         [ $TESTRIG_ACTION != destroy ] || exec cat "$TESTRIG_OUTPUTS"
@@ -125,9 +126,10 @@ fn no_cleanup_keeps_jobs_and_lets_their_pods_end(backend: Backend) {
     rig.assert_nothing_left();
 }
 
-on_cluster_backends!(only_a_short_script_stands_in_its_job);
-fn only_a_short_script_stands_in_its_job(backend: Backend) {
-    let (rig, mut suite) = (Rig::on(backend), Suite::default());
+#[test]
+#[ignore = "needs cluster"]
+fn only_a_short_script_stands_in_its_job() {
+    let (rig, mut suite) = (Rig::on(Backend::Kubernetes), Suite::default());
     let script = format!(
         "cat \"$TESTRIG_CONFIG\" - <<'END'\n{TEXT}\nEND\n\
          if touch \"$TESTRIG_CONFIG\"; then exit 1; fi"
@@ -168,9 +170,10 @@ fn an_ended_job_goes_while_its_run_goes_on(backend: Backend) {
     rig.assert_nothing_left();
 }
 
-on_cluster_backends!(a_port_serves_only_a_step_without_secrets_and_is_closed_when_it_starts);
-fn a_port_serves_only_a_step_without_secrets_and_is_closed_when_it_starts(backend: Backend) {
-    let rig = Rig::on(backend);
+#[test]
+#[ignore = "needs cluster"]
+fn a_port_serves_only_a_step_without_secrets_and_is_closed_when_it_starts() {
+    let rig = Rig::on(Backend::Kubernetes);
     rig.namespace().kubectl(&[
         "create",
         "secret",

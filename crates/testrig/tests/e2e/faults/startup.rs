@@ -146,9 +146,10 @@ fn a_create_waits_for_room_for_its_debt(backend: Backend) {
     rig.assert_nothing_left();
 }
 
-on_cluster_backends!(a_full_quota_is_waited_for);
-fn a_full_quota_is_waited_for(backend: Backend) {
-    let (rig, mut suite) = (Rig::on(backend), Suite::default());
+#[test]
+#[ignore = "needs cluster"]
+fn a_full_quota_is_waited_for() {
+    let (rig, mut suite) = (Rig::on(Backend::Kubernetes), Suite::default());
     let allow_pods = |pods: &str| {
         let hard = json!({"pods": pods, "count/jobs.batch": "1", "limits.cpu": "8", "limits.memory": "8Gi"});
         set_quota(&rig, &hard);

@@ -98,7 +98,7 @@ fn a_recipe_that_the_cluster_cannot_meet_fails_even_in_a_restricted_namespace() 
 #[test]
 #[ignore = "needs cluster"]
 fn an_api_error_is_never_a_skip() {
-    let rig = Rig::on(Backend::Kubernetes);
+    let rig = Rig::with_image(Backend::Kubernetes);
     let recipe = json!({"validation": {
         "deployment": {"checks": ["operator-health", "check-nvidia-smi"]},
         "conformance": {"checks": ["dra-support"]},

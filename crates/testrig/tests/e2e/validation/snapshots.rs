@@ -44,7 +44,7 @@ fn a_local_snapshot_validates_in_either_format_and_names_its_gaps() {
 #[test]
 #[ignore = "needs cluster"]
 fn a_clusters_snapshot_goes_through_a_config_map_to_a_report_in_another() {
-    let rig = Rig::on(Backend::Kubernetes);
+    let rig = Rig::with_image(Backend::Kubernetes);
     let at = |name| format!("cm://{}/{name}", rig.namespace().name());
     rig.testrig(["snapshot", "-o", &at("snapshot")]).finish().assert_code(0);
     rig.assert_nothing_left();

@@ -8,11 +8,13 @@ use testrig_core::record::Settings;
 
 use super::ending::{describe, disruption, pod_not_found};
 use crate::job::{COLLECTOR, INSTALLER, Shape};
-use crate::watches::{PodView, View};
+use crate::watches::{PodView, View, Warning};
 
 const PULL_PATIENCE: Duration = Duration::from_secs(30);
 /// Long enough for a ServiceAccount or Secret that is being made, or for a watch to catch up.
 const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
+/// The kubelet makes this many in about four seconds.
+const MOUNT_ATTEMPTS: i32 = 4;
 const OWN_IMAGE_ADVICE: &str = "\nThis is testrig's own image. Leave out --testrig-image, and testrig \
     sends itself. Or build it with `cargo xtask image`, and load or push target/testrig-image.tar.";
 const DEFAULT_IMAGE_ADVICE: &str = "\ntestrig unpacks itself in this image. Pass --default-image with \
@@ -177,7 +179,7 @@ fn pod_stall(view: &View, pod: &PodView, settings: &Settings) -> Startup {
         };
     }
     match view.pod_warning.as_ref().filter(|warning| warning.reason != "FailedScheduling") {
-        Some(it) if it.reason == "FailedMount" && is_missing(&it.message) && !has_sandbox(pod) => {
+        Some(it) if is_missing_volume(it) && !has_sandbox(pod) => {
             Startup::Stalled(Stall::Refused, format!("FailedMount: {}", it.message))
         }
         Some(it) => Startup::Stalled(Stall::Starting, format!("{}: {}", it.reason, it.message)),
@@ -185,8 +187,11 @@ fn pod_stall(view: &View, pod: &PodView, settings: &Settings) -> Startup {
     }
 }
 
-fn is_missing(message: &str) -> bool {
-    message.ends_with("not found") || message.contains("non-existent")
+/// The kubelet's cache can lack what was just made, and the pod's status tells late that a mount
+/// has since succeeded. So only a failure that has been repeated counts.
+fn is_missing_volume(Warning { reason, message, count }: &Warning) -> bool {
+    let is_missing = message.ends_with("not found") || message.contains("non-existent");
+    reason == "FailedMount" && is_missing && *count >= MOUNT_ATTEMPTS
 }
 
 /// Volumes are mounted before the sandbox is made, so with one a failed mount is in the past.
@@ -201,11 +206,18 @@ mod tests {
 
     use super::*;
     use crate::job::Form;
-    use crate::watches::Warning;
 
     fn stall_of(view: &View) -> Stall {
         let shape = Shape { container: "agent", form: Form::Wrapped };
         startup(view, "job", shape, &Settings::default()).stall().unwrap()
+    }
+
+    #[test]
+    fn a_volume_is_missing_only_once_the_kubelet_has_tried_again() {
+        let message = r#"MountVolume.SetUp failed for volume "v" : secret "s" not found"#;
+        let warning =
+            |count| Warning { reason: "FailedMount".into(), message: message.into(), count };
+        assert_eq!([1, 3, 4].map(|count| is_missing_volume(&warning(count))), [false, false, true]);
     }
 
     #[test]
@@ -219,7 +231,8 @@ mod tests {
             (r#"Post "https://api": connect: connection refused"#, Stall::Unscheduled),
             (r#"pods is forbidden: User "u" cannot create resource "pods""#, Stall::Unscheduled),
         ] {
-            let warning = Warning { reason: "FailedCreate".into(), message: message.into() };
+            let warning =
+                Warning { reason: "FailedCreate".into(), message: message.into(), count: 1 };
             let view = View { job_warning: Some(warning), ..View::default() };
             assert_eq!(stall_of(&view), expected, "{message}");
         }

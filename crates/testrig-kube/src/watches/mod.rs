@@ -226,7 +226,8 @@ impl Watched for Pod {
 impl Watched for Event {
     fn show(self, board: &mut Board, gone: bool) {
         if let (false, Some(uid), Some(reason)) = (gone, self.involved_object.uid, self.reason) {
-            board.warn(uid, Warning { reason, message: self.message.unwrap_or_default() });
+            let count = self.series.and_then(|series| series.count).or(self.count).unwrap_or(1);
+            board.warn(uid, Warning { reason, message: self.message.unwrap_or_default(), count });
         }
     }
 }
@@ -257,7 +258,10 @@ mod tests {
     fn later_warnings_do_not_hide_an_eviction() {
         let mut board = board_with_pod();
         for reason in ["FailedMount", "Evicted", "ExceededGracePeriod"] {
-            board.warn("1".into(), Warning { reason: reason.into(), message: String::new() });
+            board.warn(
+                "1".into(),
+                Warning { reason: reason.into(), message: String::new(), count: 1 },
+            );
         }
         assert!(board.views["job"].borrow().eviction().is_some());
     }

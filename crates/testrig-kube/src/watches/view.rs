@@ -43,6 +43,8 @@ pub struct PodView {
 pub struct Warning {
     pub reason: String,
     pub message: String,
+    /// How often it has been given.
+    pub count: i32,
 }
 
 impl PodView {

@@ -1,24 +1,31 @@
 //! Streams a step's freight into its pod, before the step may start.
 
 use std::io::{self, BufWriter, Write};
+use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, anyhow, ensure};
+use futures::{SinkExt, StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::AttachParams;
+use kube::core::Request;
 use testrig_step::evidence::Evidence;
 use testrig_step::executor::Exit;
 use testrig_step::freight::{PIECE, piece};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Follower;
 use crate::job::{COLLECTOR, INSTALLER};
 use crate::pod::{ARRIVED, WANTED, receive_command};
-use crate::requests::RETRY_PAUSE;
+use crate::requests::{RETRY_PAUSE, explain, once};
 
 /// How long the pod may take to accept one piece.
 const SILENCE: Duration = Duration::from_secs(60);
 const PIECES_IN_FLIGHT: usize = 4;
+/// The first byte of an `exec` message says whose it is.
+const STDIN: u8 = 0;
+const STDOUT: u8 = 1;
 
 impl Follower<'_> {
     /// Only an init container can keep an entrypoint waiting.
@@ -67,34 +74,49 @@ impl Follower<'_> {
 
     /// The outer error is a broken stream, which is worth another try. The inner one is this side's.
     async fn deliver_once(&self) -> anyhow::Result<anyhow::Result<()>> {
-        let command = receive_command(self.testrig()).map(String::from).into();
-        let mut link = self.exec(self.receiver(), command).await?;
-        let mut answer = self.unless_stuck(link.frames.read_u8()).await?;
+        // The client's own `exec` sends 4 KiB to a message, which halves the speed.
+        let params = AttachParams::default().container(self.receiver()).stdin(true).stderr(false);
+        let pods = Request::new(self.connection.api::<Pod>().resource_url());
+        let request = pods.exec(&self.pod_name(), receive_command(self.testrig()), &params)?;
+        self.step.gate.confirm().await?;
+        let connected = once(self.connection.client.connect(request)).await;
+        let (mut stdin, messages) =
+            connected.map_err(|error| anyhow!(explain(&error)))?.into_stream().split();
+        let mut answers = pin!(messages.try_filter_map(async |message| {
+            let is_binary = message.is_binary();
+            Ok(message
+                .into_data()
+                .strip_prefix(&[STDOUT])
+                .filter(|_| is_binary)
+                .and_then(|it| it.first().copied()))
+        }));
+        let mut next_answer = async || {
+            // It may have to wait for all the files to be unpacked.
+            let patience = self.settings.start_timeout.0.max(SILENCE);
+            timeout(patience, answers.try_next()).await??.context("the pod hung up")
+        };
+        let mut answer = next_answer().await?;
         if answer == WANTED {
             let (sender, mut pieces) = mpsc::channel(PIECES_IN_FLIGHT);
             let freight = self.step.freight.clone();
             let write = move || freight.write(BufWriter::with_capacity(PIECE, Pieces(sender)));
             let reading = tokio::task::spawn_blocking(write);
             while let Some(piece) = pieces.recv().await {
-                timeout(SILENCE, link.orders.write_all(&piece)).await??;
+                timeout(SILENCE, stdin.send(piece.into())).await??;
             }
             if let Err(error) = reading.await? {
                 return Ok(Err(error));
             }
-            timeout(SILENCE, link.orders.write_all(&piece(&[]))).await??;
-            answer = self.unless_stuck(link.frames.read_u8()).await?;
+            timeout(SILENCE, stdin.send(message(&[]).into())).await??;
+            answer = next_answer().await?;
         }
         ensure!(answer == ARRIVED, "the pod's answer makes no sense");
         Ok(Ok(()))
     }
+}
 
-    /// An answer may have to wait for all the files to be unpacked.
-    async fn unless_stuck(
-        &self,
-        answer: impl Future<Output = io::Result<u8>>,
-    ) -> anyhow::Result<u8> {
-        Ok(timeout(self.settings.start_timeout.0.max(SILENCE), answer).await??)
-    }
+fn message(bytes: &[u8]) -> Vec<u8> {
+    [&[STDIN], &*piece(bytes)].concat()
 }
 
 struct Pieces(mpsc::Sender<Vec<u8>>);
@@ -102,7 +124,7 @@ struct Pieces(mpsc::Sender<Vec<u8>>);
 impl Write for Pieces {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if !bytes.is_empty() {
-            self.0.blocking_send(piece(bytes)).or(Err(io::ErrorKind::BrokenPipe))?;
+            self.0.blocking_send(message(bytes)).or(Err(io::ErrorKind::BrokenPipe))?;
         }
         Ok(bytes.len())
     }

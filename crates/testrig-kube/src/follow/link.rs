@@ -5,7 +5,6 @@ use std::time::Duration;
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{AttachParams, Portforwarder};
-use testrig_step::freight::PIECE;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 
@@ -97,11 +96,11 @@ impl Follower<'_> {
         self.exec(COLLECTOR, command).await
     }
 
-    pub(super) async fn exec(&self, container: &str, command: Vec<String>) -> anyhow::Result<Link> {
+    async fn exec(&self, container: &str, command: Vec<String>) -> anyhow::Result<Link> {
         // A new stream displaces the one before it, which may be that of the run's new driver.
         self.step.gate.confirm().await?;
         let params = AttachParams::default().container(container).stdin(true).stderr(false);
-        let params = params.max_stdout_buf_size(BUFFER).max_stdin_buf_size(PIECE);
+        let params = params.max_stdout_buf_size(BUFFER);
         let attached =
             once(self.connection.api::<Pod>().exec(&self.pod_name(), command, &params)).await;
         let mut process = attached.map_err(|error| anyhow::anyhow!(explain(&error)))?;

@@ -74,6 +74,11 @@ spec:
                       Shell text that destroys a Resource, even a half-made one. It must be safe to
                       run twice.
                     type: string
+                  diagnose:
+                    description: >-
+                      Shell text that collects evidence of a Resource, when its create or a test that
+                      needed it has failed.
+                    type: string
                   env:
                     additionalProperties:
                       type: string
@@ -87,7 +92,7 @@ spec:
                       type: string
                     type: array
                   gracePeriod:
-                    description: The time between TERM and KILL; 30s by default.
+                    description: The time between that signal and KILL; 30s by default.
                     pattern: ^([0-9.]+|([0-9.]+(d|h|ms|m|s) *)+)$
                     x-kubernetes-int-or-string: true
                   image:
@@ -119,6 +124,13 @@ spec:
                       type: string
                     description: Labels that the pod's node must have.
                     type: object
+                  path:
+                    description: >-
+                      Folders to put before the step's `PATH`, relative to the manifest. Takes
+                      templates.
+                    items:
+                      type: string
+                    type: array
                   podTemplate:
                     description: "`metadata` and `spec` to merge into the pod. The step's container is named `agent`."
                     properties:
@@ -142,8 +154,13 @@ spec:
                     description: The container's resource requests.
                     type: object
                   script:
-                    description: A Test's shell text, run with `sh -e`.
+                    description: The shell text of a Test or a service.
                     type: string
+                  secretEnv:
+                    additionalProperties:
+                      type: string
+                    description: From a variable's name to the `ROLE/KEY` of a secret that is its value.
+                    type: object
                   secrets:
                     additionalProperties:
                       type: string
@@ -151,6 +168,25 @@ spec:
                     type: object
                   serviceAccountName:
                     description: The pod's ServiceAccount. Without one the pod gets no API token.
+                    type: string
+                  shell:
+                    description: "What runs shell text: `sh` (the default; with `-e`), `bash` (with `-eo pipefail`), or a list such as [python3]."
+                    x-kubernetes-preserve-unknown-fields: true
+                  stopSignal:
+                    description: The signal that asks the process to end; TERM by default.
+                    enum:
+                    - TERM
+                    - INT
+                    - QUIT
+                    - HUP
+                    - USR1
+                    - USR2
+                    - SIGTERM
+                    - SIGINT
+                    - SIGQUIT
+                    - SIGHUP
+                    - SIGUSR1
+                    - SIGUSR2
                     type: string
                   timeout:
                     description: How long the process may run, such as `90s` or `1h30m`. No limit by default.
@@ -175,6 +211,9 @@ spec:
                   uses:
                     description: The name of a built-in agent.
                     type: string
+                  workingDir:
+                    description: Where the step starts, relative to where it otherwise would. Takes templates.
+                    type: string
                 type: object
                 x-kubernetes-validations:
                 - message: args is immutable; delete the object and apply it again
@@ -189,6 +228,8 @@ spec:
                   rule: "has(self.create) ? has(oldSelf.create) && self.create == oldSelf.create : !has(oldSelf.create)"
                 - message: destroy is immutable; delete the object and apply it again
                   rule: "has(self.destroy) ? has(oldSelf.destroy) && self.destroy == oldSelf.destroy : !has(oldSelf.destroy)"
+                - message: diagnose is immutable; delete the object and apply it again
+                  rule: "has(self.diagnose) ? has(oldSelf.diagnose) && self.diagnose == oldSelf.diagnose : !has(oldSelf.diagnose)"
                 - message: env is immutable; delete the object and apply it again
                   rule: "has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)"
                 - message: files is immutable; delete the object and apply it again
@@ -205,6 +246,8 @@ spec:
                   rule: "has(self.name) ? has(oldSelf.name) && self.name == oldSelf.name : !has(oldSelf.name)"
                 - message: nodeSelector is immutable; delete the object and apply it again
                   rule: "has(self.nodeSelector) ? has(oldSelf.nodeSelector) && self.nodeSelector == oldSelf.nodeSelector : !has(oldSelf.nodeSelector)"
+                - message: path is immutable; delete the object and apply it again
+                  rule: "has(self.path) ? has(oldSelf.path) && self.path == oldSelf.path : !has(oldSelf.path)"
                 - message: podTemplate is immutable; delete the object and apply it again
                   rule: "has(self.podTemplate) ? has(oldSelf.podTemplate) && self.podTemplate == oldSelf.podTemplate : !has(oldSelf.podTemplate)"
                 - message: privileged is immutable; delete the object and apply it again
@@ -215,16 +258,22 @@ spec:
                   rule: "has(self.requests) ? has(oldSelf.requests) && self.requests == oldSelf.requests : !has(oldSelf.requests)"
                 - message: script is immutable; delete the object and apply it again
                   rule: "has(self.script) ? has(oldSelf.script) && self.script == oldSelf.script : !has(oldSelf.script)"
+                - message: secretEnv is immutable; delete the object and apply it again
+                  rule: "has(self.secretEnv) ? has(oldSelf.secretEnv) && self.secretEnv == oldSelf.secretEnv : !has(oldSelf.secretEnv)"
                 - message: secrets is immutable; delete the object and apply it again
                   rule: "has(self.secrets) ? has(oldSelf.secrets) && self.secrets == oldSelf.secrets : !has(oldSelf.secrets)"
                 - message: serviceAccountName is immutable; delete the object and apply it again
                   rule: "has(self.serviceAccountName) ? has(oldSelf.serviceAccountName) && self.serviceAccountName == oldSelf.serviceAccountName : !has(oldSelf.serviceAccountName)"
+                - message: stopSignal is immutable; delete the object and apply it again
+                  rule: "has(self.stopSignal) ? has(oldSelf.stopSignal) && self.stopSignal == oldSelf.stopSignal : !has(oldSelf.stopSignal)"
                 - message: timeout is immutable; delete the object and apply it again
                   rule: "has(self.timeout) ? has(oldSelf.timeout) && self.timeout == oldSelf.timeout : !has(oldSelf.timeout)"
                 - message: tolerations is immutable; delete the object and apply it again
                   rule: "has(self.tolerations) ? has(oldSelf.tolerations) && self.tolerations == oldSelf.tolerations : !has(oldSelf.tolerations)"
                 - message: uses is immutable; delete the object and apply it again
                   rule: "has(self.uses) ? has(oldSelf.uses) && self.uses == oldSelf.uses : !has(oldSelf.uses)"
+                - message: workingDir is immutable; delete the object and apply it again
+                  rule: "has(self.workingDir) ? has(oldSelf.workingDir) && self.workingDir == oldSelf.workingDir : !has(oldSelf.workingDir)"
               artifactsFrom:
                 description: >-
                   Tests and Resources whose artifacts it finds in `$TESTRIG_INPUTS/NAME`. It
@@ -237,6 +286,79 @@ spec:
                 items:
                   type: string
                 type: array
+              instance:
+                description: What testrig has expanded it from. Written by testrig.
+                properties:
+                  matrix:
+                    description: Its value on each axis, in the axes' order.
+                    items:
+                      properties:
+                        axis:
+                          type: string
+                        value:
+                          description: As it was spelled, or the `name` of a map.
+                          type: string
+                      required:
+                      - axis
+                      - value
+                      type: object
+                    type: array
+                  maxParallel:
+                    description: The most instances of its manifest that run or exist at once.
+                    minimum: 1
+                    type: integer
+                  node:
+                    description: The node that it must run on.
+                    type: string
+                  of:
+                    description: The name in the manifest.
+                    type: string
+                  shard:
+                    description: Which part of a test it is.
+                    properties:
+                      count:
+                        minimum: 0
+                        type: integer
+                      files:
+                        description: Its share of what `split` matches.
+                        items:
+                          type: string
+                        type: array
+                      index:
+                        description: From 0.
+                        minimum: 0
+                        type: integer
+                      of:
+                        description: The name that all the shards have together.
+                        type: string
+                    required:
+                    - count
+                    - index
+                    - of
+                    type: object
+                required:
+                - of
+                type: object
+              locks:
+                description: Names of your choice. Tests that share one never run at once.
+                items:
+                  type: string
+                type: array
+              matrix:
+                description: Only the CLI expands this, so it is refused here.
+                enum:
+                - "none: apply what `testrig plan --format yaml` prints, or use `testrig run --on controller`"
+                x-kubernetes-preserve-unknown-fields: true
+              maxParallel:
+                description: Only the CLI expands this, so it is refused here.
+                enum:
+                - "none: apply what `testrig plan --format yaml` prints, or use `testrig run --on controller`"
+                x-kubernetes-preserve-unknown-fields: true
+              nodes:
+                description: Only the CLI expands this, so it is refused here.
+                enum:
+                - "none: apply what `testrig plan --format yaml` prints, or use `testrig run --on controller`"
+                x-kubernetes-preserve-unknown-fields: true
               reports:
                 description: "Globs under the results folder: JUnit XML or CTRF files whose cases join the report."
                 items:
@@ -251,6 +373,11 @@ spec:
                 description: Further attempts after `failed` or `other`.
                 minimum: 0
                 type: integer
+              shards:
+                description: Only the CLI expands this, so it is refused here.
+                enum:
+                - "none: apply what `testrig plan --format yaml` prints, or use `testrig run --on controller`"
+                x-kubernetes-preserve-unknown-fields: true
             required:
             - agent
             type: object
@@ -259,6 +386,10 @@ spec:
               rule: "has(self.artifactsFrom) ? has(oldSelf.artifactsFrom) && self.artifactsFrom == oldSelf.artifactsFrom : !has(oldSelf.artifactsFrom)"
             - message: dependsOn is immutable; delete the object and apply it again
               rule: "has(self.dependsOn) ? has(oldSelf.dependsOn) && self.dependsOn == oldSelf.dependsOn : !has(oldSelf.dependsOn)"
+            - message: instance is immutable; delete the object and apply it again
+              rule: "has(self.instance) ? has(oldSelf.instance) && self.instance == oldSelf.instance : !has(oldSelf.instance)"
+            - message: locks is immutable; delete the object and apply it again
+              rule: "has(self.locks) ? has(oldSelf.locks) && self.locks == oldSelf.locks : !has(oldSelf.locks)"
             - message: reports is immutable; delete the object and apply it again
               rule: "has(self.reports) ? has(oldSelf.reports) && self.reports == oldSelf.reports : !has(oldSelf.reports)"
             - message: resources is immutable; delete the object and apply it again
@@ -379,6 +510,20 @@ spec:
                         description: Destroys started.
                         minimum: 0
                         type: integer
+                      diagnosed:
+                        description: >-
+                          How many failures, of its creates and of tests that needed it, want no further
+                          diagnose.
+                        minimum: 0
+                        type: integer
+                      diagnoses:
+                        description: Diagnoses started.
+                        minimum: 0
+                        type: integer
+                      failedCreates:
+                        description: Creates that ended without passing.
+                        minimum: 0
+                        type: integer
                       failedDestroys:
                         description: Destroys that failed in a row.
                         minimum: 0
@@ -392,6 +537,7 @@ spec:
                         - destroyed
                         - waiting
                         - standing
+                        - diagnosing
                         - abandoned
                         type: string
                       status:
@@ -412,6 +558,7 @@ spec:
                           - test
                           - create
                           - destroy
+                          - diagnose
                           type: string
                         attempt:
                           minimum: 0
@@ -510,6 +657,7 @@ spec:
                 - destroyed
                 - waiting
                 - standing
+                - diagnosing
                 - abandoned
                 type: string
               progress:
@@ -643,6 +791,11 @@ spec:
                       Shell text that destroys a Resource, even a half-made one. It must be safe to
                       run twice.
                     type: string
+                  diagnose:
+                    description: >-
+                      Shell text that collects evidence of a Resource, when its create or a test that
+                      needed it has failed.
+                    type: string
                   env:
                     additionalProperties:
                       type: string
@@ -656,7 +809,7 @@ spec:
                       type: string
                     type: array
                   gracePeriod:
-                    description: The time between TERM and KILL; 30s by default.
+                    description: The time between that signal and KILL; 30s by default.
                     pattern: ^([0-9.]+|([0-9.]+(d|h|ms|m|s) *)+)$
                     x-kubernetes-int-or-string: true
                   image:
@@ -688,6 +841,13 @@ spec:
                       type: string
                     description: Labels that the pod's node must have.
                     type: object
+                  path:
+                    description: >-
+                      Folders to put before the step's `PATH`, relative to the manifest. Takes
+                      templates.
+                    items:
+                      type: string
+                    type: array
                   podTemplate:
                     description: "`metadata` and `spec` to merge into the pod. The step's container is named `agent`."
                     properties:
@@ -711,8 +871,13 @@ spec:
                     description: The container's resource requests.
                     type: object
                   script:
-                    description: A Test's shell text, run with `sh -e`.
+                    description: The shell text of a Test or a service.
                     type: string
+                  secretEnv:
+                    additionalProperties:
+                      type: string
+                    description: From a variable's name to the `ROLE/KEY` of a secret that is its value.
+                    type: object
                   secrets:
                     additionalProperties:
                       type: string
@@ -720,6 +885,25 @@ spec:
                     type: object
                   serviceAccountName:
                     description: The pod's ServiceAccount. Without one the pod gets no API token.
+                    type: string
+                  shell:
+                    description: "What runs shell text: `sh` (the default; with `-e`), `bash` (with `-eo pipefail`), or a list such as [python3]."
+                    x-kubernetes-preserve-unknown-fields: true
+                  stopSignal:
+                    description: The signal that asks the process to end; TERM by default.
+                    enum:
+                    - TERM
+                    - INT
+                    - QUIT
+                    - HUP
+                    - USR1
+                    - USR2
+                    - SIGTERM
+                    - SIGINT
+                    - SIGQUIT
+                    - SIGHUP
+                    - SIGUSR1
+                    - SIGUSR2
                     type: string
                   timeout:
                     description: How long the process may run, such as `90s` or `1h30m`. No limit by default.
@@ -744,6 +928,9 @@ spec:
                   uses:
                     description: The name of a built-in agent.
                     type: string
+                  workingDir:
+                    description: Where the step starts, relative to where it otherwise would. Takes templates.
+                    type: string
                 type: object
                 x-kubernetes-validations:
                 - message: args is immutable; delete the object and apply it again
@@ -758,6 +945,8 @@ spec:
                   rule: "has(self.create) ? has(oldSelf.create) && self.create == oldSelf.create : !has(oldSelf.create)"
                 - message: destroy is immutable; delete the object and apply it again
                   rule: "has(self.destroy) ? has(oldSelf.destroy) && self.destroy == oldSelf.destroy : !has(oldSelf.destroy)"
+                - message: diagnose is immutable; delete the object and apply it again
+                  rule: "has(self.diagnose) ? has(oldSelf.diagnose) && self.diagnose == oldSelf.diagnose : !has(oldSelf.diagnose)"
                 - message: env is immutable; delete the object and apply it again
                   rule: "has(self.env) ? has(oldSelf.env) && self.env == oldSelf.env : !has(oldSelf.env)"
                 - message: files is immutable; delete the object and apply it again
@@ -774,6 +963,8 @@ spec:
                   rule: "has(self.name) ? has(oldSelf.name) && self.name == oldSelf.name : !has(oldSelf.name)"
                 - message: nodeSelector is immutable; delete the object and apply it again
                   rule: "has(self.nodeSelector) ? has(oldSelf.nodeSelector) && self.nodeSelector == oldSelf.nodeSelector : !has(oldSelf.nodeSelector)"
+                - message: path is immutable; delete the object and apply it again
+                  rule: "has(self.path) ? has(oldSelf.path) && self.path == oldSelf.path : !has(oldSelf.path)"
                 - message: podTemplate is immutable; delete the object and apply it again
                   rule: "has(self.podTemplate) ? has(oldSelf.podTemplate) && self.podTemplate == oldSelf.podTemplate : !has(oldSelf.podTemplate)"
                 - message: privileged is immutable; delete the object and apply it again
@@ -784,19 +975,25 @@ spec:
                   rule: "has(self.requests) ? has(oldSelf.requests) && self.requests == oldSelf.requests : !has(oldSelf.requests)"
                 - message: script is immutable; delete the object and apply it again
                   rule: "has(self.script) ? has(oldSelf.script) && self.script == oldSelf.script : !has(oldSelf.script)"
+                - message: secretEnv is immutable; delete the object and apply it again
+                  rule: "has(self.secretEnv) ? has(oldSelf.secretEnv) && self.secretEnv == oldSelf.secretEnv : !has(oldSelf.secretEnv)"
                 - message: secrets is immutable; delete the object and apply it again
                   rule: "has(self.secrets) ? has(oldSelf.secrets) && self.secrets == oldSelf.secrets : !has(oldSelf.secrets)"
                 - message: serviceAccountName is immutable; delete the object and apply it again
                   rule: "has(self.serviceAccountName) ? has(oldSelf.serviceAccountName) && self.serviceAccountName == oldSelf.serviceAccountName : !has(oldSelf.serviceAccountName)"
+                - message: stopSignal is immutable; delete the object and apply it again
+                  rule: "has(self.stopSignal) ? has(oldSelf.stopSignal) && self.stopSignal == oldSelf.stopSignal : !has(oldSelf.stopSignal)"
                 - message: timeout is immutable; delete the object and apply it again
                   rule: "has(self.timeout) ? has(oldSelf.timeout) && self.timeout == oldSelf.timeout : !has(oldSelf.timeout)"
                 - message: tolerations is immutable; delete the object and apply it again
                   rule: "has(self.tolerations) ? has(oldSelf.tolerations) && self.tolerations == oldSelf.tolerations : !has(oldSelf.tolerations)"
                 - message: uses is immutable; delete the object and apply it again
                   rule: "has(self.uses) ? has(oldSelf.uses) && self.uses == oldSelf.uses : !has(oldSelf.uses)"
+                - message: workingDir is immutable; delete the object and apply it again
+                  rule: "has(self.workingDir) ? has(oldSelf.workingDir) && self.workingDir == oldSelf.workingDir : !has(oldSelf.workingDir)"
               artifactsFrom:
                 description: >-
-                  Tests and Resources whose artifacts its create finds in `$TESTRIG_INPUTS/NAME`.
+                  Tests and Resources whose artifacts its steps find in `$TESTRIG_INPUTS/NAME`.
                   It depends on them.
                 items:
                   type: string
@@ -807,7 +1004,9 @@ spec:
                   type: string
                 type: array
               dependsOn:
-                description: Resources created before it and destroyed after it.
+                description: >-
+                  Resources created before it and destroyed after it, and Tests that must pass
+                  first.
                 items:
                   type: string
                 type: array
@@ -822,11 +1021,101 @@ spec:
                 - onDeletion
                 - never
                 type: string
+              instance:
+                description: What testrig has expanded it from. Written by testrig.
+                properties:
+                  matrix:
+                    description: Its value on each axis, in the axes' order.
+                    items:
+                      properties:
+                        axis:
+                          type: string
+                        value:
+                          description: As it was spelled, or the `name` of a map.
+                          type: string
+                      required:
+                      - axis
+                      - value
+                      type: object
+                    type: array
+                  maxParallel:
+                    description: The most instances of its manifest that run or exist at once.
+                    minimum: 1
+                    type: integer
+                  node:
+                    description: The node that it must run on.
+                    type: string
+                  of:
+                    description: The name in the manifest.
+                    type: string
+                  shard:
+                    description: Which part of a test it is.
+                    properties:
+                      count:
+                        minimum: 0
+                        type: integer
+                      files:
+                        description: Its share of what `split` matches.
+                        items:
+                          type: string
+                        type: array
+                      index:
+                        description: From 0.
+                        minimum: 0
+                        type: integer
+                      of:
+                        description: The name that all the shards have together.
+                        type: string
+                    required:
+                    - count
+                    - index
+                    - of
+                    type: object
+                required:
+                - of
+                type: object
+              matrix:
+                description: Only the CLI expands this, so it is refused here.
+                enum:
+                - "none: apply what `testrig plan --format yaml` prints, or use `testrig run --on controller`"
+                x-kubernetes-preserve-unknown-fields: true
+              maxParallel:
+                description: Only the CLI expands this, so it is refused here.
+                enum:
+                - "none: apply what `testrig plan --format yaml` prints, or use `testrig run --on controller`"
+                x-kubernetes-preserve-unknown-fields: true
+              retries:
+                description: Further creates, each after the one that failed is destroyed.
+                minimum: 0
+                type: integer
               sensitiveOutputs:
                 description: Output keys whose values are secret.
                 items:
                   type: string
                 type: array
+              service:
+                description: "Makes it a server: its `script`, `command` or entrypoint runs while it is needed."
+                properties:
+                  port:
+                    description: >-
+                      The port that it listens on. By default testrig picks a free one, which is
+                      `TESTRIG_PORT`.
+                    maximum: 65535
+                    minimum: 1
+                    type: integer
+                  ready:
+                    description: >-
+                      Shell text, repeated in its container until it succeeds. Without it, `port`
+                      must accept a connection.
+                    type: string
+                  readyTimeout:
+                    description: How long it may take to get ready; 2m by default.
+                    pattern: ^([0-9.]+|([0-9.]+(d|h|ms|m|s) *)+)$
+                    x-kubernetes-int-or-string: true
+                  setup:
+                    description: Shell text, run once in its container when it is ready.
+                    type: string
+                type: object
             required:
             - agent
             type: object
@@ -837,8 +1126,14 @@ spec:
               rule: "has(self.conflictsWith) ? has(oldSelf.conflictsWith) && self.conflictsWith == oldSelf.conflictsWith : !has(oldSelf.conflictsWith)"
             - message: dependsOn is immutable; delete the object and apply it again
               rule: "has(self.dependsOn) ? has(oldSelf.dependsOn) && self.dependsOn == oldSelf.dependsOn : !has(oldSelf.dependsOn)"
+            - message: instance is immutable; delete the object and apply it again
+              rule: "has(self.instance) ? has(oldSelf.instance) && self.instance == oldSelf.instance : !has(oldSelf.instance)"
+            - message: retries is immutable; delete the object and apply it again
+              rule: "has(self.retries) ? has(oldSelf.retries) && self.retries == oldSelf.retries : !has(oldSelf.retries)"
             - message: sensitiveOutputs is immutable; delete the object and apply it again
               rule: "has(self.sensitiveOutputs) ? has(oldSelf.sensitiveOutputs) && self.sensitiveOutputs == oldSelf.sensitiveOutputs : !has(oldSelf.sensitiveOutputs)"
+            - message: service is immutable; delete the object and apply it again
+              rule: "has(self.service) ? has(oldSelf.service) && self.service == oldSelf.service : !has(oldSelf.service)"
             - message: "`create` requires `destroy`, unless `destructionPolicy` is `never`"
               rule: "!has(self.agent.create) || has(self.agent.destroy) || self.destructionPolicy == 'never'"
           status:
@@ -955,6 +1250,20 @@ spec:
                         description: Destroys started.
                         minimum: 0
                         type: integer
+                      diagnosed:
+                        description: >-
+                          How many failures, of its creates and of tests that needed it, want no further
+                          diagnose.
+                        minimum: 0
+                        type: integer
+                      diagnoses:
+                        description: Diagnoses started.
+                        minimum: 0
+                        type: integer
+                      failedCreates:
+                        description: Creates that ended without passing.
+                        minimum: 0
+                        type: integer
                       failedDestroys:
                         description: Destroys that failed in a row.
                         minimum: 0
@@ -968,6 +1277,7 @@ spec:
                         - destroyed
                         - waiting
                         - standing
+                        - diagnosing
                         - abandoned
                         type: string
                       status:
@@ -988,6 +1298,7 @@ spec:
                           - test
                           - create
                           - destroy
+                          - diagnose
                           type: string
                         attempt:
                           minimum: 0
@@ -1086,6 +1397,7 @@ spec:
                 - destroyed
                 - waiting
                 - standing
+                - diagnosing
                 - abandoned
                 type: string
               progress:

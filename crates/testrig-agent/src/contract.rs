@@ -1,6 +1,6 @@
 //! The names of the contract between testrig and an agent, the same on every backend.
 
-/// The variable that says what to do: `test`, `create` or `destroy`.
+/// The variable that says what to do: `test`, `create`, `destroy` or `diagnose`.
 pub const ACTION: &str = "TESTRIG_ACTION";
 
 /// The variable with the name of the Test or Resource.
@@ -39,8 +39,12 @@ pub const RESULTS: &str = "TESTRIG_RESULTS";
 pub const FAILED: &str = "TESTRIG_FAILED";
 
 /// The variable with the path of the folder that has a folder of artifacts for each name in
-/// `artifactsFrom`. It is set only for a test or a create that has some.
+/// `artifactsFrom`. It is set only for a step that has some.
 pub const INPUTS: &str = "TESTRIG_INPUTS";
+
+/// The variable with the port on which a service is to listen.
+pub const PORT: &str = "TESTRIG_PORT";
+
 /// The exit code of a test that skips itself. It counts only with a reason in [`MESSAGE`].
 pub const SKIP_EXIT_CODE: i32 = 2;
 

@@ -5,6 +5,7 @@ use schemars::generate::SchemaSettings;
 use schemars::transform::{AddNullable, RecursiveTransform};
 use schemars::{JsonSchema, Schema};
 use serde_json::{Value, json};
+use testrig_core::instance::{EXPANDED_IN_RESOURCES, EXPANDED_IN_TESTS};
 use testrig_core::manifest::{ResourceSpec, TestSpec};
 use testrig_kube::labels;
 
@@ -37,7 +38,7 @@ pub fn definition(kind: Kind) -> Value {
     let agent = &mut spec["properties"]["agent"];
     // CEL cannot see a field that has no type.
     agent["properties"]["configuration"]["type"] = "object".into();
-    agent["x-kubernetes-validations"] = immutable_but(agent, &["keepRunning"]).into();
+    agent["x-kubernetes-validations"] = immutable_but(agent, &["keepRunning", "shell"]).into();
     let mut rules = immutable_but(&spec, &["agent", "destructionPolicy"]);
     if kind == Kind::Resource {
         spec["properties"]["destructionPolicy"]["default"] = "onTestCompletion".into();
@@ -47,6 +48,9 @@ pub fn definition(kind: Kind) -> Value {
         }));
     }
     spec["x-kubernetes-validations"] = rules.into();
+    for &field in if kind == Kind::Test { EXPANDED_IN_TESTS } else { EXPANDED_IN_RESOURCES } {
+        spec["properties"][field] = refused();
+    }
     let [first, second] = columns;
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -82,6 +86,16 @@ pub fn definition(kind: Kind) -> Value {
                 }},
             }],
         },
+    })
+}
+
+/// A field that the schema lacked would be dropped without a word. This one takes any type, which
+/// rules out CEL, so the advice stands where the API server lists the allowed values.
+fn refused() -> Value {
+    json!({
+        "description": "Only the CLI expands this, so it is refused here.",
+        "x-kubernetes-preserve-unknown-fields": true,
+        "enum": ["none: apply what `testrig plan --format yaml` prints, or use `testrig run --on controller`"],
     })
 }
 

@@ -107,7 +107,8 @@ impl Custom {
         DynamicObject { metadata: mut meta, mut data, .. }: DynamicObject,
     ) -> Self {
         let mut annotations = meta.annotations.take().unwrap_or_default();
-        let run = meta.labels.take().and_then(|mut labels| labels.remove(labels::RUN));
+        let mut own_labels = meta.labels.take().unwrap_or_default();
+        let run = own_labels.remove(labels::RUN);
         meta.managed_fields = None;
         let membership =
             annotations.get(membership::ANNOTATION).map(|text| serde_json::from_str::<Value>(text));
@@ -151,7 +152,9 @@ impl Custom {
             membership.filter(|it| is_dns_label(&it.header.id) && is_dns_label(&it.name));
 
         let mut object = Object::new(meta.name.clone().unwrap_or_default(), spec);
+        object.labels = own_labels;
         if let Some(membership) = membership.clone() {
+            (object.labels, object.requested) = (membership.labels.clone(), membership.requested);
             let Membership {
                 name,
                 stage,
@@ -271,7 +274,12 @@ pub fn plan_of(customs: &[&Custom]) -> (Plan, Vec<Flaw>) {
     (plan, flaws)
 }
 
-/// The Secret that stands for a run as a user of stored files.
+/// Whether the run has the Secret that [`files_anchor`] names.
+pub fn has_anchor(record: &Record) -> bool {
+    record.plan.has_stored_files() || !record.header.settings.secret_env.is_empty()
+}
+
+/// The Secret that stands for a run as a user of stored files, and has its `--secret-env`.
 pub fn files_anchor(run: &str) -> String {
     format!("testrig-files-of-{run}")
 }
@@ -289,8 +297,7 @@ pub fn submission(
     object.rename_references(|name| plan.find(name).map(|_| name_in_cluster(run, name)));
     let configuration = object.agent_mut().configuration.take_if(|it| !it.is_object());
     let kind = Kind::of(&object);
-    let Object { name, spec, stage, preset, report, profile, folder: _, files, command_scope } =
-        object;
+    let Object { name, spec, stage, preset, report, profile, files, command_scope, .. } = object;
     let spec = match spec {
         Spec::Test(spec) => json!(spec),
         Spec::Resource(spec) => json!(spec),
@@ -312,6 +319,8 @@ pub fn submission(
         configuration,
         files,
         command_scope,
+        labels: object.labels,
+        requested: object.requested,
         inherited,
     };
     custom.metadata.annotations =

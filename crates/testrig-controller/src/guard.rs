@@ -14,11 +14,14 @@ use testrig_kube::connection::Connection;
 use testrig_kube::job::Blueprint;
 use testrig_kube::requests::{failed_to, patiently};
 use testrig_kube::{KubeExecutor, labels};
+use testrig_step::credentials;
 use testrig_step::evidence::Evidence;
 use testrig_step::executor::{Cancel, Executor, Exit};
 use testrig_step::memory::SecretData;
 use testrig_step::step::{Mode, Step};
+use tokio_util::sync::CancellationToken;
 
+use crate::custom::files_anchor;
 use crate::{Config, NAME, vault};
 
 /// On a Secret that holds a ServiceAccount's token.
@@ -29,6 +32,7 @@ pub struct Guarded {
     pub executor: KubeExecutor,
     pub connection: Connection,
     pub config: Arc<Config>,
+    pub run: String,
     pub settings: Settings,
 }
 
@@ -69,7 +73,10 @@ impl Guarded {
 
     async fn check_secret(&self, name: &str) -> anyhow::Result<()> {
         let refusal = || format!("Steps may not use the Secret {name}, which is testrig's own");
-        ensure!(!name.starts_with(vault::NAME_PREFIX), refusal());
+        ensure!(
+            !name.starts_with(vault::NAME_PREFIX) && !name.starts_with(&files_anchor("")),
+            refusal()
+        );
         let secrets = self.connection.api::<Secret>();
         let secret = patiently(|| secrets.get_metadata_opt(name)).await;
         let Some(secret) = secret.map_err(failed_to(format!("read the Secret {name}")))? else {
@@ -107,9 +114,18 @@ fn find_all<'a>(value: &'a Value, key: &str) -> Vec<&'a Value> {
 impl Executor for Guarded {
     fn secret<'a>(&'a self, name: &'a str) -> BoxFuture<'a, anyhow::Result<SecretData>> {
         Box::pin(async move {
-            let data = self.executor.secret(name).await?;
-            self.check_secret(name).await?;
-            Ok(data)
+            let stored = async {
+                let data = self.executor.secret(name).await?;
+                self.check_secret(name).await?;
+                Ok(data)
+            };
+            if !self.settings.secret_env.contains_key(name) {
+                return stored.await;
+            }
+            // The command that submitted the run has left its variables there.
+            let variables = self.executor.secret(&files_anchor(&self.run)).await?;
+            let given = credentials::given(&self.settings, |it| Some(variables.get(it)?.0.clone()));
+            credentials::joined(stored.await, given.get(name))
         })
     }
 
@@ -131,6 +147,20 @@ impl Executor for Guarded {
             }
             self.executor.run(step, evidence, cancel).await
         })
+    }
+
+    fn follow<'a>(
+        &'a self,
+        step: &'a Step,
+        evidence: &'a mut Evidence,
+        stop: &'a Cancel,
+        leave: &'a CancellationToken,
+    ) -> BoxFuture<'a, Option<Exit>> {
+        self.executor.follow(step, evidence, stop, leave)
+    }
+
+    fn remove_service<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>> {
+        self.executor.remove_service(step)
     }
 
     fn release<'a>(&'a self, step: &'a Step, status: Status) -> BoxFuture<'a, ()> {

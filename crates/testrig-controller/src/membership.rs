@@ -1,5 +1,7 @@
 //! The annotation by which an object belongs to a run. A stored format.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use testrig_core::delivery::FileSet;
@@ -35,6 +37,11 @@ pub struct Membership {
     pub(crate) files: Option<FileSet>,
     #[serde(skip_serializing_if = "Scope::is_empty")]
     pub(crate) command_scope: Scope,
+    /// They need not be valid in Kubernetes.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) requested: bool,
     /// The packed cases that a rerun's test inherits.
     pub inherited: Option<String>,
 }

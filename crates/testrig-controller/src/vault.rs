@@ -12,12 +12,15 @@ use kube::api::{
 };
 use kube::{Api, ResourceExt};
 use serde_json::json;
+use testrig_core::delivery::Parcel;
 use testrig_core::format::Format;
 use testrig_driver::Lease;
 use testrig_kube::connection::Connection;
-use testrig_kube::labels;
 use testrig_kube::packed::{pack, unpack};
 use testrig_kube::requests::{code, failed_to, or_already, patiently};
+use testrig_kube::{inputs, labels};
+use testrig_step::evidence::Kept;
+use testrig_step::freight::Freight;
 use testrig_step::memory::Memory;
 use tokio::sync::Mutex;
 
@@ -43,6 +46,7 @@ pub struct MemorySecret {
     metadata: ObjectMeta,
     version: Version,
     lease: Arc<dyn Lease>,
+    may_have_inputs: bool,
 }
 
 impl MemorySecret {
@@ -62,7 +66,9 @@ impl MemorySecret {
             owner_references: Some(vec![owner.as_owner()]),
             ..Default::default()
         };
-        Self { secrets: connection.api(), name, metadata, version, lease }
+        let may_have_inputs =
+            owner.object.resource().is_some_and(|it| !it.artifacts_from.is_empty());
+        Self { secrets: connection.api(), name, metadata, version, lease, may_have_inputs }
     }
 
     /// Every memory in the namespace, by its object's uid.
@@ -122,6 +128,9 @@ impl MemorySecret {
     }
 
     async fn delete(&self) -> anyhow::Result<()> {
+        if self.may_have_inputs {
+            inputs::release(&self.secrets, &self.name).await?;
+        }
         let mut version = self.version.lock().await;
         let resource_version = match version.take() {
             None => self.current_version().await?,
@@ -140,6 +149,14 @@ impl MemorySecret {
 impl testrig_driver::Vault for MemorySecret {
     fn save<'a>(&'a self, memory: &'a Memory) -> BoxFuture<'a, anyhow::Result<()>> {
         Box::pin(self.write(memory))
+    }
+
+    fn keep_inputs(&self, freight: Freight) -> BoxFuture<'_, anyhow::Result<Kept>> {
+        Box::pin(inputs::keep(&self.secrets, &self.name, freight))
+    }
+
+    fn inputs<'a>(&'a self, parcel: &'a Parcel) -> BoxFuture<'a, anyhow::Result<Vec<u8>>> {
+        Box::pin(inputs::load(&self.secrets, parcel))
     }
 
     fn forget(&self) -> BoxFuture<'_, ()> {

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::duration::Period;
+use crate::instance::Instance;
+use crate::process::{Shell, StopSignal};
 use crate::quantity::Amount;
+use crate::service::Service;
 
 /// Of testrig's own manifests.
 pub const API_VERSION: &str = "testrig.dev/v1";
@@ -20,6 +23,9 @@ const DEFAULT_GRACE_PERIOD: Period = Period::from_secs(30);
 #[serde(rename_all = "camelCase")]
 pub struct TestSpec {
     pub agent: Agent,
+    /// What testrig has expanded it from. Written by testrig.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<Instance>,
     /// Resources that must exist while it runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub resources: Vec<String>,
@@ -29,6 +35,9 @@ pub struct TestSpec {
     /// Tests and Resources whose artifacts it finds in `$TESTRIG_INPUTS/NAME`. It depends on them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub artifacts_from: Vec<String>,
+    /// Names of your choice. Tests that share one never run at once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub locks: Vec<String>,
     /// Further attempts after `failed` or `other`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
@@ -42,10 +51,13 @@ pub struct TestSpec {
 #[serde(rename_all = "camelCase")]
 pub struct ResourceSpec {
     pub agent: Agent,
-    /// Resources created before it and destroyed after it.
+    /// What testrig has expanded it from. Written by testrig.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<Instance>,
+    /// Resources created before it and destroyed after it, and Tests that must pass first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub depends_on: Vec<String>,
-    /// Tests and Resources whose artifacts its create finds in `$TESTRIG_INPUTS/NAME`. It depends on them.
+    /// Tests and Resources whose artifacts its steps find in `$TESTRIG_INPUTS/NAME`. It depends on them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub artifacts_from: Vec<String>,
     /// Resources that never exist at the same time as it.
@@ -58,6 +70,12 @@ pub struct ResourceSpec {
     /// Output keys whose values are secret.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sensitive_outputs: Vec<String>,
+    /// Further creates, each after the one that failed is destroyed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retries: u32,
+    /// Makes it a server: its `script`, `command` or entrypoint runs while it is needed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<Service>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -97,7 +115,7 @@ pub struct Agent {
     /// A label for display.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// A Test's shell text, run with `sh -e`.
+    /// The shell text of a Test or a service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script: Option<String>,
     /// Shell text that creates a Resource.
@@ -106,6 +124,18 @@ pub struct Agent {
     /// Shell text that destroys a Resource, even a half-made one. It must be safe to run twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub destroy: Option<String>,
+    /// Shell text that collects evidence of a Resource, when its create or a test that needed it has failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diagnose: Option<String>,
+    /// What runs shell text: `sh` (the default; with `-e`), `bash` (with `-eo pipefail`), or a list such as [python3].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shell: Option<Shell>,
+    /// Where the step starts, relative to where it otherwise would. Takes templates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub working_dir: Option<String>,
+    /// Folders to put before the step's `PATH`, relative to the manifest. Takes templates.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub path: Vec<String>,
     /// A program and its first arguments. Takes templates.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
@@ -137,10 +167,16 @@ pub struct Agent {
     /// From a role that the agent defines to the name of a Secret.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub secrets: BTreeMap<String, String>,
+    /// From a variable's name to the `ROLE/KEY` of a secret that is its value.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_env: BTreeMap<String, String>,
     /// How long the process may run, such as `90s` or `1h30m`. No limit by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Period>,
-    /// The time between TERM and KILL; 30s by default.
+    /// The signal that asks the process to end; TERM by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_signal: Option<StopSignal>,
+    /// The time between that signal and KILL; 30s by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub grace_period: Option<Period>,
     /// The container's resource requests.
@@ -176,6 +212,12 @@ impl Agent {
     /// The time between TERM and KILL, or its default.
     pub fn grace_period(&self) -> Period {
         self.grace_period.unwrap_or(DEFAULT_GRACE_PERIOD)
+    }
+
+    /// Whether what it runs is its image's entrypoint.
+    pub fn runs_entrypoint(&self) -> bool {
+        let own = [&self.script, &self.create, &self.uses];
+        own.iter().all(|it| it.is_none()) && self.command.is_empty()
     }
 
     /// The pull policy for `image`, by Kubernetes's rule unless one is set.

@@ -1,5 +1,6 @@
 //! A Test or Resource as plans hold it, whether it came from a file, a catalog or the cluster.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,11 @@ use serde_json::{Map, Value};
 use crate::delivery::FileSet;
 use crate::manifest::{Agent, DestructionPolicy, ResourceSpec, TestSpec, is_default};
 use crate::outcome::Verdict;
+use crate::service::Service;
 use crate::template::Scope;
+
+/// The built-in agents that have a diagnose of their own.
+pub const DIAGNOSING_AGENTS: [&str; 0] = [];
 
 /// A manifest, with what its source adds. It is stored with its run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +38,12 @@ pub struct Object {
     pub files: Option<FileSet>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub command_scope: Scope,
+    /// Its manifest's `metadata.labels`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// A Resource that `--only` names, so that it is created although no test needs it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub requested: bool,
 }
 
 /// What a manifest says under `spec`.
@@ -75,6 +86,8 @@ impl Object {
             profile: Profile::default(),
             files: None,
             command_scope: Scope::new(),
+            labels: BTreeMap::new(),
+            requested: false,
         }
     }
 
@@ -128,9 +141,24 @@ impl Object {
         }
     }
 
-    /// Further attempts after a bad verdict; none for a Resource.
+    /// Further attempts, or creates, after one that did not pass.
     pub fn retries(&self) -> u32 {
-        self.test().map_or(0, |test| test.retries)
+        match &self.spec {
+            Spec::Test(test) => test.retries,
+            Spec::Resource(resource) => resource.retries,
+        }
+    }
+
+    /// Nothing unless it is a Resource that is a server.
+    pub fn service(&self) -> Option<&Service> {
+        self.resource()?.service.as_ref()
+    }
+
+    /// Whether it has a step to run after failures.
+    pub fn diagnoses(&self) -> bool {
+        let Agent { diagnose, uses, .. } = self.agent();
+        let is_built_in = uses.as_deref().is_some_and(|it| DIAGNOSING_AGENTS.contains(&it));
+        !self.is_test() && (diagnose.is_some() || is_built_in)
     }
 
     /// The default for a Test.
@@ -140,7 +168,7 @@ impl Object {
 
     /// Whether it runs, or is created, even if no other object needs it.
     pub fn is_root(&self) -> bool {
-        self.is_test() || self.policy().is_lasting()
+        self.is_test() || self.requested || self.policy().is_lasting()
     }
 
     /// Changes the names by which it refers to other objects.

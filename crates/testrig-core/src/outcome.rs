@@ -76,6 +76,7 @@ pub enum Action {
     Test,
     Create,
     Destroy,
+    Diagnose,
 }
 
 impl fmt::Display for Action {
@@ -84,6 +85,7 @@ impl fmt::Display for Action {
             Self::Test => "test",
             Self::Create => "create",
             Self::Destroy => "destroy",
+            Self::Diagnose => "diagnose",
         })
     }
 }

@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::manifest::is_default;
 use crate::outcome::{Action, Status};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -16,6 +17,8 @@ pub enum Phase {
     Creating,
     /// A create has ended, well or not, and no destroy has succeeded since.
     Standing,
+    /// It stands, and evidence of a failure is being collected.
+    Diagnosing,
     Destroying,
     Destroyed,
     /// It may still exist, but the user gave up on destroying it.
@@ -34,6 +37,15 @@ pub struct State {
     pub destroys: u32,
     /// Destroys that failed in a row.
     pub failed_destroys: u32,
+    /// Creates that ended without passing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed_creates: u32,
+    /// Diagnoses started.
+    #[serde(skip_serializing_if = "is_default")]
+    pub diagnoses: u32,
+    /// How many failures, of its creates and of tests that needed it, want no further diagnose.
+    #[serde(skip_serializing_if = "is_default")]
+    pub diagnosed: u32,
 }
 
 impl State {
@@ -42,6 +54,7 @@ impl State {
         match self.phase {
             Phase::Testing => Some((Action::Test, self.attempts)),
             Phase::Creating => Some((Action::Create, self.attempts)),
+            Phase::Diagnosing => Some((Action::Diagnose, self.diagnoses)),
             Phase::Destroying => Some((Action::Destroy, self.destroys)),
             _ => None,
         }
@@ -49,14 +62,17 @@ impl State {
 
     /// Whether something of the resource may be out there, and is testrig's to answer for.
     pub fn exists(self) -> bool {
-        matches!(self.phase, Phase::Creating | Phase::Standing | Phase::Destroying)
+        self.stands() || matches!(self.phase, Phase::Creating | Phase::Destroying)
+    }
+
+    /// Whether the resource is between a create and a destroy.
+    pub fn stands(self) -> bool {
+        matches!(self.phase, Phase::Standing | Phase::Diagnosing)
     }
 
     /// Whether the resource is whole, so that tests can use it.
     pub fn is_ready(self) -> bool {
-        self.phase == Phase::Standing
-            && self.status == Some(Status::Passed)
-            && self.failed_destroys == 0
+        self.stands() && self.status == Some(Status::Passed) && self.failed_destroys == 0
     }
 
     /// A step of this `action` has begun, and is counted.
@@ -66,6 +82,9 @@ impl State {
             Action::Test => Self { phase: Phase::Testing, attempts: self.attempts + 1, ..self },
             Action::Create => {
                 Self { phase: Phase::Creating, status: None, attempts: self.attempts + 1, ..self }
+            }
+            Action::Diagnose => {
+                Self { phase: Phase::Diagnosing, diagnoses: self.diagnoses + 1, ..self }
             }
             Action::Destroy => {
                 Self { phase: Phase::Destroying, destroys: self.destroys + 1, ..self }
@@ -81,7 +100,13 @@ impl State {
                 Self { phase: Phase::Waiting, status: Some(status), ..self }
             }
             Phase::Testing => self.settled(status),
-            Phase::Creating => Self { phase: Phase::Standing, status: Some(status), ..self },
+            Phase::Creating => Self {
+                phase: Phase::Standing,
+                status: Some(status),
+                failed_creates: self.failed_creates + u32::from(status != Status::Passed),
+                ..self
+            },
+            Phase::Diagnosing => Self { phase: Phase::Standing, ..self },
             Phase::Destroying if status == Status::Passed => {
                 Self { phase: Phase::Destroyed, failed_destroys: 0, ..self }
             }
@@ -90,6 +115,12 @@ impl State {
             }
             _ => self,
         }
+    }
+
+    /// The create that has just ended never started, so there is nothing to diagnose or destroy.
+    #[must_use]
+    pub fn unmade(self) -> Self {
+        Self { phase: Phase::Destroyed, diagnosed: self.diagnosed + 1, ..self }
     }
 
     /// The test has its final verdict.
@@ -109,7 +140,7 @@ impl State {
     pub fn as_debt(self, is_created: bool) -> Self {
         match self.phase {
             Phase::Creating if is_created => self.finished(Status::Passed, 0),
-            Phase::Destroying => Self { phase: Phase::Standing, ..self },
+            Phase::Diagnosing | Phase::Destroying => Self { phase: Phase::Standing, ..self },
             _ => self,
         }
     }

@@ -273,7 +273,8 @@ impl Loader {
         wrap: impl FnOnce(S) -> Spec,
     ) -> Option<Object> {
         let manifest: Manifest<S> = document.read_strictly(file, &mut self.problems)?;
-        Some(Object::new(manifest.metadata.name, wrap(manifest.spec)))
+        let Metadata { name, labels, .. } = manifest.metadata;
+        Some(Object { labels, ..Object::new(name, wrap(manifest.spec)) })
     }
 
     /// `version: 1.30` is the number 1.3, as it is for kubectl, which is rarely what was meant.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use testrig_core::engine::{Decision, Engine, Options};
+use testrig_core::instance::Instance;
 use testrig_core::manifest::DestructionPolicy::{self, *};
 use testrig_core::manifest::{Agent, ResourceSpec, TestSpec};
 use testrig_core::object::{Object, Spec};
@@ -29,14 +30,38 @@ fn test(name: &str, resources: &[&str], depends_on: &[&str]) -> Object {
 
 fn resource(name: &str, policy: DestructionPolicy, on: &[&str], conflicts: &[&str]) -> Object {
     let spec = ResourceSpec {
-        artifacts_from: Vec::new(),
         agent: agent(),
         depends_on: names(on),
         conflicts_with: names(conflicts),
         destruction_policy: policy,
-        sensitive_outputs: Vec::new(),
+        ..ResourceSpec::default()
     };
     Object::new(name, Spec::Resource(spec))
+}
+
+fn changed(mut object: Object, change: impl FnOnce(&mut ResourceSpec)) -> Object {
+    if let Spec::Resource(spec) = &mut object.spec {
+        change(spec);
+    }
+    object
+}
+
+fn locking(mut object: Object, locks: &[&str]) -> Object {
+    if let Spec::Test(spec) = &mut object.spec {
+        spec.locks = names(locks);
+    }
+    object
+}
+
+/// As an instance of `name`, whose `maxParallel` is `limit`.
+fn bounded(mut object: Object, name: &str, limit: u32) -> Object {
+    let max_parallel = limit.try_into().ok();
+    let instance = Some(Instance { of: name.into(), max_parallel, ..Instance::default() });
+    match &mut object.spec {
+        Spec::Test(spec) => spec.instance = instance,
+        Spec::Resource(spec) => spec.instance = instance,
+    }
+    object
 }
 
 /// A driver whose steps end when and as it is told, and which checks every decision.
@@ -66,11 +91,17 @@ impl Simulation {
     }
 
     fn decide(&mut self) {
+        let plan = self.record.plan.clone();
+        let name = |index| plan.object(index).name.clone();
         while let Some(decision) = self.engine.decide() {
-            let name = |index| self.record.plan.object(index).name.clone();
             match decision {
                 Decision::Start(index, action) => {
                     self.check_start(index, action);
+                    if action == Action::Diagnose {
+                        let failures = self.engine.failures(index);
+                        let covered = ObjectEvent::Covered { failures }.of(name(index));
+                        self.record.apply(&covered);
+                    }
                     self.log.push(format!("{action} {}", name(index)));
                     self.running.push((index, action));
                     self.apply(ObjectEvent::Started { at: 0, action }.of(name(index)));
@@ -90,7 +121,14 @@ impl Simulation {
         let links = plan.links(index);
         assert!(self.running.len() < self.record.header.options.jobs);
         assert!(state(index).running().is_none());
-        if action == Action::Destroy {
+        let is_due_a_diagnose = self.record.stop.is_none()
+            && plan.object(index).diagnoses()
+            && !state(index).is_stuck()
+            && self.failures(index) > state(index).diagnosed;
+        assert_eq!(action == Action::Diagnose, is_due_a_diagnose, "{action}");
+        if action == Action::Diagnose {
+            return assert!(state(index).stands());
+        } else if action == Action::Destroy {
             assert!(state(index).exists() && plan.object(index).policy() != Never);
             let in_use = |&it: &Index| state(it).exists() || state(it).phase == Phase::Testing;
             assert!(!links.dependents.iter().any(in_use), "destroyed while in use");
@@ -98,10 +136,31 @@ impl Simulation {
         }
         assert!(self.record.stop.is_none() && !state(index).exists());
         assert!(!links.conflicts.iter().any(|&it| state(it).exists()), "conflicts coexist");
+        for bound in plan.bounds().containing(index).iter().map(|&it| &plan.bounds().all[it]) {
+            let is_present = |&&it: &&Index| state(it).exists() || state(it).running().is_some();
+            assert!(
+                bound.members.iter().filter(is_present).count() < bound.limit,
+                "over its bound"
+            );
+        }
         for &dependency in &links.dependencies {
             let passed = state(dependency) == state(dependency).settled(Status::Passed);
             assert!(passed || state(dependency).is_ready(), "started too early");
         }
+    }
+
+    /// Counted from the steps, and not as the engine does.
+    fn failures(&self, index: Index) -> u32 {
+        let (plan, histories) = (&self.record.plan, &self.record.histories);
+        let creates = histories[index].steps.iter().filter(|step| step.action == Action::Create);
+        let creates =
+            creates.flat_map(|it| &it.outcome).filter(|it| it.verdict.status != Status::Passed);
+        let tests = plan.indices().filter(|&test| {
+            histories[test].verdict().is_some_and(|it| it.status.is_bad())
+                && !histories[test].steps.is_empty()
+                && plan.resources_under(test).contains(&index)
+        });
+        (creates.count() + tests.count()) as u32
     }
 
     /// `choose` picks which of the running steps ends next, and how.
@@ -257,6 +316,83 @@ fn fail_fast_skips_the_rest() {
 }
 
 #[test]
+fn tests_with_one_lock_take_turns_and_a_failure_skips_nothing() {
+    let objects = [("a", &["db"][..]), ("b", &["db", "gpu"]), ("c", &["gpu"]), ("free", &[])];
+    let objects = objects.map(|(name, locks)| locking(test(name, &[], &[]), locks));
+    let mut run = Simulation::new(Plan::new(objects.into()).0, Options::default());
+    run.decide();
+    assert_eq!(run.log, ["test a", "test c", "test free"]);
+    assert_eq!(run.engine.waiting_for(1).as_deref(), Some("its turn under the lock db"));
+    run.run(|_| (0, Status::Failed), None);
+    assert_eq!(run.verdict("b"), Some((Status::Failed, "")));
+}
+
+#[test]
+fn a_failed_create_is_diagnosed_and_destroyed_before_it_is_tried_again() {
+    let retried =
+        |it: &mut ResourceSpec| (it.retries, it.agent.diagnose) = (1, Some("look".into()));
+    for (policy, no_cleanup) in [(OnTestCompletion, false), (OnDeletion, true)] {
+        let objects =
+            vec![changed(resource("r", policy, &[], &[]), retried), test("t", &["r"], &[])];
+        let run = simulate(objects, Options { no_cleanup, ..Options::default() }, &["create r"]);
+        assert_eq!(run.log[..5], ["create r", "diagnose r", "destroy r", "create r", "diagnose r"]);
+        assert_eq!(run.log[5..], ["destroy r"][..usize::from(!no_cleanup)]);
+        assert_eq!(run.verdict("t"), Some((Status::Other, "Resource r could not be created")));
+    }
+}
+
+#[test]
+fn one_diagnose_covers_the_failures_so_far_of_all_that_stands_on_a_resource() {
+    let objects = vec![
+        changed(resource("base", OnTestCompletion, &[], &[]), |it| {
+            it.agent.diagnose = Some("look".into())
+        }),
+        resource("top", OnTestCompletion, &["base"], &[]),
+        test("a", &["top"], &[]),
+        test("b", &["top"], &[]),
+        test("c", &["top"], &[]),
+    ];
+    let mut run = Simulation::new(Plan::new(objects).0, Options::default());
+    run.run(
+        |it| (0, if it.running[0].1 == Action::Test { Status::Failed } else { Status::Passed }),
+        None,
+    );
+    assert_eq!(run.log.iter().filter(|step| *step == "diagnose base").count(), 2, "{:?}", run.log);
+    assert_eq!(run.log.last().unwrap(), "destroy base");
+}
+
+#[test]
+fn a_resource_waits_for_a_test_and_is_not_made_if_that_fails() {
+    let objects = || {
+        let site = resource("site", OnTestCompletion, &["build"], &[]);
+        vec![site, test("check", &["site"], &[]), test("build", &[], &[])]
+    };
+    let log = simulate(objects(), Options::default(), &[]).log;
+    assert_eq!(log, ["test build", "create site", "test check", "destroy site"]);
+    let run = simulate(objects(), Options::default(), &["test build"]);
+    assert_eq!(run.log, ["test build"]);
+    assert_eq!(run.verdict("check"), Some((Status::Skipped, "Depends on build, which failed")));
+}
+
+#[test]
+fn bounded_resources_are_used_up_before_they_make_way_and_kept_ones_keep_their_place() {
+    let objects = |policy| {
+        let clusters = ["c1", "c2"].map(|it| bounded(resource(it, policy, &[], &[]), "c", 1));
+        let tests = [("a1", "c1"), ("a2", "c2"), ("b1", "c1"), ("b2", "c2")];
+        Vec::from_iter(clusters.into_iter().chain(tests.map(|(name, on)| test(name, &[on], &[]))))
+    };
+    let log = simulate(objects(OnTestCompletion), Options::default(), &[]).log;
+    assert_eq!(log[..5], ["create c1", "test a1", "test b1", "destroy c1", "create c2"]);
+    let run = simulate(objects(OnTestSuccess), Options::default(), &["test a1"]);
+    let no_room = "The instances that are kept leave no room under the maxParallel of c";
+    assert_eq!(run.verdict("a2"), Some((Status::Other, no_room)));
+
+    let (_, flaws) =
+        Plan::new([objects(OnTestSuccess), vec![test("all", &["c1", "c2"], &[])]].concat());
+    assert!(flaws[0].message.contains("more instances at once than the maxParallel of c"));
+}
+
+#[test]
 fn a_long_chain_needs_no_stack() {
     let name = |index: usize| format!("r{index}");
     let mut objects = vec![test("t", &[&name(0)], &[]), resource(&name(2000), Never, &[], &[])];
@@ -267,10 +403,13 @@ fn a_long_chain_needs_no_stack() {
 /// Objects depend only on earlier ones, so there is no cycle. Impossible objects lose their links.
 fn random_plan(policies: &'static [DestructionPolicy]) -> impl Strategy<Value = Plan> {
     let picks = |most| prop::collection::vec(any::<usize>(), 0..=most);
-    let object = (any::<bool>(), prop::sample::select(policies), 0..3u32, picks(3), picks(1));
+    let extras = (prop::bool::weighted(0.3), prop::option::weighted(0.5, 1..4u32), 0..8usize);
+    let object =
+        (any::<bool>(), prop::sample::select(policies), 0..3u32, picks(3), picks(1), extras);
     prop::collection::vec(object, 1..16).prop_map(|drafts| {
         let mut objects: Vec<Object> = Vec::new();
-        for (index, (is_test, policy, retries, needs, rivals)) in drafts.into_iter().enumerate() {
+        for (index, draft) in drafts.into_iter().enumerate() {
+            let (is_test, policy, retries, needs, rivals, (diagnoses, limit, locks)) = draft;
             let earlier = |picks: &[usize], tests: bool| -> Vec<&str> {
                 let picked = picks.iter().filter_map(|pick| objects.get(pick % index.max(1)));
                 picked.filter(|it| it.is_test() == tests).map(|it| it.name.as_str()).collect()
@@ -282,12 +421,21 @@ fn random_plan(policies: &'static [DestructionPolicy]) -> impl Strategy<Value = 
                 false => resource(&name, policy, &resources, &earlier(&rivals, false)),
             };
             match &mut object.spec {
-                Spec::Test(spec) => spec.retries = retries,
+                Spec::Test(spec) => {
+                    let all = ["a", "b"];
+                    spec.locks = names(all.get(locks / 2..=locks.div_ceil(2)).unwrap_or_default());
+                    spec.retries = retries;
+                }
                 Spec::Resource(spec) => {
+                    spec.retries = if policy == Never { 0 } else { retries };
+                    spec.agent.diagnose = diagnoses.then(|| "look".into());
                     spec.agent.args = tests.iter().map(|test| format!("${{{test}.x}}")).collect();
                 }
             }
-            objects.push(object);
+            objects.push(match limit {
+                Some(limit) => bounded(object, &format!("of-{limit}"), limit),
+                None => object,
+            });
             if !Plan::new(objects.clone()).1.is_empty() {
                 objects[index] = test(&name, &[], &[]);
             }
@@ -345,7 +493,7 @@ proptest! {
     }
 
     #[test]
-    fn conflicts_alone_never_keep_a_test_from_running(
+    fn conflicts_and_bounds_alone_never_keep_a_test_from_running(
         plan in random_plan(&[OnTestCompletion, OnTestSuccess]),
         order in prop::collection::vec(any::<usize>(), 1..40),
         jobs in 1..5usize,

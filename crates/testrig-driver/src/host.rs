@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use testrig_core::delivery::Parcel;
 use testrig_core::machine::{Input, Key};
 use testrig_core::record::Stop;
-use testrig_step::evidence::{Host, Notice};
+use testrig_step::evidence::{Host, Kept, Notice};
 use testrig_step::executor::Gate;
+use testrig_step::freight::Freight;
 use testrig_step::memory::Memory;
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
@@ -15,6 +17,8 @@ use crate::{Lease, Listener, News, Vault};
 
 pub(crate) struct StepHost {
     pub key: Key,
+    /// A diagnose must not change what the destroy gets.
+    pub is_read_only: bool,
     /// Whether a memory is of any use to a later driver.
     pub is_needed: fn(&Memory) -> bool,
     pub vault: Arc<dyn Vault>,
@@ -35,7 +39,8 @@ impl Host for StepHost {
     fn remember<'a>(&'a self, memory: &'a Memory) -> BoxFuture<'a, anyhow::Result<()>> {
         Box::pin(async move {
             let mut remembered = self.remembered.lock().await;
-            if remembered.as_deref().map_or((self.is_needed)(memory), |it| it != memory) {
+            let is_new = remembered.as_deref().map_or((self.is_needed)(memory), |it| it != memory);
+            if is_new && !self.is_read_only {
                 self.lease.confirm().await?;
                 // A write that fails may have been applied all the same.
                 self.tell(Input::Remembered(self.key));
@@ -48,6 +53,17 @@ impl Host for StepHost {
             }
             Ok(())
         })
+    }
+
+    fn keep_inputs(&self, inputs: Freight) -> BoxFuture<'_, anyhow::Result<Kept>> {
+        Box::pin(async move {
+            self.lease.confirm().await?;
+            self.vault.keep_inputs(inputs).await
+        })
+    }
+
+    fn inputs<'a>(&'a self, parcel: &'a Parcel) -> BoxFuture<'a, anyhow::Result<Vec<u8>>> {
+        self.vault.inputs(parcel)
     }
 
     fn notice(&self, notice: Notice) {

@@ -7,6 +7,7 @@
 mod host;
 mod ports;
 mod steps;
+mod survivors;
 mod tenure;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use futures::future::OptionFuture;
 use testrig_core::machine::{Effect, Input, Key, RunMachine};
 use testrig_core::record::Stop;
 use testrig_step::perform::Performed;
+use testrig_step::survivor::Survivor;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -44,6 +46,7 @@ pub struct Driver<W> {
     deadline: Option<Instant>,
     attended: BTreeMap<Key, Attended>,
     unreleased: BTreeMap<Key, Unreleased>,
+    survivors: BTreeMap<Key, Survivor>,
     tasks: JoinSet<()>,
     sender: mpsc::UnboundedSender<News>,
     news: mpsc::UnboundedReceiver<News>,
@@ -53,8 +56,19 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
     /// Nothing is done until [`Driver::run`].
     pub fn new(machine: RunMachine, world: W, lease: Arc<dyn Lease>) -> Self {
         let (sender, news) = mpsc::unbounded_channel();
-        let (attended, unreleased, tasks) = Default::default();
-        Self { machine, world, lease, deadline: None, attended, unreleased, tasks, sender, news }
+        let (deadline, attended, unreleased, survivors, tasks) = Default::default();
+        Self {
+            machine,
+            world,
+            lease,
+            deadline,
+            attended,
+            unreleased,
+            survivors,
+            tasks,
+            sender,
+            news,
+        }
     }
 
     /// Lets the run's `--timeout`, if it has one, run out at `deadline`.
@@ -106,6 +120,7 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
         if self.machine.is_deposed() {
             self.tasks.abort_all();
         }
+        self.leave_survivors(..).await;
         while self.tasks.join_next().await.is_some() {}
     }
 
@@ -139,14 +154,20 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
             Effect::Tidy { key, release, forget } => self.tidy(key, release, forget),
             Effect::Dismiss { key, release } => {
                 self.unreleased.remove(&key);
+                let leaving = self.leave_survivors(key..=key);
                 let dismissal = self.world.dismiss(key, release);
-                self.tasks.spawn(self.fenced(dismissal).map(drop));
+                self.tasks.spawn(self.fenced(leaving.then(|()| dismissal)).map(drop));
             }
             Effect::Sweep => {
                 self.spawn(self.fenced(self.world.sweep()).map(|_| News::Input(Input::Swept)));
             }
             Effect::Close => {
-                let closing = self.fenced(self.world.close(&self.machine));
+                if let Some(loss) = self.world.lost_evidence(&self.machine) {
+                    self.tell(Input::Stop(Stop::Broken(loss)));
+                }
+                let (leaving, closing) =
+                    (self.leave_survivors(..), self.world.close(&self.machine));
+                let closing = self.fenced(leaving.then(|()| closing));
                 self.spawn(closing.map(|closed| {
                     News::Input(Input::Closed(closed.flatten().map_err(|it| format!("{it:#}"))))
                 }));

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
+use testrig_core::delivery::Parcel;
 use testrig_core::machine::{Changes, Input, Key, RunMachine, Saved};
 use testrig_core::outcome::Millis;
 use testrig_core::record::{ObjectEvent, RunEvent};
-use testrig_step::evidence::Notice;
+use testrig_step::credentials::Given;
+use testrig_step::evidence::{Kept, Notice};
 use testrig_step::executor::Executor;
-use testrig_step::freight::Supplies;
+use testrig_step::freight::{Freight, Supplies};
 use testrig_step::mask::Secrets;
 use testrig_step::memory::Memory;
 use testrig_step::perform::Earlier;
@@ -32,6 +34,16 @@ pub trait Store {
 pub trait Vault: Send + Sync {
     /// Once this succeeds, a later driver finds the memory.
     fn save<'a>(&'a self, memory: &'a Memory) -> BoxFuture<'a, anyhow::Result<()>>;
+
+    /// Keeps a create's inputs until the memory, which must have been saved, is forgotten.
+    fn keep_inputs(&self, _inputs: Freight) -> BoxFuture<'_, anyhow::Result<Kept>> {
+        ready(Ok(Kept::InPlace)).boxed()
+    }
+
+    /// What was kept in `parcel`.
+    fn inputs<'a>(&'a self, _parcel: &'a Parcel) -> BoxFuture<'a, anyhow::Result<Vec<u8>>> {
+        ready(Err(anyhow::anyhow!("no inputs are kept here"))).boxed()
+    }
 
     /// A memory that stays behind does no harm, so this cannot fail.
     fn forget(&self) -> BoxFuture<'_, ()>;
@@ -98,6 +110,16 @@ pub trait Site {
     /// Removes every step of the run, whoever started it, for a driver that takes over to delete.
     fn sweep(&self) -> BoxFuture<'static, ()> {
         ready(()).boxed()
+    }
+
+    /// Names evidence that was stored and is no longer there.
+    fn lost_evidence(&self, _run: &RunMachine) -> Option<String> {
+        None
+    }
+
+    /// Secrets that the driver has, whether or not the place of its steps does.
+    fn given(&self) -> Arc<Given> {
+        Arc::default()
     }
 
     /// Removes all that the run has left but its resources, and names what was kept on request.

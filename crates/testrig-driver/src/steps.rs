@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use testrig_core::machine::{Input, Key, Origin};
-use testrig_core::outcome::{Status, Verdict};
+use testrig_core::outcome::{Action, Status, Verdict};
 use testrig_core::plan::Index;
 use testrig_step::evidence::{Host, Notice};
-use testrig_step::executor::{Cancel, Executor};
+use testrig_step::executor::{Cancel, Executor, Gate};
 use testrig_step::memory::Memory;
 use testrig_step::perform::{Assignment, Earlier, Performed, perform};
 use testrig_step::step::{Mode, Step};
@@ -37,8 +37,10 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
         let Some(index) = self.machine.index(key) else { return self.conclude(key, None) };
         let place = self.world.place(&self.machine, key);
         let (cancel, go) = (Cancel::default(), CancellationToken::new());
+        let action = self.machine.record().histories[index].state.running().map(|it| it.0);
         let host = Arc::new(StepHost {
             key,
+            is_read_only: action == Some(Action::Diagnose),
             is_needed: match self.machine.record().plan.object(index).is_test() {
                 false => |_| true,
                 true if place.is_resumable => {
@@ -54,7 +56,12 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
             news: self.sender.clone(),
         });
         let (executor, secrets) = (place.executor.clone(), self.world.secrets().clone());
-        let mut assignment = self.assignment(index, origin, place, &host);
+        let mut assignment = self.assignment(index, origin, place, host.clone());
+        match action {
+            Some(Action::Destroy) => assignment.survivor = self.survivor(key),
+            Some(Action::Test | Action::Create) => assignment.services = self.services_under(index),
+            _ => {}
+        }
         let over = CancellationToken::new().drop_guard();
         let attended = Attended { cancel: cancel.clone(), go, executor: executor.clone(), over };
         self.attended.insert(key, attended);
@@ -74,12 +81,12 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
         });
     }
 
-    fn assignment(
+    pub(crate) fn assignment(
         &self,
         index: Index,
         origin: Origin,
         place: Place,
-        host: &Arc<StepHost>,
+        gate: Arc<dyn Gate>,
     ) -> Assignment {
         let (record, keys) = (self.machine.record(), self.machine.keys());
         let (object, history) = (record.plan.object(index).clone(), &record.histories[index]);
@@ -91,10 +98,13 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
             run: place.run,
             state: history.state,
             mode: if origin == Origin::Fresh { Mode::Start } else { Mode::Resume { handle } },
-            gate: host.clone(),
+            gate,
             memory: self.world.memory(keys[index]),
             dependencies: record.plan.links(index).dependencies.iter().map(remembered).collect(),
             supplies: place.supplies,
+            given: self.world.given(),
+            services: Vec::new(),
+            survivor: None,
             sensitive_outputs: place.sensitive_outputs,
             failed_before: history.failed_before(),
             earlier: Earlier::of(history, &place.steps_folder, &object.name)
@@ -122,7 +132,12 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
 
     pub(crate) fn conclude(&mut self, key: Key, performed: Option<Box<Performed>>) {
         let executor = self.attended.remove(&key).map(|attended| attended.executor);
+        let action = performed.as_ref().map(|it| it.step.id.action);
         let (outcome, memory) = match performed.map(|it| *it).zip(executor) {
+            // A service's step is the resource itself, which its destroy removes.
+            Some((Performed { step, outcome, memory }, _)) if step.service.is_some() => {
+                (outcome, Some(memory))
+            }
             Some((Performed { step, outcome, memory }, executor)) => {
                 self.unreleased.insert(key, Box::new((executor, step, outcome.verdict.status)));
                 (outcome, Some(memory))
@@ -130,7 +145,16 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
             None => (Verdict::other("testrig itself failed; see its stderr").into(), None),
         };
         let is_private = self.world.keep(&self.machine, key, memory);
+        let has_started = !outcome.unstarted;
         self.tell(Input::Ended(key, Box::new(outcome), is_private));
+        match action {
+            Some(Action::Create) if has_started => drop(self.survivor(key)),
+            Some(Action::Destroy) => {
+                let leaving = self.leave_survivors(key..=key);
+                self.tasks.spawn(leaving);
+            }
+            _ => {}
+        }
     }
 
     pub(crate) fn tidy(&mut self, key: Key, release: bool, forget: bool) {

@@ -133,8 +133,11 @@ impl Collector {
                 Err(cause) => remarks.push(Frame::Lost(format!("Artifacts were lost: {cause}"))),
             }
         }
-        if sweep == Sweep::Last {
-            self.send(Frame::LastSweep);
+        match self.workspace.damage() {
+            // What earlier sweeps have saved is then all that there is.
+            Some(cause) => remarks.push(Frame::Lost(format!("Evidence was lost: {cause}"))),
+            None if sweep == Sweep::Last => self.send(Frame::LastSweep),
+            None => {}
         }
         // Smallest first, so that one huge file does not cost the reports beside it.
         files.sort();

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::anyhow;
 use clap::Parser;
 use testrig_helper::commands::{config, output};
-use testrig_helper::{pod, probe};
+use testrig_helper::{attend, launch, pod, probe};
 
 /// The part of testrig that a step needs
 #[derive(Parser)]
@@ -17,6 +17,10 @@ enum Command {
     Probe(probe::Command),
     #[command(hide = true, name = pod::SUBCOMMAND, subcommand)]
     Pod(pod::Command),
+    #[command(hide = true, name = launch::SUBCOMMAND)]
+    Launch(launch::Args),
+    #[command(hide = true, name = attend::SUBCOMMAND)]
+    Attend(attend::Args),
     #[command(external_subcommand)]
     Other(Vec<String>),
 }
@@ -24,6 +28,8 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Pod(part) => return pod::main(part),
+        Command::Launch(args) => return launch::main(args),
+        Command::Attend(args) => attend::main(&args),
         Command::Config(args) => config::main(args),
         Command::Output(args) => output::main(args),
         Command::Probe(probe) => probe::main(probe),

@@ -14,24 +14,48 @@ use tokio::time::{Instant, sleep, timeout};
 use crate::exit::{Ending, Exit};
 use crate::frame::Channel;
 use crate::processes;
-use crate::workspace::{Workspace, create_readable};
+use crate::workspace::{Workspace, create_readable, is_removed};
 
 /// After the process exits, how long a `tee` behind it may take to pass on the last lines.
 const LINGER: Duration = Duration::from_millis(200);
 const GROUP_POLL: Duration = Duration::from_millis(20);
 const BUFFER: usize = 64 << 10;
+/// They travel by name, since their numbers differ between a driver's system and a pod's.
+const STOP_SIGNALS: [(&str, Signal); 6] = [
+    ("TERM", Signal::TERM),
+    ("INT", Signal::INT),
+    ("QUIT", Signal::QUIT),
+    ("HUP", Signal::HUP),
+    ("USR1", Signal::USR1),
+    ("USR2", Signal::USR2),
+];
+
+/// The signal that a manifest's `stopSignal` means.
+pub fn signal_named(name: &str) -> Result<Signal, &'static str> {
+    STOP_SIGNALS.iter().find(|it| it.0 == name).map(|it| it.1).ok_or("it is no stop signal")
+}
 
 /// How long a process may run, and what it may leave behind.
 #[derive(Clone, Copy, Default)]
 pub struct Terms {
     pub timeout: Option<Duration>,
     pub grace_period: Duration,
+    /// TERM by default.
+    pub stop_signal: Option<Signal>,
     /// What the process leaves running may stay, if it ends by itself.
     pub may_leave_processes: bool,
     /// This is a container's first process, which inherits every orphan.
     pub reaps_orphans: bool,
     /// Output is also copied to this process's own.
     pub echo: bool,
+}
+
+impl Terms {
+    /// How a wrapper is told of the stop signal.
+    pub fn stop_signal_argument(self) -> Option<String> {
+        let (name, _) = STOP_SIGNALS.iter().find(|it| Some(it.1) == self.stop_signal)?;
+        Some(format!("--stop-signal={name}"))
+    }
 }
 
 /// A process in a group of its own, whose output goes to its workspace.
@@ -94,7 +118,7 @@ impl Supervised {
                 () = out_of_time => Ending::TimedOut,
                 () = stop => Ending::Terminated,
             };
-            end_group(leader, terms.grace_period).await;
+            end_group(leader, terms.stop_signal.unwrap_or(Signal::TERM), terms.grace_period).await;
             (ending, true)
         };
         let mut process = std::pin::pin!(process);
@@ -115,19 +139,25 @@ impl Supervised {
 
     /// Reads on until whatever was left running closes its output, which would die of SIGPIPE.
     pub async fn discard_further_output(mut self) {
+        self.pumps.iter_mut().for_each(|pump| pump.path = None);
+        pump_all(&mut self.pumps).await;
+    }
+
+    /// The same, but that the output is spooled for as long as the workspace is there.
+    pub async fn spool_further_output(mut self) {
         pump_all(&mut self.pumps).await;
     }
 }
 
-/// TERM, and KILL for whatever outlasts the grace period. The leader's children get it in full,
+/// `signal`, and KILL for whatever outlasts the grace period. The leader's children get it in full,
 /// since a shell dies at once while the tool that it ran is still cleaning up.
-pub async fn end_group(leader: Pid, grace_period: Duration) {
+pub async fn end_group(leader: Pid, signal: Signal, grace_period: Duration) {
     let gone = || async {
         while processes::group_is_alive(leader) {
             sleep(GROUP_POLL).await;
         }
     };
-    processes::signal_group(leader, Signal::TERM);
+    processes::signal_group(leader, signal);
     processes::signal_group(leader, Signal::CONT);
     if timeout(grace_period, gone()).await.is_err() {
         processes::signal_group(leader, Signal::KILL);
@@ -169,7 +199,7 @@ async fn pump_all([stdout, stderr]: &mut [Pump; 2]) {
 struct Pump {
     channel: Channel,
     pipe: pipe::Receiver,
-    /// Absent once the step is over.
+    /// Absent once nobody wants the output.
     path: Option<std::path::PathBuf>,
     spool: Option<File>,
     echo: bool,
@@ -199,13 +229,14 @@ impl Pump {
         if let Ok(length @ 1..) = rustix::io::read(&self.pipe, &mut buffer) {
             self.keep(&buffer[..length]);
         }
-        (self.path, self.spool) = (None, None);
-        self.error.take()
+        let is_lost = self.spool.as_ref().is_some_and(is_removed);
+        self.error.take().or(is_lost.then(|| io::Error::other("its file was removed")))
     }
 
     fn keep(&mut self, bytes: &[u8]) {
         let Some(path) = &self.path else { return };
         let mut spool = || match &mut self.spool {
+            Some(spool) if is_removed(spool) => Err(io::Error::other("its file was removed")),
             Some(spool) => spool.write_all(bytes),
             none => none.insert(create_readable(path)?).write_all(bytes),
         };

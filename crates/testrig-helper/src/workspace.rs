@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
@@ -73,6 +73,17 @@ impl Workspace {
         fs::write(self.outputs(), outputs)
     }
 
+    /// Why the step's artifacts cannot be found where they were promised, if they cannot.
+    pub fn damage(&self) -> Option<&'static str> {
+        if !self.no_secrets().exists() {
+            Some("the step's folder was removed while it ran")
+        } else if self.results().symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+            Some("TESTRIG_RESULTS was replaced by a link or a file; copy the results into it")
+        } else {
+            None
+        }
+    }
+
     /// Lets a container write here whichever user it runs as.
     pub fn share(&self) -> io::Result<()> {
         File::create(self.progress())?;
@@ -103,6 +114,11 @@ pub(crate) fn create_readable(path: &Path) -> io::Result<File> {
     let file = File::create(path)?;
     file.set_permissions(Permissions::from_mode(0o644))?;
     Ok(file)
+}
+
+/// Whether an open file has lost its last name, so that what is written to it is lost too.
+pub fn is_removed(file: &File) -> bool {
+    file.metadata().is_ok_and(|found| found.nlink() == 0)
 }
 
 /// Opens a file that a step controls, without following a link or blocking on a pipe.

@@ -4,12 +4,14 @@
 pub const RUN: &str = testrig_core::cluster_names::RUN_LABEL;
 /// The Test or Resource.
 pub const NAME: &str = "testrig.dev/name";
-/// Whether a step is a test, a create or a destroy.
+/// Whether a step is a test, a create, a diagnose or a destroy.
 pub const ACTION: &str = "testrig.dev/action";
 /// The name of the Job, on the Job, its pod and its Secret.
 pub const STEP: &str = "testrig.dev/step";
 /// On a step that stays until its run is deleted.
 pub const KEEP: &str = "testrig.dev/keep";
+/// On a step that is a service's server, which only its destroy removes.
+pub const SERVICE: &str = "testrig.dev/service";
 /// On the Secrets of [`crate::ledger`].
 pub const LEDGER: &str = "testrig.dev/ledger";
 /// On the Secrets of [`crate::parcels`]. Its value is the parcel's kind.

@@ -191,7 +191,13 @@ impl Ledger {
         format!("testrig-run-{}", self.run)
     }
 
-    fn debt_name(&self, name: &str, state: State) -> String {
+    /// The namespace's Secrets, among them the one that is named [`Ledger::debt_name`].
+    pub fn secrets(&self) -> &Api<Secret> {
+        &self.secrets
+    }
+
+    /// Of the Secret with the debt of the create that `state` counts.
+    pub fn debt_name(&self, name: &str, state: State) -> String {
         let identity = format!("{}/{name}/{}", self.run, state.attempts);
         names::derive(&format!("testrig-debt-{name}"), &identity, LABEL_LIMIT)
     }

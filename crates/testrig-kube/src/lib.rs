@@ -7,6 +7,7 @@ pub mod connection;
 mod diagnosis;
 mod executor;
 mod follow;
+pub mod inputs;
 pub mod job;
 pub mod labels;
 pub mod ledger;

@@ -28,6 +28,8 @@ use crate::rights::Right;
 
 /// All that one Secret holds.
 const PART: usize = 1 << 20;
+/// The most MiB, after compression, that the cluster stores of a step's files or inputs.
+pub const STORED_LIMIT: u8 = 16;
 /// What sending and releasing parcels takes.
 pub const RIGHTS: &[Right] = &[Right {
     group: "",
@@ -81,16 +83,18 @@ impl Owner {
         Self { secrets, reference: owner.owner_ref(&()).unwrap_or_default() }
     }
 
-    /// Makes an empty Secret to stand for a user that has no object of its own yet.
+    /// Makes a Secret, with this `data`, to stand for a user that has no object of its own yet.
     pub async fn anchor(
         connection: &Connection,
         name: &str,
         (label, value): (&str, &str),
+        data: BTreeMap<String, ByteString>,
     ) -> anyhow::Result<Self> {
         let metadata =
             json!({"name": name, "labels": {labels::MANAGED_BY: labels::TESTRIG, label: value}});
-        let patch =
-            Patch::Apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}));
+        let patch = Patch::Apply(
+            json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}),
+        );
         let (secrets, params) =
             (connection.api::<Secret>(), PatchParams::apply(labels::TESTRIG).force());
         let anchor = patiently(|| secrets.patch(name, &params, &patch)).await;
@@ -202,7 +206,11 @@ impl Owner {
 fn not_sent(package: &Package, error: kube::Error) -> anyhow::Error {
     let Parcel { kind, parts, .. } = &package.parcel;
     let error = failed_to(format!("store testrig's {kind} in {parts} Secret(s)"))(error);
-    let other_way = if kind == "files" { "send fewer files" } else { "pass --testrig-image" };
+    let other_way = if kind == "files" || kind == "inputs" {
+        "send fewer files"
+    } else {
+        "pass --testrig-image"
+    };
     anyhow!("{error}; make room in the namespace, or {other_way}")
 }
 

@@ -9,6 +9,7 @@ use testrig_core::duration::Period;
 use testrig_core::manifest::PullPolicy;
 use testrig_step::executor::{Cancel, Ending, Exit};
 use testrig_step::mask::Masker;
+use testrig_step::service::{self, Surroundings};
 use testrig_step::step::Step;
 use testrig_step::workspace::Workspace;
 
@@ -69,13 +70,13 @@ impl Container<'_> {
         }
         for (name, value) in &agent.env {
             // Any user can read a command line, so a secret goes through the client's environment.
-            match masker.finds(value.as_bytes()) {
+            match agent.secret_env.contains_key(name) || masker.finds(value.as_bytes()) {
                 true => command.arg(format!("--env={name}")).env(name, value),
                 false => command.arg(format!("--env={name}={value}")),
             };
         }
         let unpacked = crate::freight::unpacked(WORKSPACE.as_ref());
-        let folder = step.freight.working_folder(&unpacked);
+        let folder = step.container_folder(&unpacked);
         command.args(folder.map(|folder| format!("--workdir={}", folder.display())));
         let contract = step.contract(WORKSPACE.as_ref(), &Workspace::new(WORKSPACE), &unpacked);
         let limit = |name| Some(agent.limits.get(name)?.quantity().ok()?.value());
@@ -86,7 +87,7 @@ impl Container<'_> {
         command.args(limit("cpu").map(|cores| format!("--cpus={cores}")));
         command.args(agent.privileged.then_some("--privileged"));
         command.args(agent.capabilities.iter().map(|name| format!("--cap-add={name}")));
-        let words = step.command(WORKSPACE.as_ref(), TESTRIG.as_ref());
+        let words = step.container_command(WORKSPACE.as_ref(), TESTRIG.as_ref());
         command.args(words.first().map(|program| format!("--entrypoint={program}")));
         command.args(["--", image]).args(words.iter().skip(1)).args(&agent.args);
         output(command).await.map(drop)
@@ -96,6 +97,31 @@ impl Container<'_> {
         let mut command = self.command(&["start", "--attach"]);
         command.current_dir(workspace.root());
         command
+    }
+
+    /// Runs a service's attendant in it.
+    pub async fn attend(&self) -> anyhow::Result<Vec<u8>> {
+        let around = Surroundings {
+            inputs: WORKSPACE.as_ref(),
+            workspace: &Workspace::new(WORKSPACE),
+            testrig: TESTRIG.as_ref(),
+            host: crate::ports::HOST,
+            started_flag: None,
+            folder: None,
+        };
+        let mut command = self.command(&["exec"]);
+        command.args(service::attendant(self.step, &around));
+        output(command).await
+    }
+
+    /// A runtime that cannot be asked is an error, unlike a container that is not there.
+    pub async fn ensure_gone(&self) -> anyhow::Result<()> {
+        let mut listing = Command::new(self.runtime);
+        listing.args(["ps", "--all", "--quiet"]).arg(format!("--filter=name={}", self.name));
+        if !output(listing).await?.trim_ascii().is_empty() {
+            output(self.command(&["rm", "--force", "--volumes"])).await?;
+        }
+        Ok(())
     }
 
     /// Removes the container, and corrects an exit that was only the client's.
@@ -152,7 +178,7 @@ pub(crate) async fn within(
     }
 }
 
-async fn output(command: Command) -> anyhow::Result<Vec<u8>> {
+pub(crate) async fn output(command: Command) -> anyhow::Result<Vec<u8>> {
     let program = command.get_program().display().to_string();
     let mut command = tokio::process::Command::from(command);
     // In a group of its own, so that Ctrl-C does not stop a clean-up halfway.

@@ -3,6 +3,7 @@
 mod container;
 mod freight;
 mod path;
+mod ports;
 mod process;
 mod secrets;
 mod workspaces;
@@ -10,6 +11,7 @@ pub mod wrapper;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Context;
 use futures::future::BoxFuture;
@@ -17,14 +19,18 @@ use testrig_agent::contract;
 use testrig_core::object::Object;
 use testrig_core::outcome::{Action, Status};
 use testrig_core::record::Settings;
+use testrig_step::credentials::{self, Given};
 use testrig_step::evidence::Evidence;
 use testrig_step::executor::{Cancel, Executor, Exit};
 use testrig_step::freight::Owner;
 use testrig_step::memory::SecretData;
+use testrig_step::service::{self, Surroundings};
 use testrig_step::step::{Mode, Step};
 use testrig_step::workspace::Workspace;
+use tokio_util::sync::CancellationToken;
 
-use container::Runtime;
+use container::{Container, Runtime};
+use ports::{HOST, Ports};
 use process::Watch;
 use workspaces::Workspaces;
 
@@ -35,6 +41,7 @@ pub struct LocalExecutor {
     /// This program, which is also the wrapper and the built-in agents.
     testrig: PathBuf,
     runtime: Option<Runtime>,
+    ports: Ports,
 }
 
 impl LocalExecutor {
@@ -42,24 +49,56 @@ impl LocalExecutor {
     pub fn new(run: &str, private: &Path, settings: Settings) -> anyhow::Result<Self> {
         let testrig = std::env::current_exe().context("cannot find testrig's own file")?;
         let workspaces = Workspaces::new(run, private, &testrig);
-        Ok(Self { settings, workspaces, testrig, runtime: Runtime::find() })
+        Ok(Self {
+            settings,
+            workspaces,
+            testrig,
+            runtime: Runtime::find(),
+            ports: Ports::default(),
+        })
     }
 
     /// Why this machine could not run `object`, if that is plain before anything starts.
     pub fn objection(settings: &Settings, object: &Object) -> Option<String> {
         let agent = object.agent();
-        let has_program =
-            agent.script.is_some() || agent.create.is_some() || !agent.command.is_empty();
+        let needs_testrig = object.service().is_some()
+            || agent.stop_signal.is_some()
+            || !agent.path.is_empty()
+            || agent.working_dir.is_some() && !agent.runs_entrypoint();
         match &agent.image {
             Some(_) if agent.uses.is_some() => None,
-            Some(image) if settings.no_containers && !has_program => Some(format!(
+            Some(image) if settings.no_containers && agent.runs_entrypoint() => Some(format!(
                 "it runs the entrypoint of {image}, which needs a container; drop --no-containers"
             )),
             Some(image) if !settings.no_containers && Runtime::find().is_none() => Some(format!(
                 "its image {image} needs podman or docker; install one, or pass --no-containers"
             )),
+            Some(_) if !settings.no_containers && needs_testrig && !cfg!(target_os = "linux") => {
+                let fields = "`service`, `path`, `stopSignal` and `workingDir`";
+                Some(format!(
+                    "in a container, {fields} need testrig for Linux; pass --no-containers"
+                ))
+            }
             _ => None,
         }
+    }
+
+    /// Why a secret that `object` names cannot be given to it.
+    pub fn missing_secret(settings: &Settings, given: &Given, object: &Object) -> Option<String> {
+        let agent = object.agent();
+        let check = |(role, name): (&String, &String)| {
+            let stored = secrets::read(settings.secrets_dir.as_deref(), name);
+            let data =
+                credentials::joined(stored, given.get(name)).map_err(|it| format!("{it:#}"))?;
+            agent.secret_env.iter().try_for_each(|(variable, source)| {
+                let key = source.strip_prefix(role.as_str()).and_then(|it| it.strip_prefix('/'));
+                key.map_or(Ok(()), |key| {
+                    credentials::as_variable(&data, name, key, variable).map(drop)
+                })
+            })
+        };
+        let is_known = |name: &String| testrig_core::template::references(name).next().is_none();
+        agent.secrets.iter().filter(|(_, name)| is_known(name)).try_for_each(check).err()
     }
 
     /// Whether a step of `object` may start in a copy of its `files`.
@@ -74,19 +113,19 @@ impl LocalExecutor {
         step.agent.image.as_deref().filter(|_| !on_host)
     }
 
+    fn container<'a>(&'a self, step: &'a Step) -> anyhow::Result<Option<(Container<'a>, &'a str)>> {
+        let Some(image) = self.image(step) else { return Ok(None) };
+        let runtime = self.runtime.as_ref().context("podman or docker is not installed")?;
+        Ok(Some((runtime.container(step), image)))
+    }
+
     async fn run_step(
         &self,
         step: &Step,
         evidence: &mut Evidence,
         cancel: &Cancel,
     ) -> anyhow::Result<Exit> {
-        let container = match self.image(step) {
-            Some(image) => {
-                let runtime = self.runtime.as_ref().context("podman or docker is not installed")?;
-                Some((runtime.container(step), image))
-            }
-            None => None,
-        };
+        let container = self.container(step)?;
         let workspace = match step.mode {
             Mode::Start => self.workspaces.prepare(step, container.is_some())?,
             Mode::Resume { .. } => self.workspaces.find(&step.id),
@@ -99,25 +138,53 @@ impl LocalExecutor {
         }
         let limit = self.settings.artifact_limit;
         let mut watch = Watch::new(step, &workspace, evidence, limit, &self.testrig);
+        watch.is_in_container = container.is_some();
+        let attend = || async {
+            match &container {
+                Some((container, _)) => container.attend().await,
+                None => container::output(self.attendant(step, &workspace)?).await,
+            }
+        };
+        let attending = service::attend(step, HOST, attend);
         let exit = match (&step.mode, &container) {
             (Mode::Resume { handle }, _) => watch.stop_orphan(handle.as_deref()).await,
-            (Mode::Start, None) => watch.run(self.host_command(step, &workspace)?, cancel).await,
+            (Mode::Start, None) => {
+                let words =
+                    [step.command(workspace.root(), &self.testrig), step.agent.args.clone()];
+                let command = self.host_command(step, &workspace, &words.concat())?;
+                watch.run(command, attending, cancel).await
+            }
             (Mode::Start, Some((container, image))) => {
                 let (masker, patience) = (watch.evidence.masker(), self.settings.start_timeout);
                 watch.evidence.waiting(&format!("a container of {image}"));
                 let created = container.create(image, &workspace, &self.testrig, &masker);
                 match container::within(patience, cancel, image, created).await {
-                    Ok(()) => watch.run(container.start(&workspace), cancel).await,
+                    Ok(()) => watch.run(container.start(&workspace), attending, cancel).await,
                     Err(exit) => exit.unstarted(),
                 }
             }
         };
         let exit = match &container {
-            Some((container, _)) => container.remove(exit, &workspace).await,
-            None => exit,
+            Some((container, _)) if step.service.is_none() => {
+                container.remove(exit, &workspace).await
+            }
+            _ => exit,
         };
         watch.finish().await;
         Ok(exit)
+    }
+
+    fn attendant(&self, step: &Step, workspace: &Workspace) -> anyhow::Result<Command> {
+        let (inputs, testrig) = (workspace.root(), &self.testrig);
+        let around = Surroundings {
+            inputs,
+            workspace,
+            testrig,
+            host: HOST,
+            started_flag: None,
+            folder: None,
+        };
+        self.host_command(step, workspace, &service::attendant(step, &around))
     }
 
     /// Whether a process starts in a copy of its `files`, rather than in the manifest's folder.
@@ -127,14 +194,18 @@ impl LocalExecutor {
         self.settings.isolate || step.id.action == Action::Destroy && is_gone()
     }
 
-    fn host_command(&self, step: &Step, workspace: &Workspace) -> anyhow::Result<Command> {
-        let words = step.command(workspace.root(), &self.testrig);
+    fn host_command(
+        &self,
+        step: &Step,
+        workspace: &Workspace,
+        words: &[String],
+    ) -> anyhow::Result<Command> {
         let (program, arguments) = words.split_first().context("The step has nothing to run")?;
         let path = step.agent.env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
         let path = self.workspaces.path_with_testrig(path);
         // Left to search a changed PATH itself, the standard library would fork this process.
         let mut command = Command::new(path::find(program, &path).unwrap_or(program.into()));
-        command.args(arguments).args(&step.agent.args);
+        command.args(arguments).env_remove(contract::PORT);
         command.env_remove(contract::FAILED).env_remove(contract::INPUTS).envs(&step.agent.env);
         let root = workspace.root();
         command.envs(step.contract(root, workspace, &freight::unpacked(root))).env("PATH", path);
@@ -166,6 +237,51 @@ impl Executor for LocalExecutor {
                 evidence.report_if_unwritable(&error);
                 Exit { unstarted: step.mode == Mode::Start, ..Exit::fault(format!("{error:#}")) }
             })
+        })
+    }
+
+    fn port(&self, step: &Step, fixed: Option<u16>) -> anyhow::Result<u16> {
+        self.ports.take(&step.id, fixed)
+    }
+
+    fn creates_leave_processes(&self) -> bool {
+        true
+    }
+
+    fn follow<'a>(
+        &'a self,
+        step: &'a Step,
+        evidence: &'a mut Evidence,
+        stop: &'a Cancel,
+        leave: &'a CancellationToken,
+    ) -> BoxFuture<'a, Option<Exit>> {
+        Box::pin(async move {
+            let (workspace, limit) = (self.workspaces.find(&step.id), self.settings.artifact_limit);
+            let mut watch = Watch::new(step, &workspace, evidence, limit, &self.testrig);
+            let mut exit = watch.follow(stop, leave).await;
+            if let Ok(Some((container, _))) = self.container(step)
+                && let Some(ended) = exit.take()
+            {
+                exit = Some(container.remove(ended, &workspace).await);
+            }
+            // A service that is kept has its artifacts so far in the run's report.
+            if step.service.is_some() && workspace.root().exists() {
+                watch.finish().await;
+            }
+            exit
+        })
+    }
+
+    fn lag(&self) -> Duration {
+        Duration::from_secs(1)
+    }
+
+    fn remove_service<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async move {
+            if let Some((container, _)) = self.container(step)? {
+                container.ensure_gone().await?;
+            }
+            process::kill_marked(step, None).await.map_err(anyhow::Error::msg)
         })
     }
 

@@ -1,7 +1,7 @@
 //! Runs a step's process and collects its workspace meanwhile.
 
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
@@ -10,13 +10,14 @@ use testrig_step::collect::{Collector, Sweep};
 use testrig_step::evidence::Evidence;
 use testrig_step::executor::{Cancel, Ending, Exit};
 use testrig_step::processes;
-use testrig_step::step::Step;
+use testrig_step::service::{self, Attended, first_of};
+use testrig_step::step::{Mode, Step};
 use testrig_step::supervise::{Supervised, Terms, end_group};
 use testrig_step::workspace::Workspace;
-use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
-use crate::wrapper;
+use crate::wrapper::{self, Wrapper};
 
 const POLL: Duration = Duration::from_millis(50);
 /// Too short for process ids to come full circle.
@@ -30,6 +31,7 @@ pub(crate) struct Watch<'a> {
     pub evidence: &'a mut Evidence,
     collector: Collector,
     testrig: &'a Path,
+    pub is_in_container: bool,
 }
 
 impl<'a> Watch<'a> {
@@ -41,25 +43,41 @@ impl<'a> Watch<'a> {
         testrig: &'a Path,
     ) -> Self {
         let collector = Collector::new(workspace.clone(), [0, 0], artifact_limit);
-        Self { step, workspace, evidence, collector, testrig }
+        Self { step, workspace, evidence, collector, testrig, is_in_container: false }
     }
 
-    pub async fn run(&mut self, command: Command, cancel: &Cancel) -> Exit {
+    /// `attending` is only for a service, which is left running once that completes.
+    pub async fn run(
+        &mut self,
+        command: Command,
+        attending: impl Future<Output = Attended>,
+        cancel: &Cancel,
+    ) -> Exit {
         if let Err(exit) = self.step.go(cancel).await {
             return exit.unstarted();
         }
-        let action = self.step.id.action;
-        let terms = Terms {
-            timeout: self.step.agent.timeout.map(|limit| limit.0),
-            grace_period: self.step.agent.grace_period().0,
-            may_leave_processes: action == Action::Create,
-            ..Terms::default()
-        };
+        let (action, is_service) = (self.step.id.action, self.step.service.is_some());
+        let may_leave_processes = action == Action::Create && !is_service;
+        let mut terms = Terms { may_leave_processes, ..self.step.terms() };
+        // Inside, testrig turns TERM into the step's own signal.
+        terms.stop_signal.take_if(|_| self.is_in_container);
+        if is_service {
+            let first = match self.wrap(command, terms) {
+                Ok((_, ended)) => {
+                    self.collect_during(first_of(ended.exit(cancel), attending)).await
+                }
+                Err(exit) => Err(exit),
+            };
+            return service::conclude(self.step, first, self.evidence).await;
+        }
         let began = Instant::now();
         // Tests can be many and owe nothing, so they save themselves the wrapper.
         let started = match action {
             Action::Test => self.supervise(command, terms, cancel).await,
-            Action::Create | Action::Destroy => self.wrap(command, terms, cancel).await,
+            _ => match self.wrap(command, terms) {
+                Ok((pid, wrapper)) => Ok((pid, self.collect_during(wrapper.exit(cancel)).await)),
+                Err(exit) => Err(exit),
+            },
         };
         let (first, exit) = match started {
             Ok(ended) => ended,
@@ -68,6 +86,8 @@ impl<'a> Watch<'a> {
         // A create's server stays until a destroy has had its say.
         let may_stay = match action {
             Action::Test => false,
+            // What it leaves cannot be told from what the create left.
+            Action::Diagnose => true,
             Action::Create => matches!(exit.ending, Ending::Exited(_)),
             Action::Destroy => exit.ending != Ending::Exited(0),
         };
@@ -90,34 +110,39 @@ impl<'a> Watch<'a> {
         Ok((leader, self.collect_during(process.wait(cancel.requested())).await))
     }
 
-    async fn wrap(
-        &mut self,
-        command: Command,
-        terms: Terms,
-        cancel: &Cancel,
-    ) -> Result<(Pid, Exit), Exit> {
-        let command = wrapper::around(&command, self.testrig, self.workspace, terms);
-        let mut command = tokio::process::Command::from(command);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
-        let mut child = command.spawn().map_err(|error| {
-            Exit::fault(format!("Cannot run {}: {error}", self.testrig.display())).unstarted()
-        })?;
-        let lost = || Exit::fault("The step's wrapper was killed");
-        let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or_else(lost)?;
-        let mut lines = BufReader::new(child.stdout.take().ok_or_else(lost)?).lines();
-        self.launched(pid);
-        let line = self.collect_during(async {
-            tokio::select! {
-                line = lines.next_line() => line,
-                () = cancel.requested() => {
-                    processes::signal_group(pid, Signal::TERM);
-                    lines.next_line().await
-                }
+    fn wrap(&self, command: Command, terms: Terms) -> Result<(Pid, Wrapper), Exit> {
+        let wrapper = Wrapper::spawn(&command, self.testrig, self.workspace, terms)?;
+        self.launched(wrapper.pid);
+        Ok((wrapper.pid, wrapper))
+    }
+
+    /// See [`testrig_step::executor::Executor::follow`].
+    pub async fn follow(&mut self, stop: &Cancel, leave: &CancellationToken) -> Option<Exit> {
+        let (step, workspace) = (self.step, self.workspace);
+        let Mode::Resume { handle } = &step.mode else { return None };
+        let ended = async {
+            // Without /proc no process is known to live.
+            let is_known = handle.as_ref().is_some_and(|handle| !handle.ends_with("@0"));
+            let is_gone =
+                || is_known && handle.as_deref().and_then(processes::from_handle).is_none();
+            while step.service.is_none() || !is_gone() && workspace.read_exit().is_none() {
+                sleep(POLL).await;
             }
-        });
-        let exit = line.await.ok().flatten().and_then(|line| serde_json::from_str(&line).ok());
-        let silent = || if cancel.reason().is_some() { Ending::Terminated.into() } else { lost() };
-        Ok((pid, exit.unwrap_or_else(silent)))
+        };
+        let first = async {
+            tokio::select! {
+                biased;
+                () = ended => Some(workspace.read_exit().unwrap_or_else(wrapper::lost)),
+                () = stop.requested() => None,
+                () = leave.cancelled() => None,
+            }
+        };
+        let exit = match self.collect_during(first).await {
+            None if stop.reason().is_some() => Some(self.stop_orphan(handle.as_deref()).await),
+            exit => exit,
+        };
+        self.collect(Sweep::None).await;
+        exit
     }
 
     /// Ends a step that a dead driver left, unless it has come to an end by itself.
@@ -128,17 +153,24 @@ impl<'a> Watch<'a> {
             }
             return exit;
         }
-        let grace_period = self.step.agent.grace_period().0;
+        let Terms { grace_period, stop_signal, .. } = self.step.terms();
+        // A wrapper takes TERM, and passes on the step's own signal.
+        let signal =
+            stop_signal.filter(|_| self.step.id.action == Action::Test && !self.is_in_container);
+        let signal = signal.unwrap_or(Signal::TERM);
+        let is_diagnose = self.step.id.action == Action::Diagnose;
         if let Some(leader) = handle.and_then(processes::from_handle) {
-            end_group(leader, grace_period + WRAPPER_MARGIN).await;
-        } else {
+            end_group(leader, signal, grace_period + WRAPPER_MARGIN).await;
+        } else if !is_diagnose {
             let deadline = Instant::now() + grace_period;
-            processes::signal_each(&self.marked(None), Signal::TERM);
+            processes::signal_each(&self.marked(None), signal);
             while !self.marked(None).is_empty() && Instant::now() < deadline {
                 sleep(POLL).await;
             }
         }
-        self.kill_marked(None).await;
+        if !is_diagnose {
+            self.kill_marked(None).await;
+        }
         self.workspace.read_exit().unwrap_or(Ending::Terminated.into())
     }
 
@@ -155,19 +187,9 @@ impl<'a> Watch<'a> {
         processes::marked(&self.step.id.object_id(), began)
     }
 
-    /// Kills until none is left, since one may fork while another is being killed.
     async fn kill_marked(&mut self, began: Option<Pid>) {
-        let deadline = Instant::now() + WRAPPER_MARGIN;
-        loop {
-            let marked = self.marked(began);
-            if marked.is_empty() {
-                return;
-            } else if Instant::now() > deadline {
-                let ids = Vec::from_iter(marked.iter().map(|pid| pid.as_raw_pid()));
-                return self.evidence.note(format!("The processes {ids:?} could not be ended"));
-            }
-            processes::kill_with_groups(&marked);
-            sleep(Duration::from_millis(2)).await;
+        if let Err(complaint) = kill_marked(self.step, began).await {
+            self.evidence.note(complaint);
         }
     }
 
@@ -194,5 +216,21 @@ impl<'a> Watch<'a> {
             // The step's timeout is polled by this same task.
             tokio::task::yield_now().await;
         }
+    }
+}
+
+/// Kills until none is left, since one may fork while another is being killed.
+pub(crate) async fn kill_marked(step: &Step, began: Option<Pid>) -> Result<(), String> {
+    let deadline = Instant::now() + WRAPPER_MARGIN;
+    loop {
+        let marked = processes::marked(&step.id.object_id(), began);
+        if marked.is_empty() {
+            return Ok(());
+        } else if Instant::now() > deadline {
+            let ids = Vec::from_iter(marked.iter().map(|pid| pid.as_raw_pid()));
+            return Err(format!("The processes {ids:?} could not be ended"));
+        }
+        processes::kill_with_groups(&marked);
+        sleep(Duration::from_millis(2)).await;
     }
 }

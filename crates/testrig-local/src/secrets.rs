@@ -7,7 +7,9 @@ use anyhow::Context;
 use testrig_step::memory::{Blob, SecretData};
 
 pub(crate) fn read(secrets_dir: Option<&Path>, name: &str) -> anyhow::Result<SecretData> {
-    let advice = format!("pass --secrets-dir DIR, with a file DIR/{name}/KEY for each key");
+    let advice = format!(
+        "pass --secrets-dir DIR, with a file DIR/{name}/KEY for each key, or --secret-env {name}/KEY=VARIABLE"
+    );
     let folder =
         secrets_dir.with_context(|| format!("Secret {name} not found; {advice}"))?.join(name);
     let read = || {

@@ -9,7 +9,6 @@ use std::sync::Once;
 
 use anyhow::Context;
 use testrig_core::outcome::Action;
-use testrig_step::frame::Channel;
 use testrig_step::step::{Step, StepId};
 use testrig_step::workspace::Workspace;
 
@@ -66,12 +65,8 @@ impl Workspaces {
     /// A server that a create left may still use its files, so they stay until it is destroyed.
     pub fn release(&self, id: &StepId, passed: bool) {
         match id.action {
-            Action::Test => remove(self.find(id).root()),
-            Action::Create => {
-                for channel in Channel::BOTH {
-                    let _ = fs::remove_file(self.find(id).spool(channel));
-                }
-            }
+            Action::Test | Action::Diagnose => remove(self.find(id).root()),
+            Action::Create => {}
             Action::Destroy => {
                 remove(self.find(id).root());
                 if passed {

@@ -4,13 +4,17 @@
 use std::ffi::OsString;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
+use rustix::process::{Pid, Signal};
 use testrig_core::duration::Period;
+use testrig_step::executor::{Cancel, Ending, Exit};
 use testrig_step::processes;
-use testrig_step::supervise::{Supervised, Terms};
+use testrig_step::supervise::{Supervised, Terms, signal_named};
 use testrig_step::workspace::Workspace;
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::process::ChildStdout;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// The hidden subcommand that calls [`main`].
@@ -25,24 +29,63 @@ pub struct Args {
     timeout: Option<Period>,
     #[arg(long)]
     grace_period: Period,
+    #[arg(long, value_parser = signal_named)]
+    stop_signal: Option<Signal>,
     #[arg(long)]
     may_leave_processes: bool,
     program: OsString,
     arguments: Vec<OsString>,
 }
 
+/// A wrapper, as the driver that started it sees it. Dropping this leaves it running.
+pub(crate) struct Wrapper {
+    pub pid: Pid,
+    lines: Lines<BufReader<ChildStdout>>,
+}
+
+pub(crate) fn lost() -> Exit {
+    Exit::fault("The step's wrapper was killed")
+}
+
+impl Wrapper {
+    pub fn spawn(
+        inner: &Command,
+        testrig: &Path,
+        workspace: &Workspace,
+        terms: Terms,
+    ) -> Result<Self, Exit> {
+        let mut command = tokio::process::Command::from(around(inner, testrig, workspace, terms));
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
+        let mut child = command.spawn().map_err(|error| {
+            Exit::fault(format!("Cannot run {}: {error}", testrig.display())).unstarted()
+        })?;
+        let pid = child.id().and_then(|id| Pid::from_raw(id as i32)).ok_or_else(lost)?;
+        Ok(Self { pid, lines: BufReader::new(child.stdout.take().ok_or_else(lost)?).lines() })
+    }
+
+    /// Waits for the step's end, and brings that about on `cancel`.
+    pub async fn exit(mut self, cancel: &Cancel) -> Exit {
+        let line = tokio::select! {
+            line = self.lines.next_line() => line,
+            () = cancel.requested() => {
+                processes::signal_group(self.pid, Signal::TERM);
+                self.lines.next_line().await
+            }
+        };
+        let exit = line.ok().flatten().and_then(|line| serde_json::from_str(&line).ok());
+        let silent = || if cancel.reason().is_some() { Ending::Terminated.into() } else { lost() };
+        exit.unwrap_or_else(silent)
+    }
+}
+
 /// `inner`, with its folder and environment, under the wrapper.
-pub(crate) fn around(
-    inner: &Command,
-    testrig: &Path,
-    workspace: &Workspace,
-    terms: Terms,
-) -> Command {
+fn around(inner: &Command, testrig: &Path, workspace: &Workspace, terms: Terms) -> Command {
     let mut command = Command::new(testrig);
     command.arg(SUBCOMMAND).arg("--workspace").arg(workspace.root());
     command.arg(format!("--grace-period={}", Period(terms.grace_period)));
     command.args(terms.timeout.map(|limit| format!("--timeout={}", Period(limit))));
     command.args(terms.may_leave_processes.then_some("--may-leave-processes"));
+    command.args(terms.stop_signal_argument());
     command.arg("--").arg(inner.get_program()).args(inner.get_args());
     for (name, value) in inner.get_envs() {
         match value {
@@ -63,6 +106,7 @@ pub async fn main(args: Args) -> ExitCode {
     let terms = Terms {
         timeout: args.timeout.map(|limit| limit.0),
         grace_period: args.grace_period.0,
+        stop_signal: args.stop_signal,
         may_leave_processes: args.may_leave_processes,
         ..Terms::default()
     };
@@ -82,7 +126,7 @@ pub async fn main(args: Args) -> ExitCode {
     });
     let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(exit));
     if let Some(process) = process {
-        process.discard_further_output().await;
+        process.spool_further_output().await;
     }
     while joined.is_some_and(processes::group_is_alive) {
         tokio::time::sleep(SERVER_POLL).await;

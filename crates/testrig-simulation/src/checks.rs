@@ -8,6 +8,7 @@ use testrig_core::plan::{Index, Plan};
 use testrig_core::record::{Conclusion, Record};
 use testrig_core::state::{Phase, State};
 use testrig_step::step::StepId;
+use tokio::time::Instant;
 
 use crate::pods::Process;
 use crate::scenario::{Bug, Kind};
@@ -108,6 +109,77 @@ impl World {
             self.fail(format!("{step} started before a later leader could have found it"));
         } else if !may_repeat && self.processes.iter().any(|earlier| earlier.id == *id) {
             self.fail(format!("{step} started twice"));
+        } else if let Some(rule) = self.broken_rule(process) {
+            self.fail(format!("{step} started {rule}"));
+        }
+    }
+
+    /// The engine's rules must hold of real processes too, whichever drivers started them.
+    fn broken_rule(&self, process: &Process) -> Option<&'static str> {
+        let (plan, index) = (&self.scenario.record.plan, process.index);
+        let shares_a_lock = |other: &Process| {
+            let locks = plan.bounds().containing(other.index);
+            plan.bounds().containing(index).iter().any(|lock| locks.contains(lock))
+        };
+        let has_passed = |&test: &Index| {
+            let last = self.processes.iter().rfind(|it| it.index == test);
+            last.is_some_and(|it| it.status == Some(Status::Passed) && it.ends <= Instant::now())
+        };
+        let mut tests =
+            plan.links(index).dependencies.iter().filter(|&&it| plan.object(it).is_test());
+        let is_new_create = process.id.action == Action::Create;
+        if self.running_processes().any(shares_a_lock) {
+            Some("beside a test with the same lock")
+        } else if is_new_create && self.things.iter().any(|thing| thing.0 == index) {
+            Some("before the last create was destroyed")
+        } else if is_new_create && !tests.all(has_passed) {
+            Some("before a test that it depends on had passed")
+        } else if process.id.action == Action::Destroy && self.lacks_diagnose(index) {
+            Some("before a failure was diagnosed")
+        } else {
+            None
+        }
+    }
+
+    /// But for those whose objects were taken away.
+    fn running_processes(&self) -> impl Iterator<Item = &Process> {
+        let is_known = |it: &&Process| !self.customs[it.index].is_gone;
+        self.processes.iter().filter(|it| it.ends > Instant::now()).filter(is_known)
+    }
+
+    /// Whether a create or test has failed for good since the resource's last diagnose began.
+    fn lacks_diagnose(&self, index: Index) -> bool {
+        let plan = &self.scenario.record.plan;
+        let is_failure = |it: &&Process| match it.id.action {
+            Action::Create => it.index == index && it.status != Some(Status::Passed),
+            Action::Test => {
+                it.status.is_some_and(Status::is_bad)
+                    && it.id.attempt > plan.object(it.index).retries()
+                    && plan.resources_under(it.index).contains(&index)
+            }
+            _ => false,
+        };
+        let last_failure = self.processes.iter().filter(is_failure).map(|it| it.ends).max();
+        let mut diagnoses = self
+            .processes
+            .iter()
+            .filter(|it| (it.index, it.id.action) == (index, Action::Diagnose));
+        plan.object(index).diagnoses()
+            && !self.is_disturbed
+            // A deletion does not wait for one.
+            && (self.kind == Kind::Statuses || self.holder() == 0)
+            && last_failure.is_some_and(|failed| !diagnoses.any(|it| it.ends >= failed))
+    }
+
+    /// Of the service that the create `id` started.
+    pub fn check_stopping(&mut self, id: &StepId, driver: DriverId) {
+        let plan = self.scenario.record.plan.clone();
+        let Some(index) = plan.find(&id.name).filter(|_| !self.is_disturbed) else { return };
+        let uses_it = |it: &Process| plan.resources_under(it.index).contains(&index);
+        if driver == self.holder() && self.running_processes().any(uses_it) {
+            self.fail(format!("the service {} was stopped while it was in use", id.name));
+        } else if self.lacks_diagnose(index) {
+            self.fail(format!("the service {} was stopped before its diagnose", id.name));
         }
     }
 

@@ -11,6 +11,7 @@ use testrig_step::frame::Frame;
 use testrig_step::memory::SecretData;
 use testrig_step::step::{Mode, Step, StepId};
 use tokio::time::{Instant, sleep_until};
+use tokio_util::sync::CancellationToken;
 
 use crate::replica::Replica;
 use crate::scenario::Bug;
@@ -24,6 +25,8 @@ pub struct Pod {
     is_stopped: bool,
     /// The drivers that have a stream to it.
     streams: Vec<DriverId>,
+    /// It is a service's, which only its destroy removes.
+    is_service: bool,
 }
 
 pub struct Process {
@@ -46,7 +49,11 @@ impl World {
         let (id, script) = (step.id.clone(), &self.scenario.scripts[index]);
         let status = match id.action {
             Action::Test => script.endings[id.attempt as usize % 2],
+            Action::Create if self.scenario.record.plan.object(index).retries() > 0 => {
+                script.endings[id.attempt as usize % 2]
+            }
             Action::Create => script.endings[0],
+            Action::Diagnose => script.endings[1],
             Action::Destroy if id.attempt <= script.failing_destroys => Status::Failed,
             Action::Destroy => Status::Passed,
         };
@@ -75,13 +82,19 @@ impl World {
 
     pub fn remove_pod(&mut self, label: &str) {
         self.stop(label);
-        self.pods.remove(label);
+        let served = self.process_of(label).map(|it| (it.index, it.id.generation));
+        if self.pods.remove(label).is_some_and(|pod| pod.is_service) {
+            self.things.retain(|&thing| Some(thing) != served);
+        }
     }
 
     pub fn lose_a_pod(&mut self) {
         let chosen = self.rng.usize(..=self.pods.len());
         let label = self.pods.keys().nth(chosen).cloned();
-        label.inspect(|label| self.remove_pod(label));
+        if let Some(label) = label {
+            self.is_disturbed |= self.pods[&label].is_service;
+            self.remove_pod(&label);
+        }
     }
 
     fn process_of(&self, label: &str) -> Option<&Process> {
@@ -103,8 +116,11 @@ impl Pods {
             return Exit::fault("it is not in the suite");
         };
         let (is_gated, is_new) = (scenario.scripts[index].is_gated, step.mode == Mode::Start);
-        let make =
-            |world: &mut World| world.pods.entry(label.clone()).or_default().process.is_none();
+        let make = |world: &mut World| {
+            let pod = world.pods.entry(label.clone()).or_default();
+            pod.is_service = step.service.is_some();
+            pod.process.is_none()
+        };
         let mut is_fresh = false;
         if is_new && is_gated {
             is_fresh = replica.request(make).await;
@@ -127,7 +143,7 @@ impl Pods {
                 Err(_) => {}
             }
         }
-        let mut exit = self.follow(&label, evidence, cancel).await;
+        let mut exit = self.collect(&label, evidence, cancel).await;
         exit.unstarted = scenario.bug == Some(Bug::CancelledEntrypointUnstarted)
             && !is_gated
             && exit.ending == Ending::Terminated;
@@ -152,7 +168,7 @@ impl Pods {
         });
     }
 
-    async fn follow(&self, label: &str, evidence: &mut Evidence, cancel: &Cancel) -> Exit {
+    async fn collect(&self, label: &str, evidence: &mut Evidence, cancel: &Cancel) -> Exit {
         let world = &self.replica.world;
         let ends = world.lock().process_of(label).map(|process| process.ends);
         if ends.is_some() {
@@ -193,7 +209,10 @@ impl Pods {
     }
 
     pub async fn remove_all(&self) {
-        let labels = self.replica.request(|it| Vec::from_iter(it.pods.keys().cloned())).await;
+        let of_steps = |world: &mut World| {
+            Vec::from_iter(world.pods.iter().filter(|it| !it.1.is_service).map(|it| it.0.clone()))
+        };
+        let labels = self.replica.request(of_steps).await;
         for label in labels {
             self.remove(&label).await;
         }
@@ -216,6 +235,36 @@ impl Executor for Pods {
         cancel: &'a Cancel,
     ) -> BoxFuture<'a, Exit> {
         Box::pin(self.run_step(step, evidence, cancel))
+    }
+
+    fn follow<'a>(
+        &'a self,
+        step: &'a Step,
+        _: &'a mut Evidence,
+        stop: &'a Cancel,
+        leave: &'a CancellationToken,
+    ) -> BoxFuture<'a, Option<Exit>> {
+        Box::pin(leave.run_until_cancelled(async {
+            let label = step.label();
+            tokio::select! {
+                biased;
+                () = self.replica.world.until(|it| !it.pods.contains_key(&label)) => {
+                    Exit::fault("Pod not found")
+                }
+                () = stop.requested() => Ending::Terminated.into(),
+            }
+        }))
+    }
+
+    fn remove_service<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async move {
+            self.replica.awake().await;
+            self.replica.world.lock().check_stopping(&step.id, self.replica.id);
+            self.replica.moment().await;
+            self.remove(&step.label()).await;
+            self.replica.moment().await;
+            Ok(())
+        })
     }
 
     fn release<'a>(&'a self, step: &'a Step, _: Status) -> BoxFuture<'a, ()> {

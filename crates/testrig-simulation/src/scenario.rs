@@ -54,7 +54,7 @@ pub struct Script {
     /// Whether its pod waits for Go. An entrypoint's does not.
     pub is_gated: bool,
     pub millis: u64,
-    /// Of a test's attempts in turn. Every create ends as the first.
+    /// Of a test's attempts in turn. Creates end as the first, unless they are retried.
     pub endings: [Status; 2],
     /// How many destroys fail before one works.
     pub failing_destroys: u32,
@@ -135,15 +135,26 @@ fn objects(rng: &mut Rng) -> Vec<Object> {
             destruction_policy: *[OnTestSuccess, OnDeletion, Never]
                 .get(rng.usize(..8))
                 .unwrap_or(&OnTestCompletion),
+            retries: u32::from(rng.u8(..4) == 0),
+            service: (rng.u8(..4) == 0).then(Default::default),
             ..Default::default()
         };
-        (spec.agent.create, spec.agent.destroy) = (Some("up".into()), Some("down".into()));
+        // A cycle that this makes has the suite drawn again.
+        spec.depends_on.extend(some(rng, "t", tests, 10));
+        spec.agent.diagnose = (rng.u8(..3) == 0).then(|| "look".into());
+        match spec.service {
+            Some(_) => spec.agent.script = Some("serve".into()),
+            None => {
+                (spec.agent.create, spec.agent.destroy) = (Some("up".into()), Some("down".into()))
+            }
+        }
         objects.push(Object::new(format!("r{number}"), Spec::Resource(spec)));
     }
     for number in 0..tests {
         let mut spec = TestSpec {
             resources: some(rng, "r", resources, 2),
             depends_on: some(rng, "t", number, 3),
+            locks: some(rng, "lock", 1, 3),
             retries: rng.u32(..2),
             ..Default::default()
         };
@@ -166,10 +177,12 @@ fn script(rng: &mut Rng) -> Script {
 impl fmt::Display for Scenario {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (plan, options) = (&self.record.plan, &self.record.header.options);
+        writeln!(f, "{:?}", plan.bounds().all)?;
         for (index, (object, script)) in plan.objects().iter().zip(&self.scripts).enumerate() {
             let (name, policy, links) = (&object.name, object.policy(), plan.links(index));
             writeln!(f, "{index} {name}: {policy}, {} retries, {links:?}", object.retries())?;
-            writeln!(f, "     {script:?}")?;
+            let (is_service, diagnoses) = (object.service().is_some(), object.diagnoses());
+            writeln!(f, "     {script:?}, service {is_service}, diagnose {diagnoses}")?;
         }
         writeln!(f, "{options:?}\nfaults {:?}, mishaps {:?}", self.faults, self.mishaps)
     }

@@ -182,6 +182,7 @@ impl World {
         let is_journal = self.kind == Kind::Journal;
         match fault {
             Fault::Crash | Fault::PowerCut | Fault::Pause(_) if driver != self.holder() => return,
+            Fault::Pause(_) if self.drivers[driver] == Life::Dead => return,
             Fault::Crash => self.drivers[driver] = Life::Dead,
             Fault::PowerCut => {
                 self.drivers[driver] = Life::Dead;

@@ -1,6 +1,7 @@
 //! What a backend does for a driver.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use testrig_core::outcome::Status;
@@ -22,7 +23,8 @@ pub trait Executor: Send + Sync {
     }
 
     /// Runs a step until its process has ended, handing all that it leaves to `evidence`.
-    /// The process starts only after [`Step::go`].
+    /// The process starts only after [`Step::go`]. A service's is left running, once
+    /// [`crate::service::attend`] has its say.
     fn run<'a>(
         &'a self,
         step: &'a Step,
@@ -30,11 +32,39 @@ pub trait Executor: Send + Sync {
         cancel: &'a Cancel,
     ) -> BoxFuture<'a, Exit>;
 
+    /// The port for the service that `step` starts. An error says why it cannot have its own.
+    fn port(&self, step: &Step, fixed: Option<u16>) -> anyhow::Result<u16> {
+        Ok(fixed.unwrap_or_else(|| crate::service::ports(&step.id)[0]))
+    }
+
+    /// Whether any create, and not only a service's, can leave something that still prints.
+    fn creates_leave_processes(&self) -> bool {
+        false
+    }
+
+    /// Collects what the create `step` has left running, from the start of its output, until `leave`.
+    /// A service is ended on `stop`, and its exit is returned once it has ended.
+    fn follow<'a>(
+        &'a self,
+        step: &'a Step,
+        evidence: &'a mut Evidence,
+        stop: &'a Cancel,
+        leave: &'a CancellationToken,
+    ) -> BoxFuture<'a, Option<Exit>>;
+
+    /// How long [`Executor::follow`] may take to notice that a service has ended.
+    fn lag(&self) -> Duration {
+        Duration::from_secs(3)
+    }
+
+    /// Removes the service that the create `step` started. Success means that it is gone.
+    fn remove_service<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>>;
+
     /// Removes what is left of a step. Call it only once the step's `status` is recorded.
     /// What it cannot remove is left to [`Executor::close`].
     fn release<'a>(&'a self, step: &'a Step, status: Status) -> BoxFuture<'a, ()>;
 
-    /// Removes whatever the run's steps have left, and waits until it is gone. What was kept on
+    /// Removes whatever the run's steps have left, but for services, and waits until it is gone. What was kept on
     /// request goes only with `everything`, and is otherwise returned, by name.
     fn close(&self, everything: bool) -> BoxFuture<'_, anyhow::Result<Vec<String>>>;
 }

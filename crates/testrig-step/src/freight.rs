@@ -5,8 +5,10 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use flate2::read::GzDecoder;
 use tar::{Builder, EntryType, Header};
 use testrig_core::delivery::{FileSet, Parcel};
 use testrig_core::object::Object;
@@ -57,11 +59,11 @@ impl Supplies {
         }
     }
 
-    /// A destroy gets no artifacts, since it must work on a machine that has none.
-    pub(crate) fn freight(&self, object: &Object, action: Action) -> Freight {
+    pub(crate) fn freight(&self, object: &Object) -> Freight {
         Freight {
             files: object.files.clone().map(|set| (archive_path(&self.archives, set.number), set)),
-            sources: if action == Action::Destroy { Vec::new() } else { self.sources.clone() },
+            sources: self.sources.clone(),
+            stored_inputs: None,
         }
     }
 }
@@ -76,12 +78,23 @@ pub fn archive_path(archives: &Path, number: usize) -> PathBuf {
 pub struct Freight {
     files: Option<(PathBuf, FileSet)>,
     sources: Vec<(String, StepFolder)>,
+    /// Or else what those once came to, in gzip.
+    stored_inputs: Option<Arc<[u8]>>,
 }
 
 impl Freight {
     /// Whether it has the artifacts of other steps.
     pub fn has_inputs(&self) -> bool {
-        !self.sources.is_empty()
+        !self.sources.is_empty() || self.stored_inputs.is_some()
+    }
+
+    /// Whether it has the whole artifacts of each of these.
+    pub(crate) fn has_all(&self, wanted: &[String]) -> bool {
+        self.sources.len() == wanted.len() && self.check().is_ok()
+    }
+
+    pub(crate) fn replace_inputs(&mut self, stored: Option<Vec<u8>>) {
+        (self.sources, self.stored_inputs) = (Vec::new(), stored.map(Arc::from));
     }
 
     /// Where the step starts, if it has `files` and they are unpacked in `root`.
@@ -118,6 +131,9 @@ impl Freight {
             let archive = File::open(path).with_context(lost)?;
             ensure!(archive.metadata()?.len() == set.bytes, lost());
             io::copy(&mut BufReader::with_capacity(PIECE, archive), &mut out)?;
+        }
+        if let Some(stored) = &self.stored_inputs {
+            io::copy(&mut GzDecoder::new(&**stored), &mut out)?;
         }
         let mut archive = Builder::new(out);
         for (name, folder) in &self.sources {

@@ -6,16 +6,23 @@
 
 mod cases;
 pub mod clock;
+pub mod credentials;
+mod environment;
 pub mod evidence;
 pub mod executor;
 pub mod freight;
+mod inputs;
 mod judge;
+mod launching;
 pub mod mask;
 pub mod memory;
 pub mod perform;
+mod prepare;
 mod resolve;
 pub mod screening;
+pub mod service;
 pub mod step;
 pub mod store;
+pub mod survivor;
 
 pub use testrig_helper::{collect, frame, processes, supervise, workspace};

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use testrig_core::delivery::Parcel;
 use testrig_core::template::{self, Outputs, Reference, SELF};
 
 use crate::mask::{MASK, Secrets};
@@ -43,6 +44,9 @@ pub struct Memory {
     pub created: bool,
     /// A resource's `secrets` by role, for a destroy that finds them gone.
     pub secrets: BTreeMap<String, SecretData>,
+    /// Where the cluster has the artifacts that the create got.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Parcel>,
     /// The secret values among all the above, for a later driver to mask.
     pub sensitive: BTreeSet<Blob>,
 }

@@ -3,29 +3,28 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
+use testrig_core::duration::Period;
 use testrig_core::engine::destroy_backoff;
 use testrig_core::object::Object;
-use testrig_core::outcome::{Action, Case, Status};
+use testrig_core::outcome::{Action, Case, Status, Verdict};
 use testrig_core::record::{CaseCounts, History, Outcome};
+use testrig_core::service::PORT_TEMPLATE;
 use testrig_core::state::State;
 
-use crate::evidence::{Evidence, Host, NoRoom, Notice, Remarks};
+use crate::credentials::Given;
+use crate::evidence::{Evidence, Host, Remarks};
 use crate::executor::{Cancel, Ending, Executor, Exit, Gate};
-use crate::frame::Channel;
 use crate::freight::{Supplies, take_inventory};
 use crate::mask::Secrets;
-use crate::memory::{Blob, Memory};
-use crate::resolve::resolve;
+use crate::memory::Memory;
+use crate::prepare::Preparation;
 use crate::step::{Mode, Step, StepId};
 use crate::store::StepFolder;
-use crate::{cases, judge};
+use crate::survivor::{self, Survivor};
+use crate::{cases, environment, judge};
 
-const ROOM_POLL: Duration = Duration::from_millis(500);
-
-/// Enough of the output's end to hold a Go panic's trace.
-const JUDGED_BYTES: usize = 64 << 10;
+const DIAGNOSE_LIMIT: Period = Period::from_secs(300);
 
 /// A step that the engine has decided on and the driver has recorded.
 pub struct Assignment {
@@ -47,6 +46,11 @@ pub struct Assignment {
     /// The folder with the evidence of the whole run.
     pub steps_folder: PathBuf,
     pub supplies: Supplies,
+    pub given: Arc<Given>,
+    /// For a test or a create, the services that it stands on.
+    pub services: Vec<Survivor>,
+    /// For a destroy, what the create has left running.
+    pub survivor: Option<Survivor>,
 }
 
 /// What a retry or a rerun inherits.
@@ -98,24 +102,28 @@ pub async fn perform(
     let StepId { name, action, attempt, .. } = step.id.clone();
     let folder = StepFolder::new(&assignment.steps_folder, &name, action, attempt);
     let mut memory = match (action, &step.mode) {
-        (Action::Destroy, _) | (_, Mode::Resume { .. }) => Memory::clone(&assignment.memory),
+        (Action::Destroy | Action::Diagnose, _) | (_, Mode::Resume { .. }) => {
+            Memory::clone(&assignment.memory)
+        }
         _ => Memory::default(),
     };
     memory.recall_into(secrets);
-    let mut refusal = None;
+    if step.mode == Mode::Start && assignment.state.failed_destroys > 0 {
+        let pause = destroy_backoff(assignment.state.failed_destroys);
+        let _ = tokio::time::timeout(pause, cancel.requested()).await;
+    }
+    if let (Some(_), Some(server)) = (assignment.object.service(), &assignment.survivor) {
+        let outcome = server.stop(&step, assignment.state.status, executor, cancel).await;
+        return Performed { step, outcome, memory };
+    }
+    let (mut refusal, mut notes) = (None, Vec::new());
     if step.mode == Mode::Start {
-        if assignment.state.failed_destroys > 0 {
-            let pause = destroy_backoff(assignment.state.failed_destroys);
-            let _ = tokio::time::timeout(pause, cancel.requested()).await;
+        let (assignment, host) = (&assignment, host.as_ref());
+        let preparation = Preparation { assignment, executor, host, secrets, cancel };
+        match preparation.prepare(&mut step, &mut memory).await {
+            Ok(remarks) => notes = remarks,
+            Err(cause) => refusal = Some(Exit::fault(cause)),
         }
-        let prepared = async {
-            resolve(&assignment, &mut step, &mut memory, secrets)?;
-            step.freight.check().map_err(|error| error.to_string())?;
-            step.gate.confirm().await.map_err(|error| format!("Not started: {error:#}"))?;
-            fetch_secrets(&mut step, &mut memory, executor, secrets).await?;
-            remember_before_start(action, &memory, host.as_ref(), secrets, cancel).await
-        };
-        refusal = prepared.await.err().map(Exit::fault);
         refusal = refusal.or_else(|| cancel.reason().map(|_| Ending::Terminated.into()));
     }
 
@@ -123,13 +131,35 @@ pub async fn perform(
     let withheld = action == Action::Create && !sensitive.is_empty();
     let mut evidence =
         Evidence::new(host.clone(), secrets.clone(), &folder, memory, sensitive, withheld);
+    notes.into_iter().for_each(|note| evidence.note(note));
     let mut exit = match refusal {
         Some(exit) => exit.unstarted(),
         None => executor.run(&step, &mut evidence, cancel).await,
     };
     let (mut memory, remarks) = evidence.finish().await;
     exit.message = secrets.masker().mask_end(&exit.message);
+    // Only its destroy removes whatever was made for a service.
+    exit.unstarted &= step.service.is_none();
+    if let Some((host, port)) = remarks.host.zip(step.port) {
+        memory.outputs.entry("host").or_insert(host.to_string().into());
+        memory.outputs.entry("port").or_insert(port.into());
+    }
     let mut outcome = conclude(&assignment, &step, &exit, remarks, &folder, secrets, cancel);
+    environment::explain_path(&step.agent, &mut outcome.verdict);
+    if outcome.verdict.status != Status::Passed
+        && !exit.unstarted
+        && cancel.reason().is_none()
+        && let Some(cause) = survivor::recent_end(&assignment.services, executor).await
+    {
+        outcome.verdict =
+            Verdict::other(format!("{cause}\nThis step: {}", outcome.verdict.message));
+    }
+    if let Some(survivor) = &assignment.survivor {
+        survivor.leave().await;
+    }
+    if action == Action::Diagnose {
+        memory = Memory::clone(&assignment.memory);
+    }
 
     if action == Action::Create && outcome.verdict.status == Status::Passed {
         memory.created = true;
@@ -140,7 +170,7 @@ pub async fn perform(
         }
     }
     if assignment.supplies.is_source
-        && action != Action::Destroy
+        && matches!(action, Action::Test | Action::Create)
         && let Err(error) = take_inventory(&folder)
     {
         outcome.notes.push(format!("Its artifacts cannot be handed on: {error}"));
@@ -157,20 +187,27 @@ impl Assignment {
         self.unresolved_step().label()
     }
 
-    fn unresolved_step(&self) -> Step {
+    pub(crate) fn unresolved_step(&self) -> Step {
         let (action, attempt) = self.state.running().unwrap_or((Action::Test, self.state.attempts));
         let generation = if action == Action::Test { 1 } else { self.state.attempts };
         let failed = self.earlier.cases.iter().filter(|case| case.status.is_bad());
         let failed = Vec::from_iter(failed.map(|case| case.name.clone()));
         let (run, name) = (self.run.clone(), self.object.name.clone());
+        let mut agent = self.object.agent().clone();
+        if action == Action::Diagnose {
+            (agent.timeout, agent.keep_running) = (Some(DIAGNOSE_LIMIT), false);
+        }
+        let port = self.object.service().and_then(|_| self.memory.bindings.get(PORT_TEMPLATE));
         Step {
             id: StepId { run, name, action, attempt, generation },
             mode: self.mode.clone(),
             gate: self.gate.clone(),
             profile: self.object.profile,
             folder: self.object.folder.clone(),
-            agent: self.object.agent().clone(),
-            freight: self.supplies.freight(&self.object, action),
+            agent,
+            service: self.object.service().filter(|_| action == Action::Create).cloned(),
+            port: port.and_then(|port| port.as_u64()?.try_into().ok()),
+            freight: self.supplies.freight(&self.object),
             secrets: BTreeMap::new(),
             outputs: Default::default(),
             failed: self.earlier.narrows().then_some(failed),
@@ -178,62 +215,17 @@ impl Assignment {
     }
 }
 
-async fn fetch_secrets(
-    step: &mut Step,
-    memory: &mut Memory,
-    executor: &dyn Executor,
-    secrets: &Secrets,
-) -> Result<(), String> {
-    for (role, name) in &step.agent.secrets {
-        // Current values come first: credentials may have been renewed since the create.
-        let data = match (executor.secret(name).await, memory.secrets.get(role)) {
-            (Ok(data), _) => data,
-            (Err(_), Some(remembered)) => remembered.clone(),
-            (Err(error), None) => return Err(format!("{error:#}")),
-        };
-        secrets.learn(data.values().map(|Blob(value)| value.as_slice()));
-        memory.sensitive.extend(data.values().cloned());
-        if step.id.action == Action::Create {
-            memory.secrets.insert(role.clone(), data.clone());
-        }
-        step.secrets.insert(role.clone(), data);
-    }
-    Ok(())
-}
-
-/// A create must not start unless its destroy can, from another process too.
-async fn remember_before_start(
-    action: Action,
-    memory: &Memory,
-    host: &dyn Host,
-    secrets: &Secrets,
-    cancel: &Cancel,
-) -> Result<(), String> {
-    while let Err(error) = host.remember(memory).await {
-        if action == Action::Destroy || cancel.reason().is_some() {
-            break;
-        }
-        if !error.is::<NoRoom>() {
-            return Err(format!("Not started: {error:#}"));
-        }
-        host.notice(Notice::Waiting(&secrets.masker().mask_text(&error.to_string())));
-        tokio::time::sleep(ROOM_POLL).await;
-    }
-    Ok(())
-}
-
 fn conclude(
     assignment: &Assignment,
     step: &Step,
     exit: &Exit,
-    Remarks { mut notes, mut lost, merged_streams }: Remarks,
+    Remarks { mut notes, mut lost, merged_streams, .. }: Remarks,
     folder: &StepFolder,
     secrets: &Secrets,
     cancel: &Cancel,
 ) -> Outcome {
     let masker = secrets.masker();
-    let diagnostics = if merged_streams { Channel::Stdout } else { Channel::Stderr };
-    let last_lines = || folder.last_lines(diagnostics, JUDGED_BYTES);
+    let last_lines = || folder.last_words(merged_streams);
     let by_exit = judge::by_exit(step, exit, cancel.reason(), last_lines);
 
     let reports = (assignment.object.test())

@@ -16,7 +16,7 @@ pub(crate) fn resolve(
     memory: &mut Memory,
     secrets: &Secrets,
 ) -> Result<(), String> {
-    let destroying = step.id.action == Action::Destroy;
+    let destroying = matches!(step.id.action, Action::Destroy | Action::Diagnose);
     // After a create that failed, destroy must run with whatever there is.
     let forgiving = destroying && assignment.state.status != Some(Status::Passed);
     let blank = || Value::from("");
@@ -24,6 +24,7 @@ pub(crate) fn resolve(
     // An object that the create used may have been deleted since.
     let mut scope = assignment.object.command_scope.clone();
     scope.extend(template::scope_of(&Vec::from_iter(memory.bindings.keys().cloned()), |_| true));
+    scope.extend(assignment.object.service().map(|_| SELF.into()));
     template::expand(&mut step.agent, &scope, |field: Field, reference: Reference| {
         let found = if let Some(value) = memory.bindings.get(&reference.to_string()) {
             Ok(value.clone())

@@ -9,6 +9,7 @@ use testrig_core::manifest::Agent;
 use testrig_core::names::{self, LABEL_LIMIT};
 use testrig_core::object::Profile;
 use testrig_core::outcome::Action;
+use testrig_core::service::Service;
 use testrig_core::template::Outputs;
 
 use crate::executor::{Cancel, Ending, Exit, Gate};
@@ -18,6 +19,9 @@ use crate::workspace::Workspace;
 
 /// The input file with the step's script.
 pub const SCRIPT: &str = "script";
+/// Those with a service's further scripts.
+pub(crate) const READY: &str = "ready";
+pub(crate) const SETUP: &str = "setup";
 /// The one behind `TESTRIG_CONFIG`.
 pub const CONFIG: &str = "config.json";
 /// The one behind `TESTRIG_FAILED`.
@@ -77,7 +81,7 @@ pub enum Program<'a> {
     Entrypoint,
 }
 
-/// One test attempt, create or destroy. It may have secrets in it.
+/// One test attempt, create, diagnose or destroy. It may have secrets in it.
 pub struct Step {
     pub id: StepId,
     pub mode: Mode,
@@ -88,6 +92,10 @@ pub struct Step {
     pub freight: Freight,
     /// By role.
     pub secrets: BTreeMap<String, SecretData>,
+    /// Only on a service's create.
+    pub service: Option<Service>,
+    /// On each step of a service.
+    pub port: Option<u16>,
     /// What the outputs file starts with: for a destroy, what create wrote.
     pub outputs: Outputs,
     /// The cases that failed last time, if that is known.
@@ -113,7 +121,9 @@ impl Step {
     pub fn program(&self) -> Program<'_> {
         let script = match self.id.action {
             Action::Test => &self.agent.script,
+            Action::Create if self.service.is_some() => &self.agent.script,
             Action::Create => &self.agent.create,
+            Action::Diagnose => &self.agent.diagnose,
             Action::Destroy => &self.agent.destroy,
         };
         match (script, &self.agent.uses) {
@@ -121,17 +131,6 @@ impl Step {
             (_, Some(builtin)) => Program::Builtin(builtin),
             _ if self.agent.command.is_empty() => Program::Entrypoint,
             _ => Program::Command(&self.agent.command),
-        }
-    }
-
-    /// What stands before `agent.args`, given where the input files and testrig itself are.
-    pub fn command(&self, inputs: &Path, testrig: &Path) -> Vec<String> {
-        let text = |path: &Path| path.to_string_lossy().into_owned();
-        match self.program() {
-            Program::Script(_) => vec!["sh".into(), "-e".into(), text(&inputs.join(SCRIPT))],
-            Program::Command(command) => command.to_vec(),
-            Program::Builtin(name) => vec![text(testrig), "agent".into(), name.into()],
-            Program::Entrypoint => Vec::new(),
         }
     }
 
@@ -143,6 +142,9 @@ impl Step {
         if let Program::Script(script) = self.program() {
             files.push((SCRIPT.into(), script.into()));
         }
+        let of_service =
+            self.service.iter().flat_map(|it| [(READY, &it.ready), (SETUP, &it.setup)]);
+        files.extend(of_service.filter_map(|(name, it)| Some((name.into(), it.clone()?.into()))));
         if let Some(failed) = &self.failed {
             let lines: String = failed.iter().map(|name| name.replace('\n', " ") + "\n").collect();
             files.push((FAILED.into(), lines.into()));
@@ -187,6 +189,7 @@ impl Step {
         ];
         variables
             .extend(self.failed.as_ref().map(|_| (contract::FAILED, text(inputs.join(FAILED)))));
+        variables.extend(self.port.map(|port| (contract::PORT, port.to_string())));
         let artifacts = self.freight.has_inputs().then(|| unpacked.join(freight::INPUTS));
         variables.extend(artifacts.map(|folder| (contract::INPUTS, text(folder))));
         variables

@@ -85,6 +85,11 @@ impl StepFolder {
         Tail { cut: total.saturating_sub(lines.len() as u64), lines }
     }
 
+    /// The end of stderr, or of all output if the streams are `merged`: enough for a Go panic's trace.
+    pub fn last_words(&self, merged: bool) -> Vec<String> {
+        self.last_lines(if merged { Channel::Stdout } else { Channel::Stderr }, 64 << 10)
+    }
+
     /// The lines in the last `limit` bytes of a log. One that starts earlier begins with `…`.
     pub fn last_lines(&self, channel: Channel, limit: usize) -> Vec<String> {
         let bytes = read_end(&self.log(channel), limit as u64 + 1).unwrap_or_default();

@@ -1,13 +1,13 @@
 //! Finds and reads the files of a suite.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use testrig_builtins::agents;
 use testrig_core::outcome::Verdict;
-use testrig_core::plan::{Flaw, Index, Plan};
+use testrig_core::plan::{self, Flaw, Index, Plan};
 use testrig_core::problem::nearest;
 use testrig_core::suite::Loader;
 use testrig_core::template;
@@ -58,6 +58,9 @@ impl SuiteArgs {
         }
         let suite = loader.finish(agents::flaws)?;
         suite.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
+        let doubts = suite.plan.indices().filter_map(|it| plan::doubt(it, suite.plan.object(it)));
+        let doubts = BTreeSet::from_iter(doubts.map(|it| suite.origins.locate(&suite.plan, &it)));
+        doubts.iter().for_each(|doubt| say(&format!("warning: {doubt}")));
         let plan = self.narrow(&suite.plan)?.unwrap_or(suite.plan);
         if plan.is_idle() {
             return Err(Failure::bad_input(format!(

@@ -15,6 +15,7 @@ mod programs;
 mod remote;
 mod reports;
 mod runs;
+mod secret_env;
 mod site;
 mod state;
 mod terminal;

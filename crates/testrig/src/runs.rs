@@ -122,9 +122,33 @@ pub async fn ledger_entries(connection: &Connection) -> anyhow::Result<Vec<Entry
 
 /// Every run in `scope`, oldest first.
 pub async fn list(globals: &Globals, scope: Scope) -> Result<Vec<Run>, Failure> {
-    let state = globals.state()?;
-    let load =
-        |folder| Run::load(folder).inspect_err(|error| say(&format!("warning: {error:#}"))).ok();
+    let (runs, unreadable) = list_all(globals, scope).await?;
+    unreadable.iter().for_each(|run| say(&format!("warning: {}", run.cause)));
+    Ok(runs)
+}
+
+/// A run in the state folder that cannot be read. It may owe anything.
+#[derive(Serialize)]
+pub struct Unreadable {
+    pub id: String,
+    /// `damaged`, or `newer` if a later release wrote it.
+    pub state: &'static str,
+    pub cause: String,
+}
+
+/// The same, and those that cannot be read.
+pub async fn list_all(
+    globals: &Globals,
+    scope: Scope,
+) -> Result<(Vec<Run>, Vec<Unreadable>), Failure> {
+    let (state, mut unreadable) = (globals.state()?, Vec::new());
+    let load = |folder: RunFolder| {
+        let describe = |error: anyhow::Error| {
+            let state = if journal::is_newer(&folder.journal()) { "newer" } else { "damaged" };
+            unreadable.push(Unreadable { id: folder.id(), state, cause: format!("{error:#}") });
+        };
+        Run::load(folder.clone()).map_err(describe).ok()
+    };
     let mut runs = Vec::from_iter(state.runs()?.into_iter().filter_map(load));
     if scope.on != On::Local {
         let connection = Connection::open(&globals.target()).await?;
@@ -150,7 +174,7 @@ pub async fn list(globals: &Globals, scope: Scope) -> Result<Vec<Run>, Failure> 
     for run in runs.iter_mut().filter(|run| run.remote.is_none()) {
         remote::refresh(globals, run).await;
     }
-    Ok(runs)
+    Ok((runs, unreadable))
 }
 
 /// The run that `name` means: an id, a unique prefix of one, or `latest`.

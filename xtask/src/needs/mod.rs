@@ -23,6 +23,7 @@ pub enum Need {
     Cluster,
     /// The cluster of `scripts/cluster`, whose node and audit log are within reach.
     Node,
+    Busybox,
     Podman,
     Postgresql,
     Chromium,
@@ -100,6 +101,7 @@ impl Provisions {
                 self.variables.push((settings::PODMAN, folder.into()));
                 Ok(())
             }
+            Need::Busybox => self.tools.busybox(),
             Need::Postgresql => self.postgresql(),
             Need::Chromium => self.tools.debian_program("chromium", &["chromium"]),
             Need::Tmux => self.tools.debian_program("tmux", &["tmux"]),

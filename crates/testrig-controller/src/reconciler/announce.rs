@@ -65,11 +65,15 @@ impl Observer for Group {
         match (event, history.steps.last()) {
             (ObjectEvent::Started { action, .. }, _) => {
                 (member.step, member.written_at) = (Glimpse::default(), Instant::now());
-                member.outputs.retain(|_, _| *action == Action::Destroy);
+                member.outputs.retain(|_, _| matches!(action, Action::Destroy | Action::Diagnose));
             }
             (ObjectEvent::Finished { outcome, .. }, Some(step)) => {
                 member.step = Glimpse::default();
-                member.unwritten_excerpt = Some((step.action, step.attempt));
+                member.unwritten_excerpts.push((step.action, step.attempt));
+                // A service's evidence is its create's, and has grown until now.
+                if step.action == Action::Destroy && member.custom.object.service().is_some() {
+                    member.unwritten_excerpts.push((Action::Create, history.state.attempts));
+                }
                 self.world.monitor.count_step(step.action, outcome.verdict.status);
             }
             _ => {}
@@ -118,6 +122,7 @@ fn announcement(event: &ObjectEvent, history: &History) -> Option<Announcement> 
                 (Action::Test, status) => format!("{status:?}"),
                 (Action::Create, Status::Passed) => "Created".into(),
                 (Action::Destroy, Status::Passed) => "Destroyed".into(),
+                (Action::Diagnose, Status::Passed) => "Diagnosed".into(),
                 (action, _) => format!("{action:?}Failed"),
             };
             (verdict.status.is_bad(), reason, verdict.message.as_str())

@@ -36,8 +36,8 @@ pub struct Member {
     pub written: Option<ObjectStatus>,
     /// When that was, or else when it was first seen.
     pub written_at: Instant,
-    /// The step whose excerpt its status lacks.
-    pub unwritten_excerpt: Option<(Action, u32)>,
+    /// The steps whose excerpts its status lacks.
+    pub unwritten_excerpts: Vec<(Action, u32)>,
     /// They are sent once its status is written.
     pub announcements: Vec<Announcement>,
     /// Whether Jobs of its ended steps may remain.
@@ -92,7 +92,7 @@ impl Member {
             basis: Basis::of(&custom.meta, written.is_none()),
             written,
             written_at: Instant::now(),
-            unwritten_excerpt: None,
+            unwritten_excerpts: Vec::new(),
             announcements: Vec::new(),
             has_jobs,
             step: Glimpse::default(),

@@ -23,7 +23,7 @@ use testrig_step::perform::Earlier;
 use super::World;
 use super::group::Group;
 use super::member::Member;
-use crate::custom::{Custom, files_anchor};
+use crate::custom::{Custom, files_anchor, has_anchor};
 use crate::guard::Guarded;
 use crate::status::bounded_outputs;
 use crate::vault::MemorySecret;
@@ -37,14 +37,15 @@ impl World {
         let (connection, watches) = (self.connection.clone(), self.watches.clone());
         let executor =
             KubeExecutor::new(connection.clone(), watches, run, settings.clone(), removal);
-        Guarded { executor, connection, config: self.config.clone(), settings }
+        Guarded { executor, connection, config: self.config.clone(), run: run.into(), settings }
     }
 
-    /// Deletes the Jobs and Secrets of all an object's steps.
-    fn delete_steps(&self, custom: &Custom) -> BoxFuture<'static, ()> {
+    /// Deletes the Jobs and Secrets of an object's steps; a service's own only `with_server`.
+    fn delete_steps(&self, custom: &Custom, with_server: bool) -> BoxFuture<'static, ()> {
         let (jobs, secrets) = (self.connection.api::<Job>(), self.connection.api::<Secret>());
         let (run, name) = (labels::steps_of(&custom.run_of_steps()), &custom.object.name);
-        let steps = ListParams::default().labels(&format!("{run},{}={name}", labels::NAME));
+        let spared = if with_server { String::new() } else { format!(",!{}", labels::SERVICE) };
+        let steps = ListParams::default().labels(&format!("{run},{}={name}{spared}", labels::NAME));
         let params = DeleteParams::background();
         Box::pin(async move {
             let delete = || async {
@@ -144,7 +145,7 @@ impl Site for Group {
         let is_due = is_idle && self.has_unwanted_jobs(&self.members[&key]);
         let deletion = self.members.get_mut(&key).filter(|_| is_due).map(|member| {
             member.has_jobs = false;
-            self.world.delete_steps(&member.custom)
+            self.world.delete_steps(&member.custom, false)
         });
         OptionFuture::from(deletion).map(drop).boxed()
     }
@@ -154,7 +155,7 @@ impl Site for Group {
         let Some(member) = self.members.remove(&key) else { return Box::pin(async {}) };
         let has_jobs = is_untidy || member.basis.has_finalizer();
         let deletion =
-            OptionFuture::from(has_jobs.then(|| self.world.delete_steps(&member.custom)));
+            OptionFuture::from(has_jobs.then(|| self.world.delete_steps(&member.custom, true)));
         // A run's evidence stays while any of its objects does.
         let is_last = self.run.is_none() || self.members.is_empty();
         let steps = self.world.steps_folder(&member.custom);
@@ -169,7 +170,7 @@ impl Site for Group {
     fn close(&self, machine: &RunMachine) -> BoxFuture<'static, anyhow::Result<Vec<String>>> {
         let (record, anchor) = (machine.record(), files_anchor(&self.header.id));
         // A Resource's files are part of its debt.
-        let frees_files = record.plan.has_stored_files() && record.debts().is_empty();
+        let frees_files = has_anchor(record) && record.debts().is_empty();
         let (executor, everything) =
             (self.run.as_ref().map(|it| it.executor.clone()), record.deleted);
         Box::pin(async move {

@@ -49,7 +49,7 @@ pub struct Update {
     pub status: ObjectStatus,
     /// If the status is to be written, whether the object has one already.
     pub replaces: Option<bool>,
-    pub excerpt: Option<(Action, u32, StepFolder)>,
+    pub excerpts: Vec<(Action, u32, StepFolder)>,
     /// Whether to have the finalizer, if that has changed.
     pub finalizer: Option<bool>,
 }
@@ -88,7 +88,7 @@ impl Update {
             }
             whole => vec![set("/status".into(), whole)],
         };
-        if let Some((action, attempt, folder)) = self.excerpt.take() {
+        for (action, attempt, folder) in std::mem::take(&mut self.excerpts) {
             let excerpt = tokio::task::spawn_blocking(move || {
                 let _ = export::seal(&folder);
                 Excerpt::of(&folder)

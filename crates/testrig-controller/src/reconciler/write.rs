@@ -144,7 +144,7 @@ impl Group {
             basis: member.basis.clone(),
             status,
             replaces: is_changed.then_some(member.written.is_some()),
-            excerpt: member.unwritten_excerpt.map(with_folder),
+            excerpts: member.unwritten_excerpts.iter().copied().map(with_folder).collect(),
             finalizer,
         })
     }
@@ -153,7 +153,7 @@ impl Group {
         let Some(member) = self.members.get_mut(&key) else { return };
         member.basis = update.basis;
         if is_written {
-            (member.written, member.unwritten_excerpt) = (Some(update.status), None);
+            (member.written, member.unwritten_excerpts) = (Some(update.status), Vec::new());
             member.written_at = Instant::now();
             super::announce::send(&self.world.announcer, member);
         }

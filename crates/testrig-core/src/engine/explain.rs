@@ -49,6 +49,10 @@ impl Engine {
                 "Resource {} could not be destroyed, so it cannot be created again",
                 self.name(resource)
             )),
+            Cause::NoRoom { pool } => Verdict::other(format!(
+                "The instances that are kept leave no room under {}",
+                self.plan.bounds().all[pool].title
+            )),
             Cause::ShutOut { resource, kept } => Verdict::other(format!(
                 "Resource {} conflicts with {}, which is kept",
                 self.name(resource),
@@ -73,6 +77,9 @@ impl Engine {
         }
         let lacking = |signal| self.names(&links.dependencies, signal, false);
         let displaced = self.names(&links.dependencies, Displaced, true);
+        if let Some(pool) = node.parked {
+            return Some(format!("its turn under {}", self.plan.bounds().all[pool].title));
+        }
         Some(match node.queued {
             Some(Move::Begin { .. }) => "a free slot".into(),
             Some(Move::LastResortClaim { .. }) => "tests that need a conflicting resource".into(),
@@ -103,7 +110,8 @@ impl Engine {
     /// fault. Waiting in vain for a test is none: that test's verdict speaks for it.
     pub fn why_not_created(&self, index: Index) -> Option<String> {
         let node = &self.nodes[index];
-        let is_due = self.plan.object(index).policy().is_lasting() && node.state.attempts == 0;
+        let object = self.plan.object(index);
+        let is_due = !object.is_test() && object.is_root() && node.state.attempts == 0;
         let verdict = node.cause.map(|cause| self.verdict_for(cause)).or(self.stopped.clone())?;
         (is_due && verdict.status.is_bad()).then_some(verdict.message)
     }

@@ -8,6 +8,7 @@
 //! claim displaces whatever conflicts with them, and lasts until the test has its verdict.
 
 mod explain;
+mod pools;
 mod rules;
 mod signals;
 
@@ -20,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use crate::outcome::{Action, Status, Verdict};
 use crate::plan::{Index, Plan};
 use crate::state::{Phase, State};
+use pools::Pool;
 use rules::{Cause, Move};
 use signals::{Heard, Signals};
 
@@ -84,6 +86,10 @@ struct Node {
     signals: Signals,
     heard: Heard,
     queued: Option<Move>,
+    /// The pool in which that move waits for room.
+    parked: Option<usize>,
+    /// Of a resource: how many tests that needed it ran, and have a bad verdict.
+    failed_tests: u32,
     stale: bool,
 }
 
@@ -96,6 +102,10 @@ pub struct Engine {
     stale: VecDeque<Index>,
     /// What could be done now, most urgent first.
     moves: BTreeSet<(Move, Index)>,
+    /// One for each of the plan's bounds.
+    pools: Vec<Pool>,
+    /// Those that may have room for a move that is parked.
+    opened: BTreeSet<usize>,
     running: usize,
     claims: u64,
     unfinished_by_stage: BTreeMap<u32, usize>,
@@ -103,6 +113,8 @@ pub struct Engine {
     first_bad: Option<Index>,
     /// The verdict of tests that will now not run.
     stopped: Option<Verdict>,
+    /// Whether any resource has a diagnose, and teardown may wait for it.
+    diagnoses: bool,
 }
 
 impl Engine {
@@ -114,6 +126,9 @@ impl Engine {
         }
         let mut engine = Self {
             nodes: plan.indices().map(|_| Node::default()).collect(),
+            pools: plan.bounds().all.iter().map(|_| Pool::default()).collect(),
+            opened: BTreeSet::new(),
+            diagnoses: plan.objects().iter().any(|object| object.diagnoses()),
             plan,
             options,
             stale: VecDeque::new(),
@@ -163,6 +178,17 @@ impl Engine {
         }
     }
 
+    /// Teardown is urgent: diagnoses are cancelled, and no more start.
+    pub fn hurry(&mut self) {
+        self.diagnoses = false;
+        self.mark_all_stale();
+    }
+
+    /// How often a resource's create, or a test that needed it, has ended badly.
+    pub fn failures(&self, index: Index) -> u32 {
+        self.nodes[index].failed_tests + self.nodes[index].state.failed_creates
+    }
+
     /// Keeps an object, and so all that needs it, from starting.
     pub fn bar(&mut self, index: Index) {
         self.nodes[index].barred = true;
@@ -180,7 +206,11 @@ impl Engine {
     pub fn decide(&mut self) -> Option<Decision> {
         loop {
             self.refresh();
+            self.unpark();
             let &(next, index) = self.moves.first()?;
+            if self.park(index, next) {
+                continue;
+            }
             match next {
                 Move::Cancel => {
                     self.nodes[index].cancelled = true;
@@ -195,6 +225,7 @@ impl Engine {
                     self.mark_stale(index);
                 }
                 _ if self.running >= self.options.jobs => return None,
+                Move::Diagnose => return Some(Decision::Start(index, Action::Diagnose)),
                 Move::Destroy => return Some(Decision::Start(index, Action::Destroy)),
                 Move::Begin { action, .. } => return Some(Decision::Start(index, action)),
             }
@@ -206,6 +237,12 @@ impl Engine {
         if let Some(status) = self.nodes[index].state.status.filter(|status| status.is_bad()) {
             if self.first_bad.is_none_or(|first| stage < self.plan.object(first).stage) {
                 self.first_bad = Some(index);
+            }
+            if self.diagnoses && self.nodes[index].state.attempts > 0 {
+                for resource in self.plan.resources_under(index) {
+                    self.nodes[resource].failed_tests += 1;
+                    self.mark_stale(resource);
+                }
             }
             if self.options.fail_fast {
                 let name = self.plan.object(index).display_name();
@@ -240,6 +277,7 @@ impl Engine {
             let next = self.next_move(index);
             if let Some(previous) = std::mem::replace(&mut self.nodes[index].queued, next) {
                 self.moves.remove(&(previous, index));
+                self.leave_pool(index, previous);
             }
             self.moves.extend(next.map(|next| (next, index)));
         }

@@ -17,6 +17,7 @@ pub(super) enum Move {
     Claim {
         contested: bool,
     },
+    Diagnose,
     Destroy,
     Begin {
         claimed_at: u64,
@@ -35,6 +36,7 @@ pub(super) enum Cause {
     NotCreated { resource: Index },
     NotDestroyed { resource: Index },
     ShutOut { resource: Index, kept: Index },
+    NoRoom { pool: usize },
 }
 
 impl Engine {
@@ -46,7 +48,9 @@ impl Engine {
         let not_passed = state.status.is_some_and(|status| status != Status::Passed);
         match state.phase {
             Phase::Finished => not_passed.then_some(Cause::NotPassed { test: index }),
-            _ if !is_test && not_passed => Some(Cause::NotCreated { resource: index }),
+            _ if !is_test && not_passed && !self.may_retry(index) => {
+                Some(Cause::NotCreated { resource: index })
+            }
             Phase::Abandoned => Some(Cause::NotDestroyed { resource: index }),
             _ if self.is_stuck(index) => Some(Cause::NotDestroyed { resource: index }),
             _ if state.exists() || state.phase == Phase::Testing => None,
@@ -56,7 +60,7 @@ impl Engine {
             _ if heard.conflicts.any(Kept) => self
                 .first_raising(&links.conflicts, Kept)
                 .map(|kept| Cause::ShutOut { resource: index, kept }),
-            _ => None,
+            _ => self.pool_closed_to(index).map(|pool| Cause::NoRoom { pool }),
         }
     }
 
@@ -80,17 +84,21 @@ impl Engine {
         let beside = |signal| heard.conflicts.any(signal);
         let lasting = self.plan.object(index).policy().is_lasting() || self.options.no_cleanup;
         let rivalled = beside(Needed) || below(Rivalled);
+        let claimed = above(Claimed) || *claims && self.wants_creating(index);
+        let is_spare = state.exists() && !claimed && self.is_crowded(index);
+        let lacks_room = !state.exists() && self.full_pool(index).is_some();
         Signals::of([
             (Cleared, self.may_start(index)),
             (Usable, state.is_ready()),
             (Doomed, cause.is_some()),
             (Needed, state.exists() || above(Needed) || self.wants_creating(index)),
             (Present, state.exists()),
-            (Claimed, above(Claimed) || *claims && self.wants_creating(index)),
+            (Leaving, state.phase == Phase::Destroying),
+            (Claimed, claimed),
             (Blamed, above(Blamed)),
             (Kept, self.is_kept(index)),
-            (Displaced, *deleted || beside(Claimed) || below(Displaced)),
-            (Contested, beside(Present) || below(Contested)),
+            (Displaced, *deleted || is_spare || beside(Claimed) || below(Displaced)),
+            (Contested, lacks_room || beside(Present) || below(Contested)),
             (Rivalled, rivalled),
             (Exclusive, lasting && rivalled && !state.exists() || below(Exclusive)),
         ])
@@ -103,6 +111,10 @@ impl Engine {
                 let unwanted = node.deleted || self.stopped.is_some();
                 (unwanted && !node.cancelled).then_some(Move::Cancel)
             }
+            Phase::Diagnosing => {
+                (!self.may_diagnose(index) && !node.cancelled).then_some(Move::Cancel)
+            }
+            Phase::Standing if self.is_due_for_diagnose(index) => Some(Move::Diagnose),
             Phase::Waiting if self.plan.object(index).is_test() => self.test_move(index),
             Phase::Waiting | Phase::Destroyed => self.create_move(index),
             Phase::Standing => self.is_due_for_destroy(index).then_some(Move::Destroy),
@@ -151,6 +163,25 @@ impl Engine {
         self.all_dependencies(index, Usable).then_some(Move::Begin { claimed_at, action })
     }
 
+    fn may_diagnose(&self, index: Index) -> bool {
+        self.diagnoses && !self.nodes[index].deleted && self.plan.object(index).diagnoses()
+    }
+
+    fn is_due_for_diagnose(&self, index: Index) -> bool {
+        let state = self.nodes[index].state;
+        self.may_diagnose(index) && !state.is_stuck() && self.failures(index) > state.diagnosed
+    }
+
+    /// Whether a resource whose last create failed gets another.
+    fn may_retry(&self, index: Index) -> bool {
+        let (node, object) = (&self.nodes[index], self.plan.object(index));
+        node.state.status.is_some_and(|status| status != Status::Passed)
+            && (1..=object.retries()).contains(&node.state.failed_creates)
+            && object.policy() != DestructionPolicy::Never
+            && !node.deleted
+            && self.stopped.is_none()
+    }
+
     fn is_due_for_destroy(&self, index: Index) -> bool {
         let Node { state, heard, signals, .. } = &self.nodes[index];
         let unwanted = !state.is_ready() || signals.has(Displaced) || !heard.dependents.any(Needed);
@@ -161,7 +192,7 @@ impl Engine {
         let Node { state, heard, deleted, .. } = &self.nodes[index];
         let by_policy = match self.plan.object(index).policy() {
             DestructionPolicy::Never => true,
-            _ if *deleted => false,
+            _ if *deleted || self.may_retry(index) => false,
             _ if self.options.no_cleanup => true,
             // A half-made resource is of no use to anyone.
             _ if !state.is_ready() => false,
@@ -169,19 +200,19 @@ impl Engine {
             DestructionPolicy::OnTestSuccess => heard.dependents.any(Blamed),
             DestructionPolicy::OnTestCompletion => false,
         };
-        state.phase == Phase::Standing
-            && (by_policy || self.is_stuck(index) || heard.dependents.any(Kept))
+        state.stands() && (by_policy || self.is_stuck(index) || heard.dependents.any(Kept))
     }
 
     pub(super) fn is_stuck(&self, index: Index) -> bool {
         self.nodes[index].state.failed_destroys >= self.options.destroy_tries
     }
 
-    /// A lasting resource is created once even if no test needs it.
+    /// A lasting or requested resource is created once even if no test needs it.
     fn wants_creating(&self, index: Index) -> bool {
         let node = &self.nodes[index];
-        self.plan.object(index).policy().is_lasting()
-            && node.state.attempts == 0
+        let object = self.plan.object(index);
+        (object.requested || object.policy().is_lasting())
+            && (node.state.attempts == 0 || self.may_retry(index))
             && node.cause.is_none()
             && !node.deleted
             && self.stopped.is_none()

@@ -32,6 +32,8 @@ pub(super) enum Signal {
     Contested,
     /// Something that it, or what it stands on, conflicts with is needed.
     Rivalled,
+    /// A resource that is being destroyed. Only its pools hear of it.
+    Leaving,
     /// Creating it would shut a needed resource out for good.
     Exclusive,
 }
@@ -90,6 +92,7 @@ impl Engine {
         if now.has(Claimed) && !before.has(Claimed) {
             self.nodes[index].claimed_at = self.claims;
         }
+        self.recount(index, before, now);
         let plan = Arc::clone(&self.plan);
         let links = plan.links(index);
         let routes: [(&[Signal], &[Index], Ear); 3] = [

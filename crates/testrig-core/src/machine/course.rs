@@ -52,7 +52,9 @@ impl RunMachine {
     pub(super) fn stop(&mut self, reason: Stop, now: Millis) {
         let is_deletion = reason == Stop::Deleted;
         let is_late = self.record.stop.is_some() || self.record.ended.is_some();
-        if self.is_endless() || self.is_closing() || is_late && !is_deletion {
+        // Lost evidence is found while closing, and must still count.
+        let is_moot = self.is_closing() && !matches!(reason, Stop::Broken(_));
+        if self.is_endless() || is_moot || is_late && !is_deletion {
             return;
         }
         for (key, slot) in self.slots.iter_mut().filter(|_| is_deletion) {

@@ -169,6 +169,10 @@ impl RunMachine {
             Decision::Start(index, Action::Destroy) if self.wishes(index).abandoned => {
                 self.abandon(index, now);
             }
+            Decision::Start(index, Action::Diagnose) => {
+                self.note(index, ObjectEvent::Covered { failures: self.engine.failures(index) });
+                self.intend(index, Action::Diagnose, now);
+            }
             Decision::Start(index, action) => self.intend(index, action, now),
             Decision::Settle(index, verdict) => {
                 self.note(index, ObjectEvent::Settled { at: now, verdict });

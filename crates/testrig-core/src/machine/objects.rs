@@ -7,7 +7,7 @@ use super::steps::Stage;
 use super::{Effect, Key, Origin, Remembered, RunMachine, Seat, Wishes};
 use crate::outcome::Action;
 use crate::plan::{Index, Plan};
-use crate::record::History;
+use crate::record::{History, ObjectEvent};
 use crate::state::{Phase, State};
 
 /// What the machine knows of one object, beyond its history.
@@ -59,10 +59,23 @@ impl RunMachine {
             self.unsaved.remove(key);
         }
         self.rebuild_engine();
+        if self.is_endless() {
+            self.forget_departed_failures();
+        }
         for key in departed {
             self.cancel(key, "Cancelled: it was deleted".into());
         }
         self.advance_all();
+    }
+
+    /// A failed test that is deleted and applied again can fail again, and so calls for a diagnose.
+    fn forget_departed_failures(&mut self) {
+        for index in self.record.plan.indices() {
+            let failures = self.engine.failures(index);
+            if self.engine.state(index).diagnosed > failures {
+                self.note(index, ObjectEvent::Covered { failures });
+            }
+        }
     }
 
     pub(super) fn rebuild_engine(&mut self) {

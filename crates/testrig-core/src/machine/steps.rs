@@ -56,7 +56,7 @@ impl RunMachine {
             Stage::Ready if may_act && slot.cancel.is_none() => {
                 let (stage, effect) = match action {
                     Action::Create => (Stage::Renewing, Effect::Renew(key)),
-                    Action::Test | Action::Destroy => (Stage::Running, Effect::Go(key)),
+                    _ => (Stage::Running, Effect::Go(key)),
                 };
                 slot.stage = stage;
                 self.effects.push_back(effect);

@@ -15,7 +15,11 @@ pub(super) fn check(index: Index, object: &Object, flaws: &mut Vec<Flaw>) {
     if object.preset.is_some() {
         return;
     }
-    checker.program(object);
+    match object.service() {
+        Some(service) => checker.service(object, service),
+        None => checker.program(object),
+    }
+    checker.process(object);
     checker.agent(object.agent());
     for (position, pattern) in object.test().iter().flat_map(|test| &test.reports).enumerate() {
         checker.report_pattern(position, pattern);
@@ -29,18 +33,18 @@ pub fn flaw_when_filled(agent: &Agent) -> Option<String> {
     flaws.pop().map(|flaw| format!("With its templates filled in, {}", flaw.message))
 }
 
-struct Checker<'a> {
+pub(super) struct Checker<'a> {
     is_filled: bool,
     index: Index,
     flaws: &'a mut Vec<Flaw>,
 }
 
 impl Checker<'_> {
-    fn refuse(&mut self, path: &str, message: impl Into<String>) {
+    pub fn refuse(&mut self, path: &str, message: impl Into<String>) {
         self.flaws.push(Flaw::new(self.index, path, message));
     }
 
-    fn refuse_entry(&mut self, path: &str, key: impl ToString, message: impl Into<String>) {
+    pub fn refuse_entry(&mut self, path: &str, key: impl ToString, message: impl Into<String>) {
         self.flaws.push(Flaw::new(self.index, path, message).under(key));
     }
 
@@ -56,7 +60,6 @@ impl Checker<'_> {
 
     fn program(&mut self, object: &Object) {
         let agent = object.agent();
-        let script_field = if object.is_test() { "script" } else { "create" };
         match &object.spec {
             Spec::Test(_) if agent.create.is_some() || agent.destroy.is_some() => {
                 let field = if agent.create.is_some() { "create" } else { "destroy" };
@@ -64,7 +67,7 @@ impl Checker<'_> {
                 return self.refuse(&format!("spec.agent.{field}"), message);
             }
             Spec::Resource(_) if agent.script.is_some() => {
-                let message = "`script` is for Tests; a Resource has `create` and `destroy`";
+                let message = "`script` is for Tests and services; this Resource needs `create` and `destroy`";
                 return self.refuse("spec.agent.script", message);
             }
             Spec::Resource(_) if agent.create.is_none() && agent.destroy.is_some() => {
@@ -80,6 +83,10 @@ impl Checker<'_> {
             }
             _ => {}
         }
+        self.one_program(agent, if object.is_test() { "script" } else { "create" });
+    }
+
+    pub fn one_program(&mut self, agent: &Agent, script_field: &str) {
         let script = agent.script.as_ref().or(agent.create.as_ref());
         let ways = [script.is_some(), !agent.command.is_empty(), agent.uses.is_some()];
         match ways.iter().filter(|&&given| given).count() {
@@ -107,10 +114,12 @@ impl Checker<'_> {
             self.refuse("spec.agent.timeout", "`timeout` must be above 0; omit it for no limit");
         }
         self.pod_fields(agent);
-        for name in agent.env.keys() {
+        let names = [("env", &agent.env), ("secretEnv", &agent.secret_env)];
+        for (field, name) in names.iter().flat_map(|(it, map)| map.keys().map(move |key| (it, key)))
+        {
             if name.is_empty() || !name.bytes().all(|b| b.is_ascii_graphic() && b != b'=') {
                 let message = format!("`{}` cannot be the name of a variable", excerpt(name));
-                self.refuse_entry("spec.agent.env", name, message);
+                self.refuse_entry(&format!("spec.agent.{field}"), name, message);
             }
         }
         template::for_each_text(agent, &Default::default(), |path, _, text| {

@@ -22,13 +22,14 @@ pub(super) fn resolve(
     for (index, object) in objects.iter().enumerate() {
         let mut dependencies = resolver.templates(index);
         dependencies.extend(resolver.list(index, "artifactsFrom", object.artifacts_from(), EITHER));
+        resolver.artifacts_of_services(index);
         match &object.spec {
             Spec::Test(test) => {
                 dependencies.extend(resolver.list(index, "resources", &test.resources, "Resource"));
                 dependencies.extend(resolver.list(index, "dependsOn", &test.depends_on, "Test"));
             }
             Spec::Resource(it) => {
-                dependencies.extend(resolver.list(index, "dependsOn", &it.depends_on, "Resource"));
+                dependencies.extend(resolver.list(index, "dependsOn", &it.depends_on, EITHER));
                 for other in resolver.list(index, "conflictsWith", &it.conflicts_with, "Resource") {
                     if other == index {
                         let message = "a Resource cannot conflict with itself";
@@ -93,6 +94,18 @@ impl Resolver<'_> {
             }
         }
         found
+    }
+
+    fn artifacts_of_services(&mut self, index: Index) {
+        for (position, name) in self.objects[index].artifacts_from().iter().enumerate() {
+            if self.by_name.get(name).is_some_and(|&it| self.objects[it].service().is_some()) {
+                let message = format!(
+                    "`{name}` is a service, whose artifacts are whole only once it has stopped; \
+                     use its outputs"
+                );
+                self.flaws.push(Flaw::new(index, "spec.artifactsFrom", message).under(position));
+            }
+        }
     }
 
     fn templates(&mut self, index: Index) -> Vec<Index> {

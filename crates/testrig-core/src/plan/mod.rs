@@ -1,16 +1,21 @@
 //! Objects joined into a graph that can be run.
 
+mod bounds;
 mod checks;
 mod conflicts;
 mod links;
 mod order;
+mod process;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use crate::delivery::FileSet;
+use crate::manifest::TestSpec;
 use crate::object::{Object, Spec};
 use crate::outcome::Verdict;
+pub use bounds::{Bound, Bounds};
 pub use checks::flaw_when_filled;
+pub use process::doubt;
 
 /// The most objects in a suite.
 pub const OBJECT_LIMIT: usize = 20_000;
@@ -58,6 +63,8 @@ pub struct Plan {
     by_name: HashMap<String, Index>,
     links: Vec<Links>,
     order: Vec<Index>,
+    bounds: Bounds,
+    has_services: bool,
 }
 
 impl Plan {
@@ -82,7 +89,10 @@ impl Plan {
                 links[dependency].dependents.push(index);
             }
         }
-        let plan = Self { objects, by_name, links, order };
+        let (bounds, has_services) =
+            (Bounds::default(), objects.iter().any(|it| it.service().is_some()));
+        let mut plan = Self { objects, by_name, links, order, bounds, has_services };
+        plan.bounds = Bounds::of(&plan, &mut flaws);
         conflicts::check(&plan, &mut flaws);
         (plan, flaws)
     }
@@ -117,6 +127,26 @@ impl Plan {
         &self.links[index]
     }
 
+    /// Whether any of its Resources is a server.
+    pub fn has_services(&self) -> bool {
+        self.has_services
+    }
+
+    /// Its locks and `maxParallel`s.
+    pub fn bounds(&self) -> &Bounds {
+        &self.bounds
+    }
+
+    /// The Resources that exist whenever the object runs or exists, each once.
+    pub fn resources_under(&self, index: Index) -> BTreeSet<Index> {
+        let (mut found, mut pending) = (BTreeSet::new(), vec![index]);
+        while let Some(above) = pending.pop() {
+            let below = self.links[above].dependencies.iter().copied();
+            pending.extend(below.filter(|&it| !self.objects[it].is_test() && found.insert(it)));
+        }
+        found
+    }
+
     /// One for each object.
     pub fn indices(&self) -> std::ops::Range<Index> {
         0..self.objects.len()
@@ -148,8 +178,10 @@ impl Plan {
                 return Some(object.clone());
             }
             let preset = left_out.filter(|_| object.is_test())?.clone();
-            let bare = Object::new(&object.name, Spec::Test(Default::default()));
-            Some(Object { preset: Some(preset), report: object.report.clone(), ..bare })
+            let spec = TestSpec { instance: object.instance().cloned(), ..TestSpec::default() };
+            let (report, labels) = (object.report.clone(), object.labels.clone());
+            let bare = Object::new(&object.name, Spec::Test(spec));
+            Some(Object { preset: Some(preset), report, labels, ..bare })
         });
         let mut objects = Vec::from_iter(objects);
         for object in &mut objects {

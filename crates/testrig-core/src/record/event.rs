@@ -45,6 +45,10 @@ pub enum ObjectEvent {
     Abandoned {
         at: Millis,
     },
+    /// So many of the failures that concern a resource want no further diagnose.
+    Covered {
+        failures: u32,
+    },
     /// A resource's state, taken over from a driver whose journal is out of reach.
     Restored {
         at: Millis,

@@ -1,5 +1,6 @@
 //! What is settled when a run starts.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -36,8 +37,11 @@ impl fmt::Display for Backend {
 #[serde(rename_all = "camelCase", default)]
 pub struct Header {
     pub id: String,
-    /// What was run, for people: the paths as given.
+    /// What was run, for people: the Suite's name, or the paths as given.
     pub title: String,
+    /// The values of the Suite's parameters, but for the secret ones.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub params: BTreeMap<String, String>,
     pub started: Millis,
     pub backend: Backend,
     pub cluster: Option<Cluster>,
@@ -74,6 +78,9 @@ pub struct Settings {
     /// Bytes of artifacts kept for one step.
     pub artifact_limit: u64,
     pub secrets_dir: Option<PathBuf>,
+    /// By Secret and key, the variable of testrig's own environment that has the value.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_env: BTreeMap<String, BTreeMap<String, String>>,
     pub no_containers: bool,
     /// Local processes start in a copy of their `files`.
     #[serde(skip_serializing_if = "is_default")]
@@ -105,6 +112,7 @@ impl Default for Settings {
             start_timeout: Period::from_secs(300),
             artifact_limit: 1 << 30,
             secrets_dir: None,
+            secret_env: BTreeMap::new(),
             no_containers: false,
             isolate: false,
             lean_pods: true,

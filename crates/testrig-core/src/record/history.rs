@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ObjectEvent;
 use crate::manifest::is_default;
+use crate::object::Object;
 use crate::outcome::{Action, Millis, Status, Verdict};
 use crate::state::{Phase, State};
 
@@ -121,7 +122,7 @@ impl History {
             (ObjectEvent::Finished { at, outcome, .. }, Some(step)) => {
                 self.state = self.state.finished(outcome.verdict.status, retries);
                 if outcome.unstarted && step.action == Action::Create {
-                    self.state.phase = Phase::Destroyed;
+                    self.state = self.state.unmade();
                 }
                 step.stopped = Some(*at);
                 step.outcome = Some(outcome.clone());
@@ -130,6 +131,7 @@ impl History {
                 self.state = self.state.settled(verdict.status);
                 self.settled = self.steps.is_empty().then(|| verdict.clone());
             }
+            (&ObjectEvent::Covered { failures }, _) => self.state.diagnosed = failures,
             (ObjectEvent::Abandoned { .. }, _) => self.state = self.state.abandoned(),
             _ => {}
         }
@@ -149,6 +151,13 @@ impl History {
             let last_create = self.steps.iter().rposition(|step| step.action == Action::Create);
             self.steps.remove(usize::from(last_create == Some(0)));
         }
+    }
+
+    /// Whether `step` started a service that still exists, so that its evidence still grows.
+    pub fn is_serving(&self, object: &Object, step: &StepRecord) -> bool {
+        object.service().is_some()
+            && self.state.exists()
+            && (step.action, step.attempt) == (Action::Create, self.state.attempts)
     }
 
     /// How the last step of this `action` that has ended did.

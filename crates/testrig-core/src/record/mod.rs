@@ -29,15 +29,41 @@ pub fn format_version(header: &Header, objects: &[Object]) -> u32 {
         template::for_each_reference(object, |_, field, _| has_pod_template |= field == Field::Pod);
         has_pod_template
             || !object.command_scope.is_empty()
+            || object.instance().is_some()
+            || object.requested
             || !object.artifacts_from().is_empty()
             || !object.agent().files.is_empty()
+            || has_new_ways(object)
     };
     let settings = &header.settings;
-    if settings.programs.is_some() || settings.isolate || objects.iter().any(is_new) {
+    let waits_for_a_test = || {
+        let resources = objects.iter().filter_map(Object::resource);
+        let named = BTreeSet::from_iter(resources.flat_map(|it| &it.depends_on));
+        objects.iter().any(|object| object.is_test() && named.contains(&object.name))
+    };
+    if !settings.secret_env.is_empty()
+        || waits_for_a_test()
+        || settings.programs.is_some()
+        || settings.isolate
+        || objects.iter().any(is_new)
+    {
         2
     } else {
         1
     }
+}
+
+/// Whether its steps are started or scheduled in a way that version 1 lacks.
+fn has_new_ways(object: &Object) -> bool {
+    let agent = object.agent();
+    object.test().is_some_and(|test| !test.locks.is_empty())
+        || object.resource().is_some_and(|it| it.retries > 0 || it.service.is_some())
+        || object.diagnoses()
+        || agent.shell.is_some()
+        || agent.stop_signal.is_some()
+        || agent.working_dir.is_some()
+        || !agent.path.is_empty()
+        || !agent.secret_env.is_empty()
 }
 
 /// What a run's events add up to. Every command and report reads this.
@@ -116,6 +142,9 @@ impl Record {
         let mut engine = Engine::new(self.plan.clone(), options, states);
         if let Some(stop) = &self.stop {
             engine.stop(stop.verdict());
+            if !matches!(stop, Stop::TimedOut(_)) {
+                engine.hurry();
+            }
         }
         if self.deleted {
             engine.stop(Stop::Deleted.verdict());

@@ -44,16 +44,20 @@ pub fn for_each_text<'a>(
     for (name, map) in [("requests", &agent.requests), ("limits", &agent.limits)] {
         map.iter().for_each(|(key, it)| visit(&[name.into(), key.clone()], Field::Pod, &it.0));
     }
-    for (name, field, list) in
-        [("args", Field::Value, &agent.args), ("command", Field::Command(scope), &agent.command)]
-    {
+    for (name, field, list) in [
+        ("args", Field::Value, &agent.args),
+        ("command", Field::Command(scope), &agent.command),
+        ("path", Field::Pod, &agent.path),
+    ] {
         for (index, text) in list.iter().enumerate() {
             visit(&[name.into(), index.to_string()], field, text);
         }
     }
-    for (name, text) in
-        [("image", &agent.image), ("serviceAccountName", &agent.service_account_name)]
-    {
+    for (name, text) in [
+        ("image", &agent.image),
+        ("serviceAccountName", &agent.service_account_name),
+        ("workingDir", &agent.working_dir),
+    ] {
         text.iter().for_each(|text| visit(&[name.into()], Field::Pod, text));
     }
     if let Some(configuration) = &agent.configuration {
@@ -89,6 +93,7 @@ pub(super) fn rewrite(
     let amounts = agent.requests.values_mut().chain(agent.limits.values_mut()).map(|it| &mut it.0);
     let of_pod = (agent.node_selector.values_mut().chain(agent.secrets.values_mut()))
         .chain(agent.image.iter_mut().chain(&mut agent.service_account_name))
+        .chain(agent.path.iter_mut().chain(&mut agent.working_dir))
         .chain(amounts)
         .map(|text| (Field::Pod, text));
     let command = agent.command.iter_mut().map(|text| (Field::Command(scope), text));

@@ -23,6 +23,7 @@ pub use listen::{GREETING_PATIENCE, PORT};
 pub use prepare::input_argument;
 pub use receive::{ARRIVED, FREIGHT, PARCEL, WANTED, freight_arguments, receive_command};
 pub use stream::{Order, stream_command};
+pub(crate) use wrapper::put_testrig_on_path;
 pub use wrapper::wrapper_arguments;
 
 /// The hidden subcommand that calls [`main`]. A change that an image of another version would
@@ -89,6 +90,11 @@ pub fn workspace() -> Workspace {
     Workspace::new(Path::new(SHARED).join("work")).with_message(TERMINATION_LOG)
 }
 
+/// A file that appears once the wrapper has started the step's process.
+pub fn started_flag() -> PathBuf {
+    Flag::Started.path()
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Flag {
     /// The workspace is prepared.
@@ -97,6 +103,8 @@ enum Flag {
     Delivered,
     /// A driver is listening, so the step may start.
     Go,
+    /// The wrapper has started the step's process.
+    Started,
     Stop,
     /// It holds the name of the newest stream, which alone may give orders.
     Stream,

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use crate::exit::{Ending, Exit};
 use crate::freight::Owner;
-use crate::supervise::{Supervised, Terms};
+use crate::supervise::{Supervised, Terms, signal_named};
 use crate::workspace::Workspace;
+use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Flag, HOLD_TIME, SUBCOMMAND, receive, workspace};
@@ -25,6 +26,8 @@ pub struct Args {
     timeout: Option<Duration>,
     #[arg(long, value_parser = duration)]
     grace_period: Duration,
+    #[arg(long, value_parser = signal_named)]
+    stop_signal: Option<Signal>,
     /// Leave nothing that the step says in the pod's log or status.
     #[arg(long)]
     confidential: bool,
@@ -43,6 +46,7 @@ pub fn wrapper_arguments(terms: Terms, freight: Vec<String>) -> Vec<String> {
     arguments.extend(terms.timeout.map(|limit| format!("--timeout={}ms", limit.as_millis())));
     arguments.extend((!terms.echo).then(|| "--confidential".into()));
     arguments.extend(terms.may_leave_processes.then(|| "--keep-running".into()));
+    arguments.extend(terms.stop_signal_argument());
     arguments.extend(freight);
     arguments.push("--".into());
     arguments
@@ -110,13 +114,11 @@ async fn run(args: &Args, workspace: &Workspace, stop: impl Future<Output = ()>)
     if let Some(folder) = args.freight.working_folder() {
         command.current_dir(folder).env("PWD", folder);
     }
-    if let (Some(path), Ok(testrig)) = (std::env::var_os("PATH"), std::env::current_exe()) {
-        let own_folder = testrig.with_file_name("").into_os_string();
-        command.env("PATH", [own_folder, path].join(":".as_ref()));
-    }
+    put_testrig_on_path(&mut command);
     let terms = Terms {
         timeout: args.timeout,
         grace_period: args.grace_period,
+        stop_signal: args.stop_signal,
         may_leave_processes: args.keep_running,
         reaps_orphans: true,
         echo: !args.confidential,
@@ -126,11 +128,19 @@ async fn run(args: &Args, workspace: &Workspace, stop: impl Future<Output = ()>)
         Ok(process) => process,
         Err(exit) => return exit,
     };
+    let _ = Flag::Started.raise();
     let exit = process.wait(stop).await;
     tokio::spawn(process.discard_further_output());
     match out_of_memory_kills() > kills_before {
         true => Exit { ending: Ending::OutOfMemory, ..exit },
         false => exit,
+    }
+}
+
+pub(crate) fn put_testrig_on_path(command: &mut Command) {
+    if let (Some(path), Ok(testrig)) = (std::env::var_os("PATH"), std::env::current_exe()) {
+        let own_folder = testrig.with_file_name("").into_os_string();
+        command.env("PATH", [own_folder, path].join(":".as_ref()));
     }
 }
 

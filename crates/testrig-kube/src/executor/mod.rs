@@ -18,13 +18,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use testrig_core::outcome::Status;
+use testrig_core::outcome::{Action, Status};
 use testrig_core::record::{Header, Settings};
 use testrig_step::evidence::Evidence;
 use testrig_step::executor::{Cancel, Executor, Exit};
 use testrig_step::memory::{Blob, SecretData};
 use testrig_step::step::{Mode, Step};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use crate::connection::Connection;
 use crate::follow::{Follower, Learned};
@@ -154,7 +155,14 @@ impl KubeExecutor {
             && !evidence.is_confidential()
     }
 
-    async fn run_step(&self, step: &Step, evidence: &mut Evidence, cancel: &Cancel) -> Exit {
+    /// With `attends`, a service is left running once it stands.
+    async fn run_step(
+        &self,
+        step: &Step,
+        attends: bool,
+        evidence: &mut Evidence,
+        cancel: &Cancel,
+    ) -> Exit {
         let (job, _running) = (step.label(), self.backlog.count_running());
         let listens = self.may_listen(step, evidence);
         let follower = Follower { listens, ..self.follower(step, &job, cancel) };
@@ -171,6 +179,7 @@ impl KubeExecutor {
         };
         let is_wrapped = follower.shape.is_wrapped();
         let mut exit = match started.await {
+            Ok(()) if attends => return follower.until_attended(evidence).await,
             Ok(()) => follower.until_ended(evidence).await,
             // A wrapper waits for Go. A plain container does not, so it may have begun just now,
             // unless it was stuck.
@@ -224,12 +233,28 @@ impl Executor for KubeExecutor {
         evidence: &'a mut Evidence,
         cancel: &'a Cancel,
     ) -> BoxFuture<'a, Exit> {
-        Box::pin(self.run_step(step, evidence, cancel))
+        Box::pin(self.run_step(step, step.service.is_some(), evidence, cancel))
+    }
+
+    fn follow<'a>(
+        &'a self,
+        step: &'a Step,
+        evidence: &'a mut Evidence,
+        stop: &'a Cancel,
+        leave: &'a CancellationToken,
+    ) -> BoxFuture<'a, Option<Exit>> {
+        Box::pin(leave.run_until_cancelled(self.run_step(step, false, evidence, stop)))
+    }
+
+    fn remove_service<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(self.remove_server(step))
     }
 
     fn release<'a>(&'a self, step: &'a Step, _: Status) -> BoxFuture<'a, ()> {
         Box::pin(async move {
-            if !self.keeps(step) {
+            if step.id.action == Action::Destroy && step.port.is_some() {
+                // A service's destroy has no Job.
+            } else if !self.keeps(step) {
                 self.remove_step(step).await;
             } else if Shape::of(step).form != Form::Bare && !step.agent.keep_running {
                 self.follower(step, &step.label(), &Cancel::default()).release_collector().await;

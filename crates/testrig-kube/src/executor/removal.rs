@@ -16,6 +16,7 @@ use testrig_step::step::Step;
 use tokio::time::timeout;
 
 use super::{KubeExecutor, Namespaced, Removal};
+use crate::job::Shape;
 use crate::labels;
 use crate::requests::{PATIENCE, failed_to, or_already, patiently};
 use crate::watches::until_gone;
@@ -48,6 +49,34 @@ impl KubeExecutor {
         if has_secret {
             let _ = self.delete::<Secret>(&job).await;
         }
+    }
+
+    /// Succeeds once the service's Job is deleted and its container has ended.
+    pub(super) async fn remove_server(&self, step: &Step) -> anyhow::Result<()> {
+        let job = step.label();
+        let mut view = self.watches.subscribe(&job);
+        self.delete::<Job>(&job).await.map_err(failed_to(format!("delete the Job {job}")))?;
+        self.delete::<Secret>(&job).await.map_err(failed_to(format!("delete the Secret {job}")))?;
+        timeout(PATIENCE, self.watches.listed()).await.context("cannot watch the run's pods")?;
+        let container = Shape::of(step).container;
+        let ended = view.wait_for(|it| it.pod.as_ref().is_none_or(|pod| pod.has_ended(container)));
+        let has_ended = timeout(step.agent.grace_period().0 + PATIENCE, ended).await.is_ok();
+        anyhow::ensure!(has_ended, "the pod of the Job {job} is still terminating");
+        self.seen().harmless.insert(job);
+        Ok(())
+    }
+
+    /// The run's Jobs that have `label`.
+    async fn jobs_with(&self, label: &str) -> anyhow::Result<Vec<String>> {
+        let jobs = self.connection.api::<Job>();
+        let params =
+            ListParams::default().labels(&format!("{},{label}", labels::steps_of(&self.run)));
+        let listed = patiently(|| jobs.list_metadata(&params)).await;
+        Ok(listed
+            .map_err(failed_to("list the run's Jobs"))?
+            .iter()
+            .map(ResourceExt::name_any)
+            .collect())
     }
 
     pub(super) async fn delete<K: Namespaced>(&self, name: &str) -> kube::Result<()> {
@@ -91,20 +120,19 @@ impl KubeExecutor {
         self.backlog.clear();
         let (mut doomed, mut kept) = (labels::steps_of(&self.run), Vec::new());
         if !everything {
-            let jobs = self.connection.api::<Job>();
-            let params = ListParams::default().labels(&format!("{doomed},{}", labels::KEEP));
-            let listed = patiently(|| jobs.list_metadata(&params)).await;
-            kept.extend(
-                listed.map_err(failed_to("list the run's Jobs"))?.iter().map(ResourceExt::name_any),
-            );
+            kept = self.jobs_with(labels::KEEP).await?;
             doomed += &format!(",!{}", labels::KEEP);
+        }
+        let services = self.jobs_with(labels::SERVICE).await?;
+        if !services.is_empty() {
+            doomed += &format!(",{}", labels::not_among(&services));
         }
         timeout(PATIENCE, self.watches.listed()).await.context("cannot watch the run's pods")?;
         let (jobs, views): (Vec<_>, Vec<_>) = self
             .watches
             .existing(&self.run)
             .into_iter()
-            .filter(|(job, _)| !kept.contains(job))
+            .filter(|(job, _)| !kept.contains(job) && !services.contains(job))
             .unzip();
         // With no step running there is nothing to be graceful to.
         let is_harmless = |job: &String| self.seen().harmless.contains(job);

@@ -126,7 +126,7 @@ impl Follower<'_> {
                 give(orders, Order::Go).await?;
             }
         }
-        let limit = agent.timeout.map(|limit| limit.0).filter(|_| self.shape.is_wrapped());
+        let limit = self.step.time_limit().filter(|_| self.shape.is_wrapped());
         let mut overdue = None;
         tokio::select! {
             () = container_ended.cancelled() => {}

@@ -96,7 +96,7 @@ impl Follower<'_> {
         self.exec(COLLECTOR, command).await
     }
 
-    async fn exec(&self, container: &str, command: Vec<String>) -> anyhow::Result<Link> {
+    pub(super) async fn exec(&self, container: &str, command: Vec<String>) -> anyhow::Result<Link> {
         // A new stream displaces the one before it, which may be that of the run's new driver.
         self.step.gate.confirm().await?;
         let params = AttachParams::default().container(container).stdin(true).stderr(false);

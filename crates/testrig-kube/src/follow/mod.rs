@@ -5,6 +5,7 @@ mod files;
 mod lines;
 mod link;
 mod log;
+mod service;
 mod unwrapped;
 mod wrapped;
 

@@ -20,7 +20,7 @@ impl Follower<'_> {
     pub(super) async fn follow_container(&self, frames: &Frames, splits_logs: bool) -> Exit {
         let began = Instant::now();
         let seen_from_start = self.step.mode == Mode::Start && !self.has_ended();
-        let limit = self.step.agent.timeout.map(|limit| limit.0);
+        let limit = self.step.time_limit();
         let halted = CancellationToken::new();
         let mut stopped_for = None;
         let guard = async {

@@ -61,8 +61,8 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    pub fn add_variable(&mut self, name: &str, value: &str) {
-        let variable = if self.masker.finds(value.as_bytes()) {
+    pub fn add_variable(&mut self, name: &str, value: &str, is_secret: bool) {
+        let variable = if is_secret || self.masker.finds(value.as_bytes()) {
             let key = self.store(value.into());
             json!({"name": name, "valueFrom": {"secretKeyRef": {"name": self.name, "key": key}}})
         } else {
@@ -77,7 +77,7 @@ impl<'a> Inputs<'a> {
             return literal(text);
         }
         let name = format!("TESTRIG_ARGUMENT_{}", self.data.len());
-        self.add_variable(&name, text);
+        self.add_variable(&name, text, true);
         format!("$({name})")
     }
 

@@ -109,8 +109,15 @@ impl Blueprint<'_> {
             (labels::ACTION, id.action.to_string()),
             (labels::STEP, self.step.label()),
         ];
-        let keep = self.keep.then(|| (labels::KEEP, "true".into()));
-        labels.into_iter().chain(keep).map(|(key, value)| (key.into(), value)).collect()
+        let keep =
+            (self.keep && self.step.service.is_none()).then(|| (labels::KEEP, "true".into()));
+        let service = self.step.service.as_ref().map(|_| (labels::SERVICE, "true".into()));
+        labels
+            .into_iter()
+            .chain(keep)
+            .chain(service)
+            .map(|(key, value)| (key.into(), value))
+            .collect()
     }
 }
 

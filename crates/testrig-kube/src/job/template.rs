@@ -4,6 +4,7 @@ use std::path::Path;
 
 use serde_json::{Value, json};
 use testrig_core::cluster_names::TESTRIG_BINARY;
+use testrig_core::process::Shell;
 use testrig_step::step::Program;
 use testrig_step::supervise::Terms;
 
@@ -89,7 +90,9 @@ impl Blueprint<'_> {
                 json!({"name": "testrig", "mountPath": path, "subPath": part, "readOnly": true}),
             );
         }
-        variables.iter().for_each(|(name, value)| inputs.add_variable(name, value));
+        for (name, value) in &variables {
+            inputs.add_variable(name, value, agent.secret_env.contains_key(name));
+        }
         let args = Vec::from_iter(agent.args.iter().map(|text| inputs.argument(text)));
         json!({
             "name": shape.container,
@@ -105,7 +108,7 @@ impl Blueprint<'_> {
             },
             "volumeMounts": mounts,
             // A wrapper goes there itself, once it has unpacked the files.
-            "workingDir": step.freight.working_folder(pod::FREIGHT.as_ref()).filter(|_| !shape.is_wrapped()),
+            "workingDir": step.container_folder(pod::FREIGHT.as_ref()).filter(|_| !shape.is_wrapped()),
         })
     }
 
@@ -121,11 +124,9 @@ impl Blueprint<'_> {
         command.push(testrig.into());
         let agent = &self.step.agent;
         let terms = Terms {
-            timeout: agent.timeout.map(|limit| limit.0),
-            grace_period: agent.grace_period().0,
             may_leave_processes: agent.keep_running,
             echo: !self.confidential,
-            ..Terms::default()
+            ..self.step.terms()
         };
         command.extend(pod::wrapper_arguments(terms, self.freight_arguments()));
         command.extend(self.step.command(Path::new(pod::INPUTS), Path::new(testrig)));
@@ -146,5 +147,6 @@ impl Blueprint<'_> {
     /// An init container costs a second. Where there must be a shell, the shell can wait instead.
     pub(super) fn awaits_installation(&self) -> bool {
         matches!(self.step.program(), Program::Script(_))
+            && !matches!(self.step.agent.shell, Some(Shell::Interpreter(_)))
     }
 }

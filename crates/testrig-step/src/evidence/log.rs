@@ -5,9 +5,10 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 
 use crate::mask::{Masker, Stream};
+use crate::workspace::is_removed;
 
 pub(super) struct Log {
     path: PathBuf,
@@ -42,6 +43,8 @@ impl Log {
         learned: bool,
         show: impl Fn(&[u8]),
     ) -> anyhow::Result<()> {
+        let is_lost = self.file.as_ref().is_some_and(is_removed);
+        ensure!(!is_lost, "{} was removed while the step ran", self.path.display());
         if let Some(withheld) = self.withheld.as_ref().filter(|withheld| withheld.exists()) {
             let copied = copy_masked(withheld, &self.path, masker, show);
             return fs::remove_file(withheld).and(copied).with_context(|| cannot_write(&self.path));

@@ -7,8 +7,10 @@ mod outputs;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+use testrig_core::delivery::Parcel;
 
 use crate::frame::{Channel, Frame};
+use crate::freight::Freight;
 use crate::mask::{Masker, Secrets};
 use crate::memory::Memory;
 use crate::screening;
@@ -24,8 +26,27 @@ pub trait Host: Send + Sync {
     /// Keeps the object's memory where it survives this process.
     fn remember<'a>(&'a self, memory: &'a Memory) -> BoxFuture<'a, anyhow::Result<()>>;
 
+    /// Keeps a create's inputs for as long as its memory, which must have been saved.
+    fn keep_inputs(&self, _inputs: Freight) -> BoxFuture<'_, anyhow::Result<Kept>> {
+        Box::pin(async { Ok(Kept::InPlace) })
+    }
+
+    /// What was kept in `parcel`.
+    fn inputs<'a>(&'a self, _parcel: &'a Parcel) -> BoxFuture<'a, anyhow::Result<Vec<u8>>> {
+        Box::pin(async { anyhow::bail!("no inputs are kept here") })
+    }
+
     /// Must not block. Text in a notice is masked, but may hold control characters.
     fn notice(&self, notice: Notice);
+}
+
+/// Where a create's inputs are kept for its destroy.
+pub enum Kept {
+    /// Among the run's evidence, which is wherever its debts are.
+    InPlace,
+    In(Parcel),
+    /// The cluster does not store so much.
+    TooLarge,
 }
 
 /// An error that passes once a quota has room.
@@ -68,6 +89,8 @@ pub(crate) struct Remarks {
     /// The first thing that could not be kept.
     pub lost: Option<String>,
     pub merged_streams: bool,
+    /// Where a service has come to stand.
+    pub host: Option<std::net::IpAddr>,
 }
 
 impl Evidence {
@@ -126,6 +149,10 @@ impl Evidence {
         self.remarks.merged_streams = true;
     }
 
+    pub(crate) fn stands_at(&mut self, host: std::net::IpAddr) {
+        self.remarks.host = Some(host);
+    }
+
     /// Adds a remark to the outcome. Repeats, and all after the tenth, are dropped.
     pub fn note(&mut self, note: String) {
         if self.remarks.notes.len() < NOTE_LIMIT && !self.remarks.notes.contains(&note) {
@@ -172,16 +199,21 @@ impl Evidence {
             self.lose(format!("TESTRIG_OUTPUTS cannot be used: {cause}"));
         }
         let masker = self.masker();
-        for channel in Channel::BOTH {
-            let show = |bytes: &[u8]| self.host.notice(Notice::Printed(channel, bytes));
-            let stored = self.logs[channel as usize].finish(&masker, self.outputs.had_secret, show);
-            self.check(stored);
-        }
+        self.finish_logs();
         if let Err(error) = self.screen_artifacts().await {
             self.note(format!("Its artifacts could not be searched for secrets: {error}"));
         }
         self.remarks.notes.iter_mut().for_each(|note| *note = masker.mask_text(note));
         (self.outputs.memory, self.remarks)
+    }
+
+    pub(crate) fn finish_logs(&mut self) {
+        let masker = self.masker();
+        for channel in Channel::BOTH {
+            let show = |bytes: &[u8]| self.host.notice(Notice::Printed(channel, bytes));
+            let stored = self.logs[channel as usize].finish(&masker, self.outputs.had_secret, show);
+            self.check(stored);
+        }
     }
 
     /// On a thread of its own, since reading a gigabyte must not hold up the driver.

@@ -70,7 +70,7 @@ pub async fn send(connection: &Connection, packages: &[Package]) -> anyhow::Resu
     if packages.is_empty() {
         return Ok(None);
     }
-    let owner = Owner::anchor(connection, ANCHOR, (POD_LABEL, NAME)).await?;
+    let owner = Owner::anchor(connection, ANCHOR, (POD_LABEL, NAME), Default::default()).await?;
     owner.send(packages).await.map(|()| Some(owner))
 }
 

@@ -48,6 +48,7 @@ pub struct Args {
 enum StepAction {
     Test,
     Create,
+    Diagnose,
     Destroy,
 }
 
@@ -69,6 +70,7 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
             Some(StepAction::Test) => Action::Test,
             Some(StepAction::Create) => Action::Create,
             Some(StepAction::Destroy) => Action::Destroy,
+            Some(StepAction::Diagnose) => Action::Diagnose,
             None if object.is_test() => Action::Test,
             None => Action::Create,
         };
@@ -88,7 +90,7 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
                         print_from(&folder, channel, &mut offsets[channel as usize])?;
                     }
                 }
-                if step.outcome.is_some() || !goes_on {
+                if step.outcome.is_some() && !history.is_serving(object, step) || !goes_on {
                     let notes = step.outcome.iter().flat_map(|outcome| &outcome.notes);
                     notes.for_each(|note| say(&format!("note: {note}")));
                     return Ok(ExitCode::SUCCESS);

@@ -20,10 +20,13 @@ mod uninstall;
 mod validate;
 mod validator;
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 use std::io::{IsTerminal, Write};
 
 use testrig_helper::commands::{config, output};
-use testrig_helper::{pod, probe};
+use testrig_helper::{attend, launch, pod, probe};
 
 use tracing_subscriber::filter::LevelFilter;
 
@@ -74,11 +77,17 @@ pub enum Command {
     Wrap(testrig_local::wrapper::Args),
     #[command(hide = true, name = pod::SUBCOMMAND, subcommand)]
     Pod(pod::Command),
+    #[command(hide = true, name = launch::SUBCOMMAND)]
+    Launch(launch::Args),
+    #[command(hide = true, name = attend::SUBCOMMAND)]
+    Attend(attend::Args),
 }
 
 pub fn dispatch(command: Command, globals: &Globals) -> Exit {
     let is_server = matches!(command, Command::Controller(_));
     logging::start(if is_server { LevelFilter::INFO } else { LevelFilter::OFF })?;
+    // A write beyond `ulimit -f` then fails like any other. Ignoring the signal would pass on to steps.
+    signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
     match command {
         Command::Run(args) => on_workers(run::main(args, globals)),
         Command::Plan(args) => plan::main(&args, globals),
@@ -109,6 +118,8 @@ pub fn dispatch(command: Command, globals: &Globals) -> Exit {
         Command::Wrap(args) => {
             on_this_thread(async { Ok(testrig_local::wrapper::main(args).await) })
         }
+        Command::Launch(args) => Ok(launch::main(args)),
+        Command::Attend(args) => in_a_step(attend::main(&args)),
         Command::Pod(part) => Ok(pod::main(part)),
     }
 }

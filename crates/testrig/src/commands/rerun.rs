@@ -7,13 +7,14 @@ use testrig_core::record::Header;
 use testrig_kube::connection::Connection;
 use testrig_step::perform::Earlier;
 
-use super::run::{check_backend, execute};
+use super::run::{execute, fit_to_backend};
 use crate::cli::{Globals, Scope};
 use crate::exit::{Exit, Failure};
 use crate::files::Files;
 use crate::remote::mirror::{self, Wanted};
 use crate::reports::ReportArgs;
 use crate::runs::{self, Life};
+use crate::secret_env::SecretEnvArgs;
 
 /// Start a new run of the tests that did not pass, as they were defined then
 #[derive(clap::Args)]
@@ -29,6 +30,8 @@ pub struct Args {
     /// Cancel what is left after this long [default: as before]
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Period>,
+    #[command(flatten)]
+    secret_env: SecretEnvArgs,
     #[command(flatten)]
     reports: ReportArgs,
 }
@@ -51,7 +54,8 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     header.timeout = args.timeout.or(header.timeout);
     header.settings.testrig_image =
         globals.testrig_image.clone().unwrap_or(header.settings.testrig_image);
-    check_backend(&header, &plan)?;
+    args.secret_env.apply(&mut header.settings)?;
+    let plan = fit_to_backend(&header, plan)?;
     let files = Files::select(&plan, globals).map_err(|flaws| {
         let describe = |flaw: &Flaw| {
             let object = plan.object(flaw.object);

@@ -56,7 +56,9 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
 }
 
 fn place(home: &Path, history: &History, step: &StepRecord) -> PathBuf {
-    match step.action != Action::Destroy && step.attempt == history.state.attempts {
+    match matches!(step.action, Action::Test | Action::Create)
+        && step.attempt == history.state.attempts
+    {
         true => home.to_owned(),
         false => home.join(format!("{}-{}", step.action, step.attempt)),
     }

@@ -8,6 +8,7 @@ use testrig_core::duration::Period;
 use testrig_core::engine::Options;
 use testrig_core::plan::{Index, Plan};
 use testrig_core::record::{Backend, Header, Record, Settings};
+use testrig_core::service;
 use testrig_kube::connection::Connection;
 use testrig_kube::rights;
 use testrig_local::LocalExecutor;
@@ -21,6 +22,7 @@ use crate::exit::{Exit, Failure};
 use crate::files::Files;
 use crate::input::SuiteArgs;
 use crate::reports::ReportArgs;
+use crate::secret_env::{self, SecretEnvArgs};
 use crate::state::new_run_id;
 use crate::{programs, remote};
 
@@ -56,6 +58,8 @@ pub struct Args {
     /// Where local steps' Secrets are: DIR/NAME/KEY
     #[arg(long, value_name = "DIR")]
     secrets_dir: Option<PathBuf>,
+    #[command(flatten)]
+    secret_env: SecretEnvArgs,
     /// Run local steps on the host even if they name an image
     #[arg(long)]
     no_containers: bool,
@@ -81,7 +85,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     if backend == Backend::Controller {
         defaults = remote::controllers_images(defaults);
     }
-    let header = Header {
+    let mut header = Header {
         title: args.suite.title(),
         backend,
         options: Options {
@@ -101,7 +105,8 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         },
         ..Header::default()
     };
-    check_backend(&header, &plan)?;
+    args.secret_env.apply(&mut header.settings)?;
+    let plan = fit_to_backend(&header, plan)?;
     let connection = match backend {
         Backend::Local => None,
         _ => Some(Connection::open(&globals.target()).await?),
@@ -117,17 +122,32 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     .await
 }
 
-/// Refuses what the backend is sure not to be able to run.
-pub(super) fn check_backend(header: &Header, plan: &Plan) -> Result<(), Failure> {
-    let objections = plan.objects().iter().filter_map(|object| {
+/// Refuses what the backend is sure not to be able to run. Each object keeps its place.
+pub(super) fn fit_to_backend(header: &Header, plan: Plan) -> Result<Plan, Failure> {
+    let (settings, given) = (&header.settings, secret_env::given(&header.settings));
+    let will_run = plan.needed_by(plan.indices().filter(|&it| plan.object(it).is_root()));
+    let objection = |index| {
+        let object = plan.object(index);
         let objection = match header.backend {
-            Backend::Local => LocalExecutor::objection(&header.settings, object),
+            Backend::Local => LocalExecutor::objection(settings, object).or_else(|| {
+                LocalExecutor::missing_secret(settings, &given, object).filter(|_| will_run[index])
+            }),
             _ => agents::objection_to_pods(object),
         };
-        Some(format!("{} `{}`: {}", object.kind(), object.name, objection?))
-    });
-    let objections = Vec::from_iter(objections);
-    if objections.is_empty() { Ok(()) } else { Err(Failure::BadInput(objections)) }
+        Some((index, objection?))
+    };
+    let mut objections = Vec::from_iter(plan.indices().filter_map(objection));
+    let in_turns =
+        service::taking_turns(plan.objects()).filter(|_| header.backend == Backend::Local);
+    let (plan, flaws) = in_turns.map_or((plan, Vec::new()), Plan::new);
+    let reason = "on one machine, services with the same `port` take turns";
+    objections
+        .extend(flaws.into_iter().map(|it| (it.object, format!("{} ({reason})", it.message))));
+    let describe = |(index, objection): &(Index, String)| {
+        format!("{} `{}`: {objection}", plan.object(*index).kind(), plan.object(*index).name)
+    };
+    let objections = Vec::from_iter(objections.iter().map(describe));
+    if objections.is_empty() { Ok(plan) } else { Err(Failure::BadInput(objections)) }
 }
 
 /// Runs `plan` as a new run, which gets its id, its start and its cluster here.

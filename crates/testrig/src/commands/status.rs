@@ -1,10 +1,10 @@
-use std::collections::BTreeMap;
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use comfy_table::{Table, presets};
 use serde::Serialize;
+use serde_json::json;
 use testrig_controller::custom::APPLIED;
 use testrig_core::engine::Engine;
 use testrig_core::outcome::{Action, Status};
@@ -20,8 +20,9 @@ use crate::assemble;
 use crate::cli::{Globals, Scope};
 use crate::exit::{self, Exit};
 use crate::remote;
-use crate::runs::{self, Life, Run};
+use crate::runs::{self, Life, Run, Unreadable};
 use crate::state::vault::Vault;
+use crate::terminal::say;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 const CELL_WIDTH: usize = 100;
@@ -85,16 +86,17 @@ struct ObjectStatus {
 pub async fn main(mut args: Args, globals: &Globals) -> Exit {
     let mut shown = String::new();
     loop {
-        let runs = match &args.run {
-            Some(name) => vec![runs::find(globals, args.scope, name).await?],
-            None => runs::list(globals, args.scope).await?,
+        let (runs, unreadable) = match &args.run {
+            Some(name) => (vec![runs::find(globals, args.scope, name).await?], Vec::new()),
+            None => runs::list_all(globals, args.scope).await?,
         };
         // `latest` keeps meaning the same run.
         args.run = args.run.and(runs.first().map(|run| run.id().to_owned()));
         let statuses =
             Vec::from_iter(runs.iter().map(|run| describe(globals, run, args.run.is_some())));
-        let text = render(&args, &statuses)?;
+        let text = render(&args, &statuses, &unreadable)?;
         if text != shown {
+            unreadable.iter().for_each(|run| say(&format!("warning: {}", run.cause)));
             let redraws = args.watch && !args.json && std::io::stdout().is_terminal();
             redraws.then(|| console::Term::stdout().clear_screen()).transpose()?;
             writeln!(std::io::stdout(), "{text}")?;
@@ -138,7 +140,8 @@ fn describe(globals: &Globals, run: &Run, with_objects: bool) -> RunStatus {
 fn describe_object(run: &Run, engine: &Engine, index: Index) -> ObjectStatus {
     let (object, history) = (run.record.plan.object(index), &run.record.histories[index]);
     let state = history.state;
-    let last = history.steps.last().and_then(|step| step.outcome.as_ref());
+    let last = history.steps.iter().rfind(|step| step.action != Action::Diagnose);
+    let last = last.and_then(|step| step.outcome.as_ref());
     let trouble = last.into_iter().chain(history.last_outcome(Action::Create));
     let trouble = trouble.map(|outcome| &outcome.verdict).find(|verdict| verdict.status.is_bad());
     let told = run.remote.as_ref().and_then(|it| it.customs.get(&object.name)?.status.as_ref());
@@ -169,18 +172,21 @@ fn describe_object(run: &Run, engine: &Engine, index: Index) -> ObjectStatus {
     }
 }
 
-fn render(args: &Args, runs: &[RunStatus]) -> anyhow::Result<String> {
+fn render(args: &Args, runs: &[RunStatus], unreadable: &[Unreadable]) -> anyhow::Result<String> {
     if args.json {
         let json = match (&args.run, runs) {
             (Some(_), [run]) => serde_json::to_value(run)?,
-            _ => serde_json::to_value(BTreeMap::from([("runs", runs)]))?,
+            _ if unreadable.is_empty() => json!({"runs": runs}),
+            _ => json!({"runs": runs, "unreadable": unreadable}),
         };
         return Ok(if args.watch { json.to_string() } else { format!("{json:#}") });
-    } else if runs.is_empty() {
+    } else if runs.is_empty() && unreadable.is_empty() {
         return Ok("No runs.".into());
     }
-    let mut parts =
-        vec![table(["RUN", "STARTED", "ON", "STATE", "TESTS", "SUITE"], runs.iter().map(run_row))];
+    let unread =
+        unreadable.iter().map(|run| [&*run.id, "", "", run.state, "", ""].map(String::from));
+    let rows = unread.chain(runs.iter().map(run_row));
+    let mut parts = vec![table(["RUN", "STARTED", "ON", "STATE", "TESTS", "SUITE"], rows)];
     for objects in runs.iter().filter_map(|run| run.objects.as_ref()) {
         parts.push(table(
             ["NAME", "KIND", "STATE", "TIME", "MESSAGE"],

@@ -1,6 +1,7 @@
 //! A run that this process drives: what the one loop is given here, and how it is started.
 
 mod lease;
+mod losses;
 mod store;
 
 use std::collections::HashMap;
@@ -11,6 +12,7 @@ use testrig_core::plan::Index;
 use testrig_core::record::{Record, Stop};
 use testrig_kube::connection::Connection;
 use testrig_kube::parcels::Package;
+use testrig_step::credentials::Given;
 use testrig_step::mask::Secrets;
 use testrig_step::memory::Memory;
 use testrig_step::perform::Earlier;
@@ -20,12 +22,14 @@ use crate::cli::Globals;
 use crate::exit::Failure;
 use crate::interrupts::Interrupts;
 use crate::runs::{self, Life, Run};
+use crate::secret_env;
 use crate::site::Site;
 use crate::state::RunFolder;
 use crate::state::journal::Journal;
 use crate::state::vault::Vault;
 use crate::terminal::Terminal;
 pub use lease::Heartbeat;
+use losses::Stored;
 
 /// The CLI, as the loop sees it. Each object's key is its index.
 pub struct Driver {
@@ -38,6 +42,8 @@ pub struct Driver {
     next_tick: Instant,
     secrets: Secrets,
     memories: HashMap<Key, Arc<Memory>>,
+    given: Arc<Given>,
+    stored: Stored,
     /// What a rerun's tests inherit from the run before.
     pub inherited: HashMap<Index, Earlier>,
     /// When `--timeout` began to count.
@@ -78,10 +84,16 @@ impl Driver {
         interrupts: Interrupts,
     ) -> anyhow::Result<Self> {
         let (secrets, mut memories) = (Secrets::default(), HashMap::new());
+        let (given, stored) = (secret_env::given(&record.header.settings), Stored::default());
+        // Local steps have this environment, whether or not they ask for the secret.
+        if record.header.cluster.is_none() {
+            secrets.learn(given.values().flat_map(|data| data.values()).map(|it| it.0.as_slice()));
+        }
         for (index, history) in record.histories.iter().enumerate() {
             if history.state.exists() || history.state.running().is_some() {
                 let memory = Vault::of(&folder).load(&record.plan.object(index).name)?;
                 memory.recall_into(&secrets);
+                stored.memories.set(&record.plan.object(index).name, Some(&memory));
                 memories.insert(Key(index), Arc::new(memory));
             }
         }
@@ -95,6 +107,8 @@ impl Driver {
             next_tick: Instant::now(),
             secrets,
             memories,
+            given: Arc::new(given),
+            stored,
             inherited: HashMap::new(),
             began: None,
             first: None,

@@ -3,20 +3,26 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use futures::future::BoxFuture;
 use testrig_builtins::agents;
+use testrig_core::delivery::Parcel;
 use testrig_core::machine::{Changes, Input, Key, RunMachine, Saved};
 use testrig_core::object::Object;
 use testrig_core::record::{ObjectEvent, RunEvent, Stop};
 use testrig_core::state::State;
 use testrig_driver::{Listener, Observer, Place, Site, Store};
+use testrig_kube::inputs;
 use testrig_kube::ledger::{Debt, Ledger};
-use testrig_step::freight::Supplies;
+use testrig_step::credentials::Given;
+use testrig_step::evidence::Kept;
+use testrig_step::freight::{Freight, Supplies};
 use testrig_step::mask::Secrets;
 use testrig_step::memory::Memory;
 use tokio::time::{Instant, sleep_until};
 
 use super::Driver;
+use super::losses::Memories;
 use crate::state::vault::Vault;
 use crate::terminal::say;
 
@@ -24,7 +30,9 @@ const TICK: Duration = Duration::from_millis(250);
 
 impl Store for Driver {
     async fn save(&mut self, run: &RunMachine, changes: Changes) -> Saved {
-        let Err(error) = self.journal.append(&changes.events, changes.durably) else {
+        let loss = self.recover_folder(run.record());
+        let appended = self.journal.append(&changes.events, changes.durably);
+        let Some(error) = loss.map(anyhow::Error::msg).or(appended.err()) else {
             return Saved::ALL;
         };
         // The first reason to stop is told when it is recorded.
@@ -58,6 +66,9 @@ impl Store for Driver {
 
 impl Observer for Driver {
     fn event(&mut self, run: &RunMachine, Key(index): Key, event: &ObjectEvent) {
+        if matches!(event, ObjectEvent::Finished { .. }) {
+            self.count_evidence(run.record(), index);
+        }
         self.terminal.event(index, event, &run.record().histories[index]);
     }
 
@@ -95,7 +106,8 @@ impl Site for Driver {
             (run.record().plan.object(index), run.record().histories[index].state);
         let ledger = self.site.ledger.as_ref().filter(|_| !object.is_test());
         let debt = ledger.map(|ledger| (ledger.clone(), object.clone(), state));
-        Arc::new(Drawer { folder: Vault::of(&self.folder), name: object.name.clone(), debt })
+        let (folder, copies) = (Vault::of(&self.folder), self.stored.memories.clone());
+        Arc::new(Drawer { folder, copies, name: object.name.clone(), debt })
     }
 
     fn memory(&self, key: Key) -> Arc<Memory> {
@@ -111,6 +123,14 @@ impl Site for Driver {
 
     fn secrets(&self) -> &Secrets {
         &self.secrets
+    }
+
+    fn lost_evidence(&self, run: &RunMachine) -> Option<String> {
+        self.missing_evidence(run.record())
+    }
+
+    fn given(&self) -> Arc<Given> {
+        self.given.clone()
     }
 
     fn sweep(&self) -> BoxFuture<'static, ()> {
@@ -139,6 +159,7 @@ impl Site for Driver {
 /// One object's memory: in the private folder and, for a debt in a cluster, in the ledger too.
 struct Drawer {
     folder: Vault,
+    copies: Memories,
     name: String,
     debt: Option<(Ledger, Object, State)>,
 }
@@ -146,6 +167,7 @@ struct Drawer {
 impl testrig_driver::Vault for Drawer {
     fn save<'a>(&'a self, memory: &'a Memory) -> BoxFuture<'a, anyhow::Result<()>> {
         Box::pin(async move {
+            self.copies.set(&self.name, Some(memory));
             let saved = self.folder.save(&self.name, memory);
             let Some((ledger, object, state)) = &self.debt else { return saved };
             let (object, state) = (object.clone(), state.as_debt(memory.created));
@@ -153,10 +175,30 @@ impl testrig_driver::Vault for Drawer {
         })
     }
 
+    fn keep_inputs(&self, freight: Freight) -> BoxFuture<'_, anyhow::Result<Kept>> {
+        Box::pin(async move {
+            let Some((ledger, _, state)) = &self.debt else { return Ok(Kept::InPlace) };
+            inputs::keep(ledger.secrets(), &ledger.debt_name(&self.name, *state), freight).await
+        })
+    }
+
+    fn inputs<'a>(&'a self, parcel: &'a Parcel) -> BoxFuture<'a, anyhow::Result<Vec<u8>>> {
+        Box::pin(async move {
+            let (ledger, ..) = self.debt.as_ref().context("the run has no cluster")?;
+            inputs::load(ledger.secrets(), parcel).await
+        })
+    }
+
     fn forget(&self) -> BoxFuture<'_, ()> {
         Box::pin(async move {
+            self.copies.set(&self.name, None);
             self.folder.forget(&self.name);
-            if let Some((ledger, _, state)) = &self.debt {
+            if let Some((ledger, object, state)) = &self.debt {
+                if !object.artifacts_from().is_empty() {
+                    // What stays goes with the debt's Secret.
+                    let debt = ledger.debt_name(&self.name, *state);
+                    let _ = inputs::release(ledger.secrets(), &debt).await;
+                }
                 // A debt that stays in the ledger is only paid twice.
                 let _ = ledger.settle(&self.name, *state).await;
             }

@@ -13,16 +13,13 @@ use testrig_core::object::Object;
 use testrig_core::plan::{Index, Plan};
 use testrig_core::record::{Backend, Header, Record};
 use testrig_kube::connection::Connection;
-use testrig_kube::parcels::{self, Package};
+use testrig_kube::parcels::{self, Package, STORED_LIMIT};
 use testrig_local::LocalExecutor;
 use testrig_step::freight::{FILES, PIECE, add_file, add_folder, add_link, archive_path};
 
 use super::select::Item;
 use super::{Files, Selection};
 use crate::exit::Failure;
-
-/// In MiB, after compression.
-const STORED_LIMIT: u8 = 16;
 
 impl Files {
     /// Writes archives into the folder `archives`, and tells `plan` of them. Returns what is to be

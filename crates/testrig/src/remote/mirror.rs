@@ -191,7 +191,10 @@ impl Mirror {
         if is_copied(&folder, with_artifacts) {
             return Ok(());
         }
-        let excerpt = excerpt_of(custom, step);
+        let is_serving = custom.is_some_and(|it| {
+            it.status.as_ref().is_some_and(|status| status.history.is_serving(&it.object, step))
+        });
+        let excerpt = excerpt_of(custom, step).filter(|_| !is_serving);
         let has_artifacts = excerpt.is_none_or(|excerpt| excerpt.artifacts > 0);
         let marker = if with_artifacts || !has_artifacts { HAS_EVERYTHING } else { HAS_TEXT };
         if let Some(whole) = excerpt.filter(|it| it.whole && !(with_artifacts && has_artifacts)) {
@@ -209,7 +212,10 @@ impl Mirror {
         if !matches!(self.ask(&request, &folder).await, Ok(true)) {
             self.reconnect_and_ask(&request, &folder).await?;
         }
-        Ok(step.outcome.as_ref().map_or(Ok(()), |_| mark(&folder, marker))?)
+        if step.outcome.is_some() && !is_serving {
+            mark(&folder, marker)?;
+        }
+        Ok(())
     }
 
     async fn ask(&mut self, request: &Request, folder: &StepFolder) -> anyhow::Result<bool> {

@@ -160,7 +160,7 @@ async fn reload(globals: &Globals, run: &mut Run) -> anyhow::Result<Connection> 
 }
 
 async fn free_files(connection: &Connection, record: &Record) -> anyhow::Result<()> {
-    match record.plan.has_stored_files() {
+    match custom::has_anchor(record) {
         true => Owner::dissolve(connection, &custom::files_anchor(&record.header.id)).await,
         false => Ok(()),
     }

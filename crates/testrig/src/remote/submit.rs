@@ -5,9 +5,11 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use futures::{StreamExt, stream};
+use k8s_openapi::ByteString;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use kube::api::PostParams;
+use serde_json::Value;
 use testrig_controller::custom::{self, Custom, GROUP, files_anchor};
 use testrig_controller::{NAME, excerpt};
 use testrig_core::plan::Index;
@@ -26,6 +28,7 @@ use crate::exit::{self, Exit, Failure};
 use crate::interrupts::Interrupts;
 use crate::reports::ReportArgs;
 use crate::runs::{self, Life, Run};
+use crate::secret_env;
 use crate::state::vault::Vault;
 use crate::terminal::say;
 
@@ -48,7 +51,7 @@ pub async fn run(
     inherited: HashMap<Index, Earlier>,
     reports: Option<&ReportArgs>,
 ) -> Exit {
-    let for_files = if files.is_empty() { &[] } else { parcels::RIGHTS };
+    let for_files = if custom::has_anchor(&record) { parcels::RIGHTS } else { &[] };
     rights::check(connection, &[RIGHTS, for_files].concat()).await?;
     if lease(connection).await?.is_none() {
         let namespace = connection.namespace();
@@ -102,8 +105,11 @@ async fn submit(
 ) -> anyhow::Result<bool> {
     let run = &record.header.id;
     let mut owner = None;
-    if !files.is_empty() {
-        let anchor = Owner::anchor(connection, &files_anchor(run), (labels::RUN, run)).await?;
+    if custom::has_anchor(record) {
+        let variables = secret_env::variables(&record.header.settings);
+        let data = variables.map(|(name, value)| (name.clone(), ByteString(value))).collect();
+        let anchor =
+            Owner::anchor(connection, &files_anchor(run), (labels::RUN, run), data).await?;
         owner.insert(anchor).send(&files).await?;
     }
     drop(files);
@@ -122,12 +128,13 @@ async fn submit(
                 object.name_any()
             )))?,
         };
-        let (created, planned) = (Custom::read(kind, created), record.plan.object(index));
         // The API server silently drops a field that its CRD lacks.
-        anyhow::ensure!(
-            created.object.artifacts_from().len() == planned.artifacts_from().len(),
-            "the cluster's CRDs have no `artifactsFrom`; update them with `testrig install`"
-        );
+        if let Some(field) = dropped_field(&object.data["spec"], &created.data["spec"]) {
+            anyhow::bail!(
+                "the cluster's CRDs have no `{field}`; update them with `testrig install`"
+            );
+        }
+        let (created, planned) = (Custom::read(kind, created), record.plan.object(index));
         // The files stay while the run's record does, and while any destroy may need them.
         Ok((index == 0 || !planned.is_test() && planned.files.is_some())
             .then(|| created.as_owner()))
@@ -144,4 +151,12 @@ async fn submit(
         owner.tie_to(&owners).await?;
     }
     Ok(sent == record.plan.objects().len())
+}
+
+/// A field of `spec` or of its agent that was `sent` and not `stored`.
+fn dropped_field<'a>(sent: &'a Value, stored: &Value) -> Option<&'a String> {
+    [(sent, stored), (&sent["agent"], &stored["agent"])].into_iter().find_map(|(sent, stored)| {
+        let mut fields = sent.as_object()?.iter().filter(|(_, value)| !value.is_null());
+        fields.find_map(|(field, _)| stored.get(field).is_none().then_some(field))
+    })
 }

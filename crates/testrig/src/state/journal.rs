@@ -1,16 +1,19 @@
 //! A run's journal: a line of JSON for its header, one for its objects, and one for each event.
 
-use std::fs::{self, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, BufRead, BufReader};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use testrig_core::format::Format;
 use testrig_core::plan::Plan;
 use testrig_core::record::{Event, Header, Record, format_version};
+
+use super::{RunFolder, traces};
 
 /// Its version is also that of the private folder beside it.
 const FORMAT: Format = Format { name: "journal", newest: 2 };
@@ -46,21 +49,40 @@ impl Journal {
         for event in events {
             bytes.extend(line(event)?);
         }
-        let draft = path.with_extension("new");
-        let file = File::create(&draft)?;
-        file.write_all_at(&bytes, 0)?;
-        file.sync_all()?;
-        fs::rename(draft, path)?;
-        let length = bytes.len() as u64;
+        let (file, length) = (write_whole(path, &bytes)?, bytes.len() as u64);
         Ok(Self { path: path.into(), file: Some(file), length, backlog: Vec::new(), _lock: lock })
     }
 
     /// Takes over from a driver that has ended or died.
     pub fn reopen(path: &Path, lock: File) -> anyhow::Result<(Self, Record)> {
         let (record, length) = read_to_last_whole_line(path)?;
-        let file = File::options().write(true).open(path).ok();
+        let file = File::options().read(true).write(true).open(path).ok();
         file.as_ref().map(|file| file.set_len(length)).transpose()?;
         Ok((Self { path: path.into(), file, length, backlog: Vec::new(), _lock: lock }, record))
+    }
+
+    /// Whether its path no longer leads to the file that is being written.
+    pub fn is_gone(&self) -> bool {
+        let Some(own) = self.file.as_ref().and_then(|file| file.metadata().ok()) else {
+            return false;
+        };
+        match self.path.metadata() {
+            Ok(found) => found.ino() != own.ino(),
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        }
+    }
+
+    /// Puts all that it had back into `folder`, from the file that is still open.
+    pub fn restore(&mut self, folder: &RunFolder) -> io::Result<()> {
+        let mut bytes = vec![0; self.length as usize];
+        self.file.as_ref().map(|file| file.read_exact_at(&mut bytes, 0)).transpose()?;
+        DirBuilder::new().recursive(true).mode(0o700).create(folder.private())?;
+        // If only the journal was removed, the lock is still this driver's.
+        if let Some(lock) = folder.try_lock()? {
+            self._lock = lock;
+        }
+        self.file = Some(write_whole(&self.path, &bytes)?);
+        Ok(())
     }
 
     /// What cannot be written now is with the next events. With `durably`, everything so far
@@ -82,6 +104,15 @@ impl Journal {
     }
 }
 
+/// Others see the file only once it is whole.
+fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<File> {
+    let draft = path.with_extension("new");
+    let file = File::options().read(true).write(true).create(true).truncate(true).open(&draft)?;
+    file.write_all_at(bytes, 0)?;
+    file.sync_all()?;
+    fs::rename(draft, path).map(|()| file)
+}
+
 fn line(value: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(value)?;
     line.push(b'\n');
@@ -100,16 +131,24 @@ fn parse_header(line: &[u8]) -> anyhow::Result<Header> {
     Ok(serde_json::from_value(opening.header)?)
 }
 
+/// Whether the journal is of a version that this release does not read.
+pub fn is_newer(path: &Path) -> bool {
+    let first = File::open(path).ok().and_then(|file| BufReader::new(file).lines().next()?.ok());
+    let opening = first.and_then(|line| serde_json::from_str::<Opening<IgnoredAny>>(&line).ok());
+    opening.is_some_and(|opening| FORMAT.check(opening.version).is_err())
+}
+
 pub fn read(path: &Path) -> anyhow::Result<Record> {
     Ok(read_to_last_whole_line(path)?.0)
 }
 
 fn read_to_last_whole_line(path: &Path) -> anyhow::Result<(Record, u64)> {
     let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    replay(&bytes).with_context(|| format!("cannot read {}", path.display()))
+    let folder = RunFolder(path.with_file_name(""));
+    replay(&bytes, &folder).with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn replay(bytes: &[u8]) -> anyhow::Result<(Record, u64)> {
+fn replay(bytes: &[u8], folder: &RunFolder) -> anyhow::Result<(Record, u64)> {
     // A crash can tear the last line, and a power cut can leave zeros where unsynced lines were.
     let written = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
     let whole =
@@ -121,7 +160,9 @@ fn replay(bytes: &[u8]) -> anyhow::Result<(Record, u64)> {
     for (number, line) in (3..).zip(lines) {
         let event = serde_json::from_slice(line)
             .with_context(|| format!("line {number} is damaged; repair or remove that line"))?;
+        traces::before_event(&mut record, &event);
         record.apply(&event);
     }
+    traces::in_folder(&mut record, folder);
     Ok((record, whole.len() as u64))
 }

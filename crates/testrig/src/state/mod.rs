@@ -8,6 +8,7 @@
 //! ```
 
 pub mod journal;
+mod traces;
 pub mod vault;
 
 use std::fs::{self, DirBuilder, File, TryLockError};

@@ -45,6 +45,10 @@ impl Vault {
         parsed.with_context(|| format!("cannot read {}", path.display()))
     }
 
+    pub fn has(&self, name: &str) -> bool {
+        self.path(name).exists()
+    }
+
     pub fn forget(&self, name: &str) {
         let _ = fs::remove_file(self.path(name));
     }

@@ -120,6 +120,16 @@ impl Terminal {
             _ => return,
         };
         self.printer.send(Message::Change(index, change));
+        // A create or a destroy that passes is in no summary.
+        if let (ObjectEvent::Finished { outcome, .. }, Some(step)) = (event, history.steps.last())
+            && !self.plan.object(index).is_test()
+        {
+            let name = &self.plan.object(index).name;
+            outcome
+                .notes
+                .iter()
+                .for_each(|it| say(&format!("warning: {} {name}: {it}", step.action)));
+        }
     }
 
     pub fn notice(&self, index: Index, notice: &Notice) {

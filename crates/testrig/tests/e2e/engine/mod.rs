@@ -2,12 +2,18 @@
 
 mod containers;
 mod contract;
+mod diagnose;
 mod fencing;
 mod full_disk;
 mod input;
+mod launching;
+mod lost_evidence;
 mod recovery;
 mod scheduling;
+mod secret_variables;
 mod secrets;
+mod services;
+mod stages;
 mod teardown;
 
 use std::fs;

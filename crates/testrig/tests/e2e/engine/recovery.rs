@@ -26,6 +26,52 @@ fn stack(world: &World, script: &str) -> String {
 }
 
 #[test]
+fn a_debt_survives_the_damage_of_any_line_and_its_removal() {
+    let rig = Rig::local();
+    let world = World::of(&rig);
+    let suite =
+        [world.resource("vm", json!({"destructionPolicy": "onDeletion"})), script("t", "true")];
+    rig.run(&suite.concat()).finish().assert_code(0);
+    let path = journal_of_only_run(&rig).unwrap();
+    let journal = fs::read_to_string(&path).unwrap();
+    let lines = Vec::from_iter(journal.split_inclusive('\n'));
+    let shell = |text| {
+        let mut command = rig.command("sh");
+        assert!(
+            command
+                .args(["-ec", text, "sh"])
+                .arg(path.parent().unwrap())
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
+    shell(r#"cp -r "$1/private" world/things ."#);
+
+    fs::write(&path, journal.replacen(r#""event":"started""#, r#""event":"sta"#, 1)).unwrap();
+    let status = rig.testrig(["status"]).finish();
+    status.assert_stdout_has("damaged").assert_stderr_has("is damaged; repair or remove that line");
+    assert_eq!(
+        rig.testrig(["status", "--json"]).finish().json()["unreadable"][0]["state"],
+        "damaged"
+    );
+
+    let without = |gone: usize| [&lines[..gone], &lines[gone + 1..]].concat().concat();
+    let without_any =
+        lines.iter().filter(|line| !line.starts_with(r#"{"name":"vm""#)).copied().collect();
+    for text in (2..lines.len()).map(without).chain([without_any]) {
+        shell(r#"cp -r private "$1"; cp things/* world/things"#);
+        fs::write(&path, &text).unwrap();
+        rig.testrig(["delete", "latest"]).finish().assert_code(0);
+        assert_eq!(world.things(), [""; 0], "{text}");
+        assert_eq!(
+            rig.testrig(["status", "latest", "--json"]).finish().json()["existing"],
+            json!([])
+        );
+    }
+}
+
+#[test]
 fn every_prefix_of_a_journal_can_be_recovered() {
     let rig = Rig::local();
     let world = World::of(&rig);
@@ -50,8 +96,8 @@ fn every_prefix_of_a_journal_can_be_recovered() {
             let owed = ["base", "top"]
                 .map(|name| (name, count(name, "started") > 0 && count(name, "finished") < 2));
             let owed = Vec::from_iter(owed.iter().filter(|(_, owed)| *owed).map(|(name, _)| *name));
-            let restore = r#"rm -rf "$1/private" world/log; cp -r private "$1"; shift
-                for name; do cp things/"$name"-* world/things; done"#;
+            let restore = r#"run=$1; shift; rm -rf "$run/private" world/log; mkdir "$run/private"
+                for name; do cp things/"$name"-* world/things; cp "private/$name.json" "$run/private"; done"#;
             let mut restoring = rig.command("sh");
             restoring.args(["-ec", restore, "sh"]).arg(path.parent().unwrap()).args(&owed);
             assert!(restoring.status().unwrap().success());

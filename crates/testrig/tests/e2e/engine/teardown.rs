@@ -19,14 +19,17 @@ fn a_create_that_fails_or_times_out_is_destroyed(backend: Backend) {
         let env = json!({"THING": "${self.thing}", "UNWRITTEN": "${self.later}"});
         json!({"agent": {"create": create, "destroy": destroy, "env": env, "timeout": timeout}})
     };
+    // Locally, a missing secret starts no run at all.
+    let (field, value, cause) = match backend {
+        Backend::Local => ("env", "x".repeat(200_000), "too many to start a program with"),
+        _ => ("secrets", "absent".into(), "Secret absent not found"),
+    };
+    let unstartable = json!({"create": "true", "destroy": "true", field: {"a": value}});
     let suite = [
         world
             .resource("skips", from_partial_outputs(r#"echo no > "$TESTRIG_MESSAGE"; exit 2"#, 60)),
         world.resource("hangs", from_partial_outputs("sleep 600", 3)),
-        resource(
-            "unstartable",
-            json!({"agent": {"create": "true", "destroy": "true", "secrets": {"a": "absent"}}}),
-        ),
+        resource("unstartable", json!({"agent": unstartable})),
         needing("a", "skips"),
         needing("b", "hangs"),
         needing("c", "unstartable"),
@@ -34,7 +37,7 @@ fn a_create_that_fails_or_times_out_is_destroyed(backend: Backend) {
     let report = rig.run(&suite.concat()).finish().assert_code(3).ctrf();
     report.assert_entry("create skips", "other", "no").assert_entry("a", "other", "skips");
     report.assert_entry("create hangs", "other", "Exceeded timeout of 3s");
-    report.assert_entry("create unstartable", "other", "Secret absent not found");
+    report.assert_entry("create unstartable", "other", cause);
     assert_eq!((report.entries().len(), world.things()), (6, vec![]), "{:?}", report.statuses());
     rig.assert_nothing_left();
 }

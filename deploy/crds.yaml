@@ -286,6 +286,13 @@ spec:
                 items:
                   type: string
                 type: array
+              expect:
+                additionalProperties:
+                  type: string
+                description: >-
+                  From an output's key to an expression that its value must meet, such as `>=
+                  400`.
+                type: object
               instance:
                 description: What testrig has expanded it from. Written by testrig.
                 properties:
@@ -339,6 +346,25 @@ spec:
                 required:
                 - of
                 type: object
+              knownFailure:
+                description: A failure that is expected. It makes the test `skipped`, and is shown apart.
+                properties:
+                  cases:
+                    description: >-
+                      The names of the cases that may fail, with `*` and `?`. Without it, any failure
+                      is known.
+                    items:
+                      type: string
+                    type: array
+                  reason:
+                    description: Why it fails, or where that is tracked.
+                    type: string
+                  until:
+                    description: The last day on which it applies, in UTC, such as `2031-03-15`.
+                    type: string
+                required:
+                - reason
+                type: object
               locks:
                 description: Names of your choice. Tests that share one never run at once.
                 items:
@@ -354,6 +380,10 @@ spec:
                 enum:
                 - "none: apply what `testrig plan --format yaml` prints, or use `testrig run --on controller`"
                 x-kubernetes-preserve-unknown-fields: true
+              minCases:
+                description: It fails if fewer cases than this ran.
+                minimum: 0
+                type: integer
               nodes:
                 description: Only the CLI expands this, so it is refused here.
                 enum:
@@ -373,6 +403,14 @@ spec:
                 description: Further attempts after `failed` or `other`.
                 minimum: 0
                 type: integer
+              retryCases:
+                description: |-
+                  `failed`, the default: a retry may run only the failed cases, and a case keeps its result
+                  until it runs again. `all`: every attempt runs everything, so the last report stands alone.
+                enum:
+                - failed
+                - all
+                type: string
               shards:
                 description: Only the CLI expands this, so it is refused here.
                 enum:
@@ -386,16 +424,24 @@ spec:
               rule: "has(self.artifactsFrom) ? has(oldSelf.artifactsFrom) && self.artifactsFrom == oldSelf.artifactsFrom : !has(oldSelf.artifactsFrom)"
             - message: dependsOn is immutable; delete the object and apply it again
               rule: "has(self.dependsOn) ? has(oldSelf.dependsOn) && self.dependsOn == oldSelf.dependsOn : !has(oldSelf.dependsOn)"
+            - message: expect is immutable; delete the object and apply it again
+              rule: "has(self.expect) ? has(oldSelf.expect) && self.expect == oldSelf.expect : !has(oldSelf.expect)"
             - message: instance is immutable; delete the object and apply it again
               rule: "has(self.instance) ? has(oldSelf.instance) && self.instance == oldSelf.instance : !has(oldSelf.instance)"
+            - message: knownFailure is immutable; delete the object and apply it again
+              rule: "has(self.knownFailure) ? has(oldSelf.knownFailure) && self.knownFailure == oldSelf.knownFailure : !has(oldSelf.knownFailure)"
             - message: locks is immutable; delete the object and apply it again
               rule: "has(self.locks) ? has(oldSelf.locks) && self.locks == oldSelf.locks : !has(oldSelf.locks)"
+            - message: minCases is immutable; delete the object and apply it again
+              rule: "has(self.minCases) ? has(oldSelf.minCases) && self.minCases == oldSelf.minCases : !has(oldSelf.minCases)"
             - message: reports is immutable; delete the object and apply it again
               rule: "has(self.reports) ? has(oldSelf.reports) && self.reports == oldSelf.reports : !has(oldSelf.reports)"
             - message: resources is immutable; delete the object and apply it again
               rule: "has(self.resources) ? has(oldSelf.resources) && self.resources == oldSelf.resources : !has(oldSelf.resources)"
             - message: retries is immutable; delete the object and apply it again
               rule: "has(self.retries) ? has(oldSelf.retries) && self.retries == oldSelf.retries : !has(oldSelf.retries)"
+            - message: retryCases is immutable; delete the object and apply it again
+              rule: "has(self.retryCases) ? has(oldSelf.retryCases) && self.retryCases == oldSelf.retryCases : !has(oldSelf.retryCases)"
           status:
             description: Written only by the controller.
             properties:
@@ -593,6 +639,9 @@ spec:
                               description: How long its process ran, by the clock beside it.
                               minimum: 0
                               type: integer
+                            knownFailure:
+                              description: It failed, and is `skipped` because its `knownFailure` covers that.
+                              type: boolean
                             mergedStreams:
                               description: stderr is mixed into stdout.
                               type: boolean
@@ -601,6 +650,10 @@ spec:
                               items:
                                 type: string
                               type: array
+                            outputs:
+                              description: As many of a test's outputs as fit in 16 KiB. A secret one reads `***`.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             unstarted:
                               description: Its process is known never to have started, so a create has made nothing.
                               type: boolean
@@ -1333,6 +1386,9 @@ spec:
                               description: How long its process ran, by the clock beside it.
                               minimum: 0
                               type: integer
+                            knownFailure:
+                              description: It failed, and is `skipped` because its `knownFailure` covers that.
+                              type: boolean
                             mergedStreams:
                               description: stderr is mixed into stdout.
                               type: boolean
@@ -1341,6 +1397,10 @@ spec:
                               items:
                                 type: string
                               type: array
+                            outputs:
+                              description: As many of a test's outputs as fit in 16 KiB. A secret one reads `***`.
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             unstarted:
                               description: Its process is known never to have started, so a create has made nothing.
                               type: boolean

@@ -38,6 +38,10 @@ pub const RESULTS: &str = "TESTRIG_RESULTS";
 /// It is set only on a retry or rerun of an attempt that left a complete report.
 pub const FAILED: &str = "TESTRIG_FAILED";
 
+/// The variable with the path of a JSON list of the same cases, each with its `suite`, `class`,
+/// `name` and `file`. It is set whenever [`FAILED`] is.
+pub const FAILED_JSON: &str = "TESTRIG_FAILED_JSON";
+
 /// The variable with the path of the folder that has a folder of artifacts for each name in
 /// `artifactsFrom`. It is set only for a step that has some.
 pub const INPUTS: &str = "TESTRIG_INPUTS";

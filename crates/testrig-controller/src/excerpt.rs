@@ -157,10 +157,8 @@ mod tests {
     fn of_too_many_cases_the_failed_one_is_kept() {
         let root = tempfile::tempdir().unwrap();
         let case = |number: u32| {
-            let (suite, duration_ms, message, trace, flaky) = Default::default();
             let status = if number == 14_999 { Status::Failed } else { Status::Passed };
-            let name = derive("", &number.to_string(), 0);
-            Case { name, status, suite, duration_ms, message, trace, flaky }
+            Case::new(derive("", &number.to_string(), 0), status)
         };
         let step = folder(&root, "many", b"");
         step.save_cases(&Vec::from_iter((0..15_000).map(case))).unwrap();

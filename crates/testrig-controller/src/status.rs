@@ -9,6 +9,7 @@ use testrig_core::outcome::{Millis, Status};
 use testrig_core::record::{CaseCounts, History, Record, Stop};
 use testrig_core::state::Phase;
 use testrig_core::template::Outputs;
+pub use testrig_step::memory::bounded_outputs;
 
 use crate::excerpt::Excerpt;
 
@@ -18,7 +19,6 @@ const RECENT_STEPS: usize = 4;
 const LONG_TEXT: usize = 8 << 10;
 /// The most bytes of a message or a progress line.
 pub const SHORT_TEXT: usize = 1000;
-const OUTPUTS_LIMIT: usize = 16 << 10;
 
 /// Written only by the controller.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -121,18 +121,10 @@ pub fn bound(history: &mut History) {
         let limit = if age < RECENT_STEPS { LONG_TEXT } else { SHORT_TEXT };
         outcome.verdict.message = clip(&outcome.verdict.message, limit);
         outcome.notes.iter_mut().for_each(|note| *note = clip(note, limit / 8));
+        if age > 1 {
+            outcome.outputs.clear();
+        }
     }
-}
-
-/// The outputs that fit, each whole.
-pub fn bounded_outputs(mut outputs: Outputs) -> Outputs {
-    let mut room = OUTPUTS_LIMIT;
-    outputs.retain(|key, value| {
-        let left = room.checked_sub(key.len() + value.to_string().len() + r#""":,"#.len());
-        room = left.unwrap_or(room);
-        left.is_some()
-    });
-    outputs
 }
 
 #[cfg(test)]
@@ -161,12 +153,5 @@ mod tests {
         assert_eq!((history.steps.len(), history.steps[0].action), (32, Action::Create));
         assert_eq!(history.steps.last().unwrap().attempt, 100);
         assert!(json!(history).to_string().len() < 160 << 10);
-    }
-
-    #[test]
-    fn a_large_output_does_not_crowd_out_the_others() {
-        let outputs = json!({"a": 1, "b": "x".repeat(OUTPUTS_LIMIT), "c": 3});
-        let bounded = bounded_outputs(outputs.as_object().unwrap().clone());
-        assert_eq!(json!(bounded), json!({"a": 1, "c": 3}));
     }
 }

@@ -5,9 +5,11 @@
 //! [`record`] folds what happened into a run's state.
 
 pub mod cluster_names;
+pub mod criteria;
 pub mod delivery;
 pub mod duration;
 pub mod engine;
+pub mod expression;
 pub mod format;
 pub mod instance;
 pub mod machine;
@@ -26,4 +28,5 @@ pub mod service;
 pub mod state;
 pub mod suite;
 pub mod template;
+mod version;
 pub mod yaml;

@@ -6,6 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::criteria::{KnownFailure, RetryCases};
 use crate::duration::Period;
 use crate::instance::Instance;
 use crate::process::{Shell, StopSignal};
@@ -44,6 +45,19 @@ pub struct TestSpec {
     /// Globs under the results folder: JUnit XML or CTRF files whose cases join the report.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reports: Vec<String>,
+    /// `failed`, the default: a retry may run only the failed cases, and a case keeps its result
+    /// until it runs again. `all`: every attempt runs everything, so the last report stands alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_cases: RetryCases,
+    /// It fails if fewer cases than this ran.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub min_cases: u32,
+    /// A failure that is expected. It makes the test `skipped`, and is shown apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub known_failure: Option<KnownFailure>,
+    /// From an output's key to an expression that its value must meet, such as `>= 400`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub expect: BTreeMap<String, String>,
 }
 
 /// Something outside testrig that an agent creates and destroys.
@@ -258,7 +272,7 @@ fn open_content(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"x-kubernetes-preserve-unknown-fields": true})
 }
 
-fn open_map(_: &mut SchemaGenerator) -> Schema {
+pub(crate) fn open_map(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 

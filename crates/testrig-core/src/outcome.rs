@@ -1,6 +1,7 @@
 //! What a step or a case came to.
 
 use std::fmt;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -96,8 +97,14 @@ impl fmt::Display for Action {
 pub struct Case {
     pub name: String,
     /// The suites and class around it, outermost first, without the Test's name.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub suite: Vec<String>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    pub suite: Arc<[String]>,
+    /// The last of `suite` is its class.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_class: bool,
+    /// The source file, if the report names it.
+    #[serde(default, skip_serializing_if = "str::is_empty")]
+    pub file: Arc<str>,
     pub status: Status,
     pub duration_ms: u64,
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -107,4 +114,60 @@ pub struct Case {
     /// It passed after it had failed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub flaky: bool,
+    /// Its result is that of an earlier attempt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub carried: bool,
+    /// It failed, and is `skipped` because its Test's `knownFailure` covers that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub known_failure: bool,
+}
+
+impl Case {
+    /// In no suite, and with nothing to say.
+    pub fn new(name: impl Into<String>, status: Status) -> Self {
+        Self {
+            name: name.into(),
+            suite: Arc::default(),
+            has_class: false,
+            file: Arc::default(),
+            status,
+            duration_ms: 0,
+            message: String::new(),
+            trace: String::new(),
+            flaky: false,
+            carried: false,
+            known_failure: false,
+        }
+    }
+
+    /// What it is known by in every attempt.
+    pub fn key(&self) -> (&[String], &str) {
+        (&self.suite, &self.name)
+    }
+
+    /// Empty if it has none.
+    pub fn class(&self) -> &str {
+        self.suite.last().filter(|_| self.has_class).map_or("", |class| class)
+    }
+
+    /// Its trace, after its message unless that is in it.
+    pub fn details(&self) -> String {
+        match self.trace.contains(&self.message) {
+            true => self.trace.clone(),
+            false => format!("{}\n{}", self.message, self.trace).trim_end().into(),
+        }
+    }
+
+    /// Appends it, sharing what it has in common with the case before, which halves a long list.
+    pub fn add_to(mut self, cases: &mut Vec<Self>) {
+        if let Some(before) = cases.last() {
+            if before.suite == self.suite {
+                self.suite = before.suite.clone();
+            }
+            if before.file == self.file {
+                self.file = before.file.clone();
+            }
+        }
+        cases.push(self);
+    }
 }

@@ -205,7 +205,7 @@ impl LocalExecutor {
         let path = self.workspaces.path_with_testrig(path);
         // Left to search a changed PATH itself, the standard library would fork this process.
         let mut command = Command::new(path::find(program, &path).unwrap_or(program.into()));
-        command.args(arguments).env_remove(contract::PORT);
+        command.args(arguments).env_remove(contract::PORT).env_remove(contract::FAILED_JSON);
         command.env_remove(contract::FAILED).env_remove(contract::INPUTS).envs(&step.agent.env);
         let root = workspace.root();
         command.envs(step.contract(root, workspace, &freight::unpacked(root))).env("PATH", path);

@@ -7,14 +7,19 @@ const run = JSON.parse(byId("run").textContent);
 const isBad = ({ status }) => status === "failed" || status === "other";
 
 /** The status to show for an object or a case. */
-function label({ status, flaky, warning }) {
+function label({ status, flaky, warning, known, leftover }) {
   if (warning) return "warning";
+  if (known) return "known";
+  if (leftover !== undefined && status === "passed") return "exists";
   return flaky ? "flaky" : status;
 }
 
-const LABELS = ["failed", "other", "warning", "flaky", "passed", "skipped"];
-const ICONS = { failed: "✕", other: "!", warning: "!", flaky: "↻", passed: "✓", skipped: "–" };
+const LABELS = ["failed", "other", "exists", "warning", "known", "flaky", "passed", "skipped"];
+const ICONS = { failed: "✕", exists: "●", known: "✕", flaky: "↻", passed: "✓", skipped: "–" };
+const WORDS = { wrong: "went wrong", exists: "still exists", known: "known failure" };
+const word = (name) => WORDS[name] ?? name;
 const MEANINGS = {
+  wrong: "failed or other",
   other: "other: inconclusive, since testrig or the platform ended it or it could not run",
   flaky: "flaky: passed after an attempt that did not",
   warning: "warning: not met, but it does not block",
@@ -24,6 +29,8 @@ const worstFirst = (a, b) => LABELS.indexOf(label(a)) - LABELS.indexOf(label(b))
 const objectNamed = new Map(run.objects.map((object) => [object.name, object]));
 for (const object of run.objects) {
   object.steps = object.steps.map((position) => run.steps[position]);
+  object.witnesses = object.witnesses.map((position) => run.steps[position]);
+  for (const step of object.steps) step.object = object;
   object.needs = object.needs.map((name) => objectNamed.get(name)).filter(Boolean);
   object.title = [...object.suite, object.name].join(" › ");
   object.cases.sort(worstFirst);
@@ -33,31 +40,49 @@ for (const object of run.objects) {
   for (const need of object.needs) need.neededBy.push(object);
 }
 
+for (const [name, reason] of run.leftovers) {
+  const object = objectNamed.get(name);
+  if (object?.resource) object.leftover = reason;
+}
+
+/** As in the style sheets. There the parts lie below each other, and only the page scrolls. */
+const phone = matchMedia("(max-width: 800px)");
+
 const state = {
   /** Lower-case words that a name must all contain. */
   words: [],
-  /** A label, or "all". */
+  /** A label, "wrong" or "all". */
   status: "all",
   /** The objects that pass the filter, each with its cases that do. */
   matches: new Map(),
   selected: undefined,
   /** One of the selected object's steps. */
   step: undefined,
+  /** A name in the address that the run does not have. */
+  unknown: undefined,
 };
 
 const changes = new EventTarget();
 const announce = (change) => changes.dispatchEvent(new Event(change));
 
-function select(object, step = object?.steps.findLast(isBad) ?? object?.steps.at(-1)) {
-  state.selected = object;
-  state.step = step;
+/** A destroy that worked has little to say. */
+const firstShownStep = ({ steps }) =>
+  steps.findLast(isBad) ?? steps.findLast((step) => step.action === "create") ?? steps.at(-1);
+
+function select(object, step = object && firstShownStep(object), unknown = undefined) {
+  Object.assign(state, { selected: object, step, unknown });
   announce("selection");
 }
 
-/** Selects an object and takes the reader to its details. */
+function showDetails() {
+  if (phone.matches) byId("details").scrollIntoView();
+  else byId("results").scrollIntoView({ block: "nearest" });
+}
+
+/** Selects an object, as a new page in the browser's history, and takes the reader to its details. */
 function reveal(object, step) {
-  select(object, step);
-  byId("results").scrollIntoView({ block: "nearest" });
+  visit(() => select(object, step));
+  showDetails();
   byId("details").focus({ preventScroll: true });
 }
 
@@ -70,7 +95,7 @@ function el(selector, properties = {}, ...children) {
 }
 
 function fill(element, ...children) {
-  element.replaceChildren(...children.flat(2).filter(Boolean));
+  element.replaceChildren(...children.flat(Infinity).filter(Boolean));
   return element;
 }
 
@@ -78,21 +103,29 @@ function icon(item) {
   const name = label(item);
   return el(
     `span.icon.${name}`,
-    { role: "img", ariaLabel: name, title: MEANINGS[name] ?? name },
-    ICONS[name],
+    { role: "img", ariaLabel: word(name), title: MEANINGS[name] ?? word(name) },
+    ICONS[name] ?? "!",
   );
 }
+
+/** A message, with what it has between backticks as code. */
+const prose = (text) =>
+  text.split(/`([^`\n]+)`/).map((part, place) => (place % 2 ? el("code", {}, part) : part));
 
 function command(caption, text) {
   if (!text) return undefined;
   const code = el("code", {}, text);
   const copy = el("button.copy", { type: "button", ariaLabel: `Copy ${text}` }, "Copy");
   copy.onclick = async () => {
-    // Pages served over plain HTTP have no clipboard, so the text is selected as well.
     getSelection().selectAllChildren(code);
-    await navigator.clipboard?.writeText(text);
-    copy.textContent = navigator.clipboard ? "Copied" : "Selected";
-    setTimeout(() => fill(copy, "Copy"), 1500);
+    try {
+      await navigator.clipboard.writeText(text);
+      fill(copy, "Copied");
+    } catch {
+      // A page that is served over plain HTTP, or in a frame, gets no clipboard.
+      fill(copy, "Selected: copy it yourself");
+    }
+    copy.onblur = () => fill(copy, "Copy");
   };
   return el("p.command", {}, el("span", {}, caption), code, copy);
 }

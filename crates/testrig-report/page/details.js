@@ -2,10 +2,11 @@
 
 const FIRST_PAGE = 5;
 const NEXT_PAGE = 200;
+const PHONE_LINES = 20;
 
 /** Shows the first items, and a button that adds more. */
-function paged(items, drawItem, firstPage = FIRST_PAGE) {
-  const list = el("div.items", {}, items.slice(0, firstPage).map(drawItem));
+function paged(items, drawItem, firstPage = FIRST_PAGE, tag = "div") {
+  const list = el(`${tag}.items`, {}, items.slice(0, firstPage).map(drawItem));
   if (items.length <= firstPage) return [list];
   const more = el("button.more", { type: "button" });
   const update = () => {
@@ -29,43 +30,25 @@ function paged(items, drawItem, firstPage = FIRST_PAGE) {
   return [list, more];
 }
 
-function caseItem(item, position) {
-  const line = [
-    icon(item),
-    el("span.name", { title: item.name }, item.name),
-    el("span.remark", {}, item.message.slice(0, 200)),
-    el("span.time", {}, duration(item.duration)),
-  ];
-  if (!item.message && !item.trace) return el("div.case", {}, el("div.row", {}, line));
-  const text = item.trace.includes(item.message) ? item.trace : `${item.message}\n\n${item.trace}`;
-  return el(
-    "details.case",
-    { open: position === 0 && isBad(item) },
-    el("summary.row", {}, line),
-    el("pre", { tabIndex: 0 }, text.trim()),
-  );
-}
-
-function casesPart(object) {
-  if (object.cases.length === 0) return undefined;
-  const cases = state.matches.get(object) ?? object.cases;
-  const total = number(object.cases.length);
-  const amount = cases.length < object.cases.length ? `${number(cases.length)} of ${total}` : total;
-  return [
-    el("h3", {}, "Cases ", el("span.muted", {}, amount)),
-    el("div", { id: "cases" }, paged(cases, caseItem, isFiltered() ? 50 : FIRST_PAGE)),
-  ];
-}
-
 function stream(step, channel, name = channel) {
   const [cut, text] = step[channel];
   const whole = step.logs.find(([log]) => log === channel);
   if (!text && cut === 0 && !whole) return undefined;
   const advice = whole ? "" : "; testrig logs prints them all";
   const note = cut > 0 && `${count(cut, "earlier line")} cut${advice}`;
+  const lines = text.split("\n");
+  const earlier = phone.matches ? lines.length - PHONE_LINES : 0;
+  const end = earlier > 0 ? lines.slice(earlier).join("\n") : text;
+  const output = el("pre.output", { tabIndex: 0, role: "region", ariaLabel: name }, end);
+  const onclick = ({ target }) => {
+    fill(output, text);
+    target.remove();
+  };
   return [
     el("h3", {}, name, " ", el("span.muted", {}, note), whole && logLink(whole)),
-    el("pre.output", { tabIndex: 0, role: "region", ariaLabel: name }, text),
+    earlier > 0 &&
+      el("button.more", { type: "button", onclick }, `Show ${count(earlier, "earlier line")}`),
+    output,
   ];
 }
 
@@ -82,24 +65,51 @@ function artifactsPart({ artifacts }) {
 
 function stepTimes(step) {
   const ran = step.started ? `ran ${duration(step.stop - step.start)}` : "never started";
-  const waited = `waited ${duration(step.start - step.ready)}`;
-  return [waited, ran, step.critical && "on the critical path"].filter(Boolean).join(", ");
+  return [
+    step.pause > 0 && `paused ${duration(step.pause)} before this retry`,
+    `waited ${duration(step.start - step.ready - step.pause)}`,
+    step.nodes.length > 0 ? `${ran} on ${step.nodes.join(", ")}` : ran,
+    step.critical && "on the critical path",
+  ]
+    .filter(Boolean)
+    .join(", ");
+}
+
+function evidence(step) {
+  const streams = [
+    stream(step, "stdout", step.merged ? "stdout and stderr, merged" : "stdout"),
+    stream(step, "stderr"),
+  ].filter(Boolean);
+  return [
+    step.notes.map((note) => el("p.notice", {}, el("span", {}, prose(note)))),
+    failedCasesPart(step),
+    streams.length > 0 ? streams : el("p.muted", {}, "It printed nothing."),
+    artifactsPart(step),
+  ];
+}
+
+/** A diagnosis that followed the object's failure, or a service that it stood on. */
+function witnessPart(step) {
+  const role = step.action === "diagnose" ? "Diagnosis of" : "Output of the service";
+  return el(
+    "section.witness",
+    {},
+    el("h3.role", {}, `${role} ${step.object.name}`),
+    step.message && el("p.muted", {}, prose(step.message)),
+    evidence(step),
+  );
 }
 
 function stepPart(object, step) {
   if (!step) return undefined;
   const choice = (other) => {
     const onclick = () => {
-      select(object, other);
+      visit(() => select(object, other));
       byId("details").querySelector(".choices [aria-pressed=true]").focus();
     };
     const properties = { type: "button", ariaPressed: other === step, onclick };
     return el("button", properties, icon(other), stepName(other));
   };
-  const streams = [
-    stream(step, "stdout", step.merged ? "stdout and stderr, merged" : "stdout"),
-    stream(step, "stderr"),
-  ].filter(Boolean);
   return [
     el(
       "div.steps",
@@ -107,10 +117,9 @@ function stepPart(object, step) {
       el("div.choices", { role: "group", ariaLabel: "Attempts" }, object.steps.map(choice)),
       el("span.muted", {}, stepTimes(step)),
     ),
-    !object.message.includes(step.message) && el(`pre.message.${step.status}`, {}, step.message),
-    step.notes.map((note) => el("p.notice", {}, note)),
-    streams.length > 0 ? streams.flat() : el("p.muted", {}, "It printed nothing."),
-    artifactsPart(step),
+    !object.message.includes(step.message) &&
+      el(`pre.message.${step.status}`, {}, prose(step.message)),
+    evidence(step),
   ];
 }
 
@@ -124,15 +133,25 @@ function relatives(caption, objects) {
 function drawDetails() {
   const [details, object] = [byId("details"), state.selected];
   if (!object) {
-    fill(details, el("p.muted", {}, isFiltered() ? "Nothing matches the filter." : "Nothing ran."));
+    const empty = isFiltered() ? "Nothing matches the filter." : "Nothing ran.";
+    const unknown = ["This run has no test or resource named ", el("code", {}, state.unknown), "."];
+    fill(
+      details,
+      state.unknown ? el("p.notice", {}, el("span", {}, unknown)) : el("p.muted", {}, empty),
+    );
     return;
   }
   const sameObject = details.dataset.name === object.name;
-  const facts = Object.entries(object.facts);
+  const lists = object.lists.map(([caption, items]) => [caption, items.join("\n")]);
+  const facts = [...Object.entries(object.facts), ...lists];
+  const notes = [...object.remarks];
+  if (object.leftover !== undefined) notes.unshift(`It still exists: ${object.leftover}`);
+  const tag = el(`span.tag.${label(object)}`, {}, word(label(object)));
   fill(
     details,
-    el("h2", {}, icon(object), object.title, el(`span.tag.${label(object)}`, {}, label(object))),
-    object.message && el(`pre.message.${label(object)}`, {}, object.message),
+    el("h2", {}, icon(object), object.title, tag),
+    object.message && el(`pre.message.${label(object)}`, {}, prose(object.message)),
+    notes.map((note) => el("p.notice", {}, el("span", {}, prose(note)))),
     facts.length > 0 &&
       el(
         "dl",
@@ -142,6 +161,7 @@ function drawDetails() {
     command("Logs", object.logsCommand),
     casesPart(object),
     stepPart(object, state.step),
+    object.witnesses.map(witnessPart),
     relatives("Needs", object.needs),
     relatives("Needed by", object.neededBy),
   );

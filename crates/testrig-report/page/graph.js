@@ -74,5 +74,8 @@ function drawGraph() {
     fill(svg("svg", { width, height, "aria-hidden": true }), edges),
     slots.filter((slot) => slot.object).map(graphNode),
   );
-  fill(byId("graph-view"), canvas);
+  const frame = fill(byId("graph-view"), canvas);
+  const chosen = slots.find((slot) => slot.object && slot.object === state.selected);
+  if (!chosen) return;
+  frame.scrollTo(chosen.x - (frame.clientWidth - BOX.width) / 2, chosen.y - frame.clientHeight / 2);
 }

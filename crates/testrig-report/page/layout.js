@@ -1,6 +1,6 @@
 // Lays a graph out in columns, each object to the right of all that it needs.
 
-const BOX = { width: 184, height: 30, gapX: 48, gapY: 10 };
+const BOX = { width: 184, height: phone.matches ? 40 : 30, gapX: 48, gapY: 10 };
 
 /** Each object's direct needs among `objects`, less those that another need implies. */
 function essentialNeeds(objects) {

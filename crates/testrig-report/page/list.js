@@ -1,25 +1,34 @@
 /**
  * A list of objects that follows the selection, and has elements only for the rows in view.
  * It is one stop for the Tab key; the arrow keys move within it.
+ * On a phone it does not scroll, but shows its first rows and a button for more.
  */
 class ObjectList {
   static SPARE_ROWS = 10;
+  static PHONE_ROWS = 8;
   objects = [];
 
   constructor(element, rowHeight, drawRow) {
-    Object.assign(this, { element, rowHeight, drawRow, rows: el("div.rows") });
-    Object.assign(fill(element, this.rows), { role: "listbox", tabIndex: 0 });
+    const onclick = () => {
+      this.limit += NEXT_PAGE;
+      this.draw();
+    };
+    const more = el("button.more.more-rows", { type: "button", onclick });
+    Object.assign(this, { element, rowHeight, drawRow, more, rows: el("div.rows") });
+    Object.assign(fill(element, this.rows), { role: "listbox", tabIndex: 0 }).after(more);
     element.classList.add("list");
     element.addEventListener("scroll", () => this.draw());
     element.addEventListener("keydown", (event) => this.press(event));
-    new ResizeObserver(() => this.draw()).observe(element);
+    new ResizeObserver(() => phone.matches || this.draw()).observe(element);
+    phone.addEventListener("change", () => this.draw());
     changes.addEventListener("selection", () => this.followSelection());
   }
 
   show(objects) {
     this.objects = objects;
-    this.rows.style.height = `${objects.length * this.rowHeight}px`;
+    this.limit = ObjectList.PHONE_ROWS;
     this.element.scrollTop = 0;
+    this.draw();
     this.followSelection();
   }
 
@@ -33,13 +42,27 @@ class ObjectList {
     this.draw();
   }
 
+  /** The positions of the rows to draw. */
+  inView() {
+    const { element, rowHeight, objects, limit } = this;
+    const range = (first, length) =>
+      Array.from({ length: Math.min(length, objects.length - first) }, (_, at) => first + at);
+    if (phone.matches) {
+      const selected = objects.indexOf(state.selected);
+      return range(0, limit).concat(selected >= limit ? selected : []);
+    }
+    return range(
+      Math.max(0, Math.floor(element.scrollTop / rowHeight) - ObjectList.SPARE_ROWS),
+      Math.ceil(element.clientHeight / rowHeight) + 2 * ObjectList.SPARE_ROWS,
+    );
+  }
+
   draw() {
     const { element, rowHeight, objects } = this;
-    const first = Math.max(0, Math.floor(element.scrollTop / rowHeight) - ObjectList.SPARE_ROWS);
-    const length = Math.ceil(element.clientHeight / rowHeight) + 2 * ObjectList.SPARE_ROWS;
+    this.rows.style.height = phone.matches ? "" : `${objects.length * rowHeight}px`;
     element.removeAttribute("aria-activedescendant");
-    const rows = objects.slice(first, first + length).map((object, offset) => {
-      const position = first + offset;
+    const rows = this.inView().map((position) => {
+      const object = objects[position];
       const row = Object.assign(this.drawRow(object), {
         id: `${element.id}-${position}`,
         role: "option",
@@ -52,6 +75,8 @@ class ObjectList {
       return row;
     });
     fill(this.rows, rows);
+    const left = objects.length - rows.length;
+    fill(this.more, `Show more (${number(left)} hidden)`).hidden = !phone.matches || left === 0;
   }
 
   press(event) {

@@ -15,10 +15,26 @@ function pressAnywhere(event) {
   event.preventDefault();
 }
 
+const THEME_KEY = "testrig-theme";
+
+function useStorage(use) {
+  try {
+    use(localStorage);
+  } catch {
+    // A sandboxed page has none, and then forgets its theme.
+  }
+}
+
+function setTheme(theme) {
+  document.documentElement.style.colorScheme = theme ?? "";
+}
+
 function switchTheme() {
-  const { style } = document.documentElement;
   const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
-  style.colorScheme = (style.colorScheme || preferred) === "dark" ? "light" : "dark";
+  const current = document.documentElement.style.colorScheme || preferred;
+  const theme = current === "dark" ? "light" : "dark";
+  setTheme(theme);
+  useStorage((storage) => storage.setItem(THEME_KEY, theme));
 }
 
 function goToSection({ target }) {
@@ -27,25 +43,18 @@ function goToSection({ target }) {
   section.querySelector(".list, .node")?.focus({ preventScroll: true });
 }
 
-/** The address names the selected object, so that a link to it can be passed on. */
-const linkedObject = () => objectNamed.get(new URLSearchParams(location.hash.slice(1)).get("name"));
-
-function updateAddress() {
-  if (!state.selected) return;
-  history.replaceState(null, "", `#${new URLSearchParams({ name: state.selected.name })}`);
-}
-
 byId("fallback").remove();
 byId("page").hidden = false;
+useStorage((storage) => setTheme(storage.getItem(THEME_KEY)));
 drawOverview();
+drawGrids();
 setUpResults();
 setUpTimeline();
 changes.addEventListener("selection", drawDetails);
 changes.addEventListener("selection", drawGraph);
-applyFilter();
-if (linkedObject()) select(linkedObject());
-changes.addEventListener("selection", updateAddress);
-addEventListener("hashchange", () => linkedObject() && reveal(linkedObject()));
+changes.addEventListener("selection", updateAddressSoon);
+readAddress();
+addEventListener("popstate", readAddress);
 addEventListener("keydown", pressAnywhere);
 byId("theme").onclick = switchTheme;
 for (const button of document.querySelectorAll("[data-section]")) button.onclick = goToSection;

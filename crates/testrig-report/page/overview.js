@@ -8,10 +8,13 @@ const CONCLUSIONS = {
   unfinished: { status: "other", word: "Unfinished" },
 };
 
-function tally([caption, counts]) {
-  const statuses = ["failed", "other", "skipped", "passed"].filter((status) => counts[status] > 0);
+function tally([caption, all]) {
+  const counts = { ...all, skipped: all.skipped - all.known };
+  const statuses = ["failed", "other", "known", "skipped", "passed"].filter((it) => counts[it] > 0);
+  const noun = (status) =>
+    status === "known" && counts.known > 1 ? "known failures" : word(status);
   const words = statuses.map((status) =>
-    el(`span.${status}`, {}, el("b", {}, number(counts[status])), ` ${status}`),
+    el(`span.${status}`, {}, el("b", {}, number(counts[status])), ` ${noun(status)}`),
   );
   const shares = statuses.map((status) => el(`i.${status}`, { style: `flex: ${counts[status]}` }));
   return el(
@@ -30,7 +33,7 @@ function tally([caption, counts]) {
 
 function leftovers() {
   if (run.leftovers.length === 0) return undefined;
-  const item = ([name, reason]) => el("li", {}, el("b", {}, name), reason && `: ${reason}`);
+  const item = ([name, reason]) => el("li", {}, el("b", {}, name), reason && prose(`: ${reason}`));
   return el(
     "div.notice",
     { id: "leftovers" },
@@ -59,11 +62,14 @@ function drawOverview() {
         {},
         el("h1", {}, el("strong", {}, conclusion.word), " ", run.title),
         el("p.muted", {}, facts.join(" · ")),
+        run.params && el("p.muted", { id: "params" }, run.params),
         run.conclusion !== "passed" && command("Run again what did not pass", run.rerunCommand),
       ),
     ),
     el("div.tallies", {}, run.tallies.filter(([caption]) => caption !== "Resources").map(tally)),
-    run.problems.map((problem) => el("div.notice", {}, el("h2", {}, "Problem"), problem)),
+    run.problems.map((problem) =>
+      el("div.notice", {}, el("h2", {}, "Problem"), el("span", {}, prose(problem))),
+    ),
     leftovers(),
   );
   fill(byId("version"), `testrig ${run.version}`);

@@ -10,28 +10,58 @@ const ranked = run.objects.toSorted(
 
 const isFiltered = () => state.words.length > 0 || state.status !== "all";
 
-function passesFilter(item, name) {
-  if (![item.status, label(item), "all"].includes(state.status)) return false;
+const hasStatus = (item) =>
+  state.status === "wrong" ? isBad(item) : [item.status, label(item), "all"].includes(state.status);
+
+function hasWords(name) {
   const lowerCase = name.toLowerCase();
-  return state.words.every((word) => lowerCase.includes(word));
+  return state.words.every((it) => lowerCase.includes(it));
+}
+
+/** The objects that the search finds, each with the cases that it does. An exact name is first. */
+function search() {
+  const text = state.words.join(" ");
+  const [exact, rest] = [[], []];
+  for (const object of ranked) {
+    const cases = object.cases.filter((it) => hasWords(`${object.title} ${it.name}`));
+    if (cases.length === 0 && !hasWords(object.title)) continue;
+    (object.name.toLowerCase() === text ? exact : rest).push([object, cases]);
+  }
+  return { exact: exact[0]?.[0], found: [...exact, ...rest] };
+}
+
+function chooseStatus(status) {
+  visit(() => {
+    state.status = status;
+    applyFilter();
+  });
 }
 
 function applyFilter() {
   state.words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
-  state.matches = new Map();
-  for (const object of ranked) {
-    const cases = object.cases.filter((it) => passesFilter(it, `${object.title} ${it.name}`));
-    if (cases.length > 0 || passesFilter(object, object.title)) state.matches.set(object, cases);
-  }
+  const { exact, found } = search();
+  // A test is listed by its own status. Its cases are narrowed too, unless none would be left.
+  const narrow = ([object, cases]) => [
+    object,
+    cases.some(hasStatus) ? cases.filter(hasStatus) : cases,
+  ];
+  state.matches = new Map(found.filter(([object]) => hasStatus(object)).map(narrow));
   for (const button of byId("statuses").children) {
     button.ariaPressed = button.value === state.status;
   }
   const cases = sum([...state.matches.values()], (matching) => matching.length);
   const shown = `${number(state.matches.size)} of ${number(ranked.length)}`;
-  fill(byId("matches"), isFiltered() && [shown, cases > 0 && `, with ${count(cases, "case")}`]);
+  const hidden = state.words.length > 0 ? found.length - state.matches.size : 0;
+  const showAll = { type: "button", onclick: () => chooseStatus("all") };
+  fill(
+    byId("matches"),
+    isFiltered() && [shown, cases > 0 && `, with ${count(cases, "case")}`],
+    hidden > 0 && el("button.more", showAll, `${number(hidden)} more hidden by the status filter`),
+  );
   announce("filter");
-  if (state.matches.has(state.selected)) select(state.selected, state.step);
-  else select(state.matches.keys().next().value);
+  const chosen = [exact, state.selected].find((it) => state.matches.has(it));
+  if (chosen && chosen === state.selected) select(chosen, state.step);
+  else select(chosen ?? state.matches.keys().next().value);
 }
 
 function caseCount(object) {
@@ -42,15 +72,22 @@ function caseCount(object) {
 
 function resultRow(object) {
   // A test that passed in the end has no message, but its failed attempt has.
-  const message = object.message || object.steps.findLast(isBad)?.message || "";
+  const message =
+    object.message || object.remarks[0] || object.steps.findLast(isBad)?.message || "";
+  const onclick = () => {
+    visit(() => select(object));
+    if (phone.matches) showDetails();
+  };
   const remark = isFiltered() ? caseCount(object) || message : message || caseCount(object);
   return el(
     "div.row",
-    { onclick: () => select(object), title: object.title },
+    { onclick, title: object.title },
     icon(object),
     el("span.name", {}, object.title),
-    object.resource && el("span.tag", {}, "resource"),
-    el("span.remark", {}, remark.slice(0, 200)),
+    object.leftover === undefined
+      ? object.resource && el("span.tag", {}, "resource")
+      : el("span.tag.exists", {}, word("exists")),
+    el("span.remark", {}, prose(remark.slice(0, 200))),
     object.steps.length > 0 && el("span.time", {}, duration(runningTime(object.steps))),
   );
 }
@@ -59,19 +96,20 @@ function setUpResults() {
   const list = new ObjectList(byId("result-list"), 32, resultRow);
   changes.addEventListener("filter", () => list.show([...state.matches.keys()]));
 
-  const items = run.objects.flatMap((object) => [object, ...object.cases]);
-  const present = new Set(items.flatMap((item) => [item.status, label(item)]));
+  const present = new Set(
+    run.objects.flatMap((it) => [it.status, label(it), isBad(it) && "wrong"]),
+  );
   const choice = (status) => {
-    const onclick = () => {
-      state.status = state.status === status ? "all" : status;
-      applyFilter();
-    };
+    const onclick = () => chooseStatus(state.status === status ? "all" : status);
     return el(
       `button.${status}`,
       { type: "button", value: status, title: MEANINGS[status] ?? "", onclick },
-      status,
+      word(status),
     );
   };
-  fill(byId("statuses"), ["all", ...LABELS.filter((status) => present.has(status))].map(choice));
+  fill(
+    byId("statuses"),
+    ["all", ...["wrong", ...LABELS].filter((status) => present.has(status))].map(choice),
+  );
   byId("search").addEventListener("input", applyFilter);
 }

@@ -22,14 +22,16 @@ function timelineRow(object) {
       event.stopPropagation();
       reveal(object, step);
     };
+    const paused = step.ready + step.pause;
     const shared = { title: describe(step), onclick };
     const bar = `i.bar.${step.status}.${step.action}${step.critical ? ".critical" : ""}`;
     return [
-      el("i.wait", { ...shared, style: stretch(step.ready, step.start) }),
+      step.pause > 0 && el("i.pause", { ...shared, style: stretch(step.ready, paused) }),
+      el("i.wait", { ...shared, style: stretch(paused, step.start) }),
       el(bar, { ...shared, style: stretch(step.start, step.stop) }),
     ];
   };
-  const waited = sum(object.steps, (step) => step.start - step.ready);
+  const waited = sum(object.steps, (step) => step.start - step.ready - step.pause);
   const ariaDescription = object.steps.map(describe).join("; ");
   return el(
     "div.row",
@@ -48,8 +50,9 @@ function drawAxis() {
     ...[1, 2, 5, 10, 20, 50, 100, 200, 500],
     ...[second, minute].flatMap((unit) => [1, 2, 5, 10, 15, 30].map((times) => times * unit)),
   ];
+  const ticks = phone.matches ? 3 : 8;
   const interval =
-    intervals.find((it) => timeSpan / it <= 8) ?? Math.ceil(timeSpan / 8 / hour) * hour;
+    intervals.find((it) => timeSpan / it <= ticks) ?? Math.ceil(timeSpan / ticks / hour) * hour;
   const [suffix, unit] = Object.entries(units).find(([, it]) => it <= interval);
   const tick = (_, position) => {
     const at = position * interval;
@@ -80,6 +83,8 @@ function setUpTimeline() {
       : `The critical path has ${count(path.length, "step")}: ` +
           `${duration(running)} running and ${duration(Math.max(0, timeSpan - running))} waiting.`,
   );
+  byId("timeline").classList.toggle("empty", run.steps.length === 0);
+  byId("pause-key").hidden = !run.steps.some((step) => step.pause > 0);
   drawAxis();
 
   const list = new ObjectList(byId("timeline-list"), 24, timelineRow);
@@ -92,4 +97,5 @@ function setUpTimeline() {
   const update = () => list.show(started.filter(isShown));
   changes.addEventListener("filter", update);
   onlyCritical.addEventListener("change", update);
+  onlyCritical.addEventListener("change", updateAddressSoon);
 }

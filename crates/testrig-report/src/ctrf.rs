@@ -4,9 +4,9 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use serde_json::{Value, json};
-use testrig_core::outcome::{Case, Status};
+use testrig_core::outcome::{Action, Case, Status};
 
-use crate::digest::Counts;
+use crate::digest::{Counts, KNOWN_FAILURE};
 use crate::model::{Artifact, Entry, Report, Step};
 use crate::text::{self, plain};
 
@@ -14,6 +14,8 @@ use crate::text::{self, plain};
 const MIN_MESSAGE_BYTES: usize = 200;
 /// Of a tight budget, how much a case or an attachment counts for against a stream's bytes.
 const ITEM_BYTES: usize = 32;
+/// A diagnosis, or a service's output, is repeated for every failure that it may explain.
+const WITNESS_BYTES: usize = 8192;
 /// How every report starts.
 const OPENING: &str = r#"{"reportFormat":"CTRF","specVersion":"0.0.1","generatedBy":"testrig","#;
 
@@ -75,7 +77,7 @@ impl Document<'_> {
         )?;
         let mut separator = "\n";
         for entry in self.entries {
-            let cases = self.kept_cases(entry);
+            let cases = self.kept_cases(&entry.cases);
             let test = self.test(entry, entry.cases.len() - cases.len());
             for test in [test].into_iter().chain(cases.iter().map(|case| self.case(entry, case))) {
                 write!(out, "{separator}{test}")?;
@@ -92,6 +94,7 @@ impl Document<'_> {
         json!({
             "runId": report.run_id,
             "title": report.title,
+            "params": report.params,
             "backend": report.backend,
             "conclusion": report.conclusion.to_string(),
             "exitCode": report.exit_code,
@@ -104,10 +107,16 @@ impl Document<'_> {
     fn summary(&self) -> Value {
         let mut counts = Counts::default();
         for entry in self.entries {
-            counts.add(entry.verdict.status, entry.flaky);
-            entry.cases.iter().for_each(|case| counts.add(case.status, case.flaky));
+            counts.add_entry(entry);
+            entry.cases.iter().for_each(|case| counts.add_case(case));
         }
-        let mut summary = json!(counts);
+        let Counts { passed, failed, skipped, other, flaky, known } = counts;
+        let mut summary = json!({
+            "passed": passed, "failed": failed, "skipped": skipped, "other": other, "flaky": flaky,
+        });
+        if known > 0 {
+            summary["extra"] = prefixed(json!({"knownFailures": known}));
+        }
         summary["tests"] = counts.total().into();
         summary["pending"] = 0.into();
         summary["start"] = self.report.start.into();
@@ -116,8 +125,8 @@ impl Document<'_> {
         summary
     }
 
-    fn kept_cases<'a>(&self, entry: &'a Entry) -> Vec<&'a Case> {
-        let mut cases: Vec<&Case> = entry.cases.iter().collect();
+    fn kept_cases<'a>(&self, all: &'a [Case]) -> Vec<&'a Case> {
+        let mut cases: Vec<&Case> = all.iter().collect();
         if cases.len() > self.cap / ITEM_BYTES {
             cases.sort_by_key(|case| (!case.status.is_bad(), case.status == Status::Skipped));
             cases.truncate(self.cap / ITEM_BYTES);
@@ -139,9 +148,18 @@ impl Document<'_> {
         if let [first, .., last] = attempts[..] {
             test["start"] = first.start.unwrap_or(first.queued).min(last.stop).into();
             test["retries"] = (attempts.len() - 1).into();
-            test["retryAttempts"] = self.attempts(&attempts);
+            test["retryAttempts"] = self.attempts(entry, &attempts);
         }
         test["flaky"] = entry.flaky.into();
+        test["rawStatus"] = json!(entry.known_failure.then_some(KNOWN_FAILURE));
+        test["parameters"] = parameters(entry);
+        test["labels"] = json!(entry.labels);
+        extra["outputs"] = json!(entry.outputs);
+        extra["remarks"] = json!(entry.remarks);
+        for (name, action) in [("diagnoses", Action::Diagnose), ("services", Action::Create)] {
+            let steps = self.report.witnesses(entry).filter(|step| step.action == action);
+            extra[name] = steps.map(|step| self.witness(step)).collect();
+        }
         for (name, value) in &entry.extra {
             extra[name] = self.message(value);
         }
@@ -151,14 +169,24 @@ impl Document<'_> {
         with_extra(test, extra)
     }
 
-    fn attempts(&self, steps: &[&Step]) -> Value {
+    fn witness(&self, step: &Step) -> Value {
+        let (mut fields, extra) = Self { cap: self.cap.min(WITNESS_BYTES), ..*self }.evidence(step);
+        fields["resource"] = step.object.as_str().into();
+        fields["status"] = json!(step.verdict.status);
+        fields["message"] = self.message(&step.verdict.message);
+        with_extra(fields, extra)
+    }
+
+    fn attempts(&self, entry: &Entry, steps: &[&Step]) -> Value {
         let attempt = |(step, number): (&&Step, usize)| {
             // The last attempt's evidence is on the test itself.
-            let (mut attempt, extra) =
+            let (mut attempt, mut extra) =
                 if number < steps.len() { self.evidence(step) } else { (times(step), json!({})) };
             attempt["attempt"] = number.into();
             attempt["status"] = json!(step.verdict.status);
             attempt["message"] = self.message(&step.verdict.message);
+            let cases = self.kept_cases(&step.cases).into_iter();
+            extra["failedCases"] = cases.map(|case| self.case(entry, case)).collect();
             with_extra(attempt, extra)
         };
         steps.iter().zip(1..).map(attempt).collect()
@@ -175,6 +203,7 @@ impl Document<'_> {
             "stdoutLinesCut": (stdout.cut > 0).then_some(stdout.cut),
             "attachmentsCut": (kept < step.artifacts.len()).then(|| step.artifacts.len() - kept),
             "logs": Value::from_iter(step.logs.iter().map(|log| (&*log.name, &*log.path))),
+            "nodes": step.nodes,
             "mergedStreams": step.merged_streams,
             "notes": step.notes.iter().map(|note| self.message(note)).collect::<Value>(),
         });
@@ -182,7 +211,8 @@ impl Document<'_> {
     }
 
     fn case(&self, entry: &Entry, case: &Case) -> Value {
-        let suite = [&entry.name].into_iter().chain(&case.suite).map(|name| plain(name));
+        let suite =
+            [&entry.cases_under].into_iter().chain(case.suite.iter()).map(|name| plain(name));
         let name = plain(&case.name);
         without_empty(json!({
             "name": if name.is_empty() { "(unnamed)" } else { &name },
@@ -192,12 +222,23 @@ impl Document<'_> {
             "message": self.message(&case.message),
             "trace": self.message(&case.trace),
             "flaky": case.flaky,
+            "filePath": plain(&case.file),
+            "rawStatus": case.known_failure.then_some(KNOWN_FAILURE),
+            "parameters": parameters(entry),
+            "extra": prefixed(json!({
+                "notRunAgain": case.carried,
+                "shard": (entry.name != entry.cases_under).then_some(&entry.name),
+            })),
         }))
     }
 
     fn message(&self, text: &str) -> Value {
         text::shorten(text, self.cap.max(MIN_MESSAGE_BYTES)).into()
     }
+}
+
+fn parameters(entry: &Entry) -> Value {
+    entry.matrix.iter().map(|(axis, value)| (axis.as_str(), value.as_str())).collect()
 }
 
 fn times(step: &Step) -> Value {

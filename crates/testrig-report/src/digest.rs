@@ -1,18 +1,54 @@
 //! What the writers agree on: the counts, the order of trouble, and what to show of each.
 
-use testrig_core::outcome::{Case, Millis, Status};
+use std::collections::HashSet;
+
+use testrig_core::outcome::{Action, Case, Millis, Status};
 
 use crate::model::{Entry, Report, Step, Tail};
 use crate::text;
+
+pub(crate) const KNOWN_FAILURE: &str = "known failure";
 
 impl Step {
     /// How long its process ran.
     pub(crate) fn duration(&self) -> Millis {
         self.start.map_or(0, |start| self.stop.saturating_sub(start))
     }
+
+    /// By stream, but for one that is empty or whose end is `quoted` already.
+    pub(crate) fn last_lines(&self, most: usize, quoted: &str) -> Vec<(&'static str, Vec<String>)> {
+        let stdout = if self.merged_streams { "stdout and stderr" } else { "stdout" };
+        [(stdout, &self.stdout), ("stderr", &self.stderr)]
+            .into_iter()
+            .map(|(name, tail)| (name, end_of(tail, most)))
+            .filter(|(_, lines)| !lines.iter().all(|line| quoted.contains(line.trim())))
+            .collect()
+    }
+
+    /// What it is to a failure that it may explain, before its object's name.
+    pub(crate) fn role(&self) -> &'static str {
+        if self.action == Action::Diagnose { "Diagnosis of" } else { "Output of the service" }
+    }
+
+    /// `3 artifacts: a, b, c`, or nothing.
+    pub(crate) fn artifacts_line(&self) -> Option<String> {
+        let names = Vec::from_iter(self.artifacts.iter().take(10).map(|it| it.name.as_str()));
+        let count = text::count(self.artifacts.len(), "artifact");
+        (!names.is_empty()).then(|| format!("{count}: {}", names.join(", ")))
+    }
 }
 
 impl Entry {
+    /// Its status, or what is more exact.
+    pub(crate) fn word(&self) -> String {
+        match self.verdict.status {
+            _ if self.warning => "warning".into(),
+            _ if self.known_failure => KNOWN_FAILURE.into(),
+            _ if self.flaky => "flaky".into(),
+            status => status.to_string(),
+        }
+    }
+
     /// Its cases that failed or were inconclusive.
     pub(crate) fn bad_cases(&self) -> Vec<&Case> {
         self.cases.iter().filter(|case| case.status.is_bad()).collect()
@@ -28,19 +64,42 @@ impl Report {
         entry.attempts.iter().filter_map(|&position| self.steps.get(position))
     }
 
+    pub(crate) fn witnesses(&self, entry: &Entry) -> impl Iterator<Item = &Step> {
+        entry.witnesses.iter().filter_map(|&position| self.steps.get(position))
+    }
+
+    /// The cases that went wrong in its earlier attempts and are good by now, each with its attempt.
+    pub(crate) fn mended_cases(&self, entry: &Entry) -> Vec<(u32, &Case)> {
+        let mut listed = HashSet::<_>::from_iter(entry.bad_cases().into_iter().map(Case::key));
+        let steps = entry.attempts.iter().filter_map(|&position| self.steps.get(position));
+        let cases = steps.flat_map(|step| step.cases.iter().map(|case| (step.attempt, case)));
+        cases.filter(|(_, case)| listed.insert(case.key())).collect()
+    }
+
+    /// `tag=1.2, arch=arm64`, or nothing.
+    pub(crate) fn params_line(&self) -> String {
+        Vec::from_iter(self.params.iter().map(|(key, value)| format!("{key}={value}"))).join(", ")
+    }
+
     /// How long the entry's attempts ran, together.
     pub(crate) fn running_time(&self, entry: &Entry) -> Millis {
         self.attempts(entry).map(Step::duration).sum()
     }
 
-    /// `4.2s`, `4.2s, 3 attempts`, or nothing for an entry that never ran.
+    /// `4.2s`, `4.2s, 3 attempts`, or nothing for an entry that never ran. One that went wrong
+    /// also names its node.
     pub(crate) fn effort(&self, entry: &Entry) -> Option<String> {
         let time = text::duration(self.running_time(entry));
-        match entry.attempts.len() {
-            0 => None,
-            1 => Some(time),
-            attempts => Some(format!("{time}, {attempts} attempts")),
-        }
+        let nodes = match &self.attempts(entry).last()?.nodes[..] {
+            [] => String::new(),
+            [node] => format!(", on {}", hostname(node)),
+            nodes => format!(", on {} nodes", nodes.len()),
+        };
+        let nodes = if entry.verdict.status.is_bad() { &nodes } else { "" };
+        Some(match entry.attempts.len() {
+            1 => format!("{time}{nodes}"),
+            attempts => format!("{time}, {attempts} attempts{nodes}"),
+        })
     }
 
     /// The entries that failed or were inconclusive: at most `detailed` that have evidence to show,
@@ -59,8 +118,8 @@ impl Report {
         let (mut tests, mut cases, mut steps) = <(Counts, Counts, Counts)>::default();
         for entry in &self.entries {
             let counts = if entry.resource.is_none() { &mut tests } else { &mut steps };
-            counts.add(entry.verdict.status, entry.flaky);
-            entry.cases.iter().for_each(|case| cases.add(case.status, case.flaky));
+            counts.add_entry(entry);
+            entry.cases.iter().for_each(|case| cases.add_case(case));
         }
         let tallies = [("Tests", tests), ("Cases", cases), ("Resources", steps)];
         tallies.into_iter().filter(|(_, counts)| counts.total() > 0).collect()
@@ -74,14 +133,13 @@ impl Report {
         most: usize,
     ) -> Vec<(&'static str, Vec<String>)> {
         let Some(step) = self.attempts(entry).last() else { return Vec::new() };
-        let message = text::plain(&entry.verdict.message);
-        let stdout = if step.merged_streams { "stdout and stderr" } else { "stdout" };
-        [(stdout, &step.stdout), ("stderr", &step.stderr)]
-            .into_iter()
-            .map(|(name, tail)| (name, end_of(tail, most)))
-            .filter(|(_, lines)| !lines.iter().all(|line| message.contains(line.trim())))
-            .collect()
+        step.last_lines(most, &text::plain(&entry.verdict.message))
     }
+}
+
+/// Summaries show it as it is, so it keeps only what a node's name can have.
+fn hostname(name: &str) -> String {
+    name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '.', "")
 }
 
 /// The most bytes of a line, a name or a one-line message in a summary.
@@ -103,39 +161,47 @@ pub(crate) struct Counts {
     pub other: usize,
     /// These are among the passed ones too.
     pub flaky: usize,
+    /// These are among the skipped ones too.
+    pub known: usize,
 }
 
 impl Counts {
-    pub(crate) fn add(&mut self, status: Status, flaky: bool) {
+    pub(crate) fn add_entry(&mut self, entry: &Entry) {
+        self.add(entry.verdict.status);
+        self.flaky += usize::from(entry.flaky);
+        self.known += usize::from(entry.known_failure);
+    }
+
+    pub(crate) fn add_case(&mut self, case: &Case) {
+        self.add(case.status);
+        self.flaky += usize::from(case.flaky);
+        self.known += usize::from(case.known_failure);
+    }
+
+    pub(crate) fn add(&mut self, status: Status) {
         *match status {
             Status::Passed => &mut self.passed,
             Status::Failed => &mut self.failed,
             Status::Skipped => &mut self.skipped,
             Status::Other => &mut self.other,
         } += 1;
-        self.flaky += usize::from(flaky);
     }
 
     pub(crate) fn total(&self) -> usize {
         self.passed + self.failed + self.skipped + self.other
     }
 
-    /// The counts that are not zero, worst first.
-    fn parts(&self) -> impl Iterator<Item = (Status, usize)> {
-        [
-            (Status::Failed, self.failed),
-            (Status::Other, self.other),
-            (Status::Skipped, self.skipped),
-            (Status::Passed, self.passed),
-        ]
-        .into_iter()
-        .filter(|&(_, count)| count > 0)
-    }
-
-    /// `2 failed, 9 passed (1 flaky)`, with each part passed through `paint`.
+    /// `2 failed, 9 passed (1 flaky)`, worst first, with each part passed through `paint`.
     pub(crate) fn describe(&self, paint: impl Fn(Status, String) -> String) -> String {
-        let parts = self.parts().map(|(status, count)| paint(status, format!("{count} {status}")));
-        let parts = parts.collect::<Vec<_>>().join(", ");
+        let part = |status, count| (count > 0).then(|| paint(status, format!("{count} {status}")));
+        let parts = [
+            part(Status::Failed, self.failed),
+            part(Status::Other, self.other),
+            (self.known > 0).then(|| text::count(self.known, KNOWN_FAILURE)),
+            part(Status::Skipped, self.skipped.saturating_sub(self.known)),
+            part(Status::Passed, self.passed),
+        ];
+        let parts = Vec::from_iter(parts.into_iter().flatten()).join(", ");
         if self.flaky == 0 { parts } else { format!("{parts} ({} flaky)", self.flaky) }
     }
 }

@@ -3,11 +3,12 @@
 //! One suite holds the run's entries, and each Test with cases gets a suite of its own.
 
 use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::io::{self, Write};
 
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesEnd, BytesStart, BytesText, Event};
-use testrig_core::outcome::{Millis, Status, Verdict};
+use testrig_core::outcome::{Case, Millis, Status, Verdict};
 
 use crate::digest::Counts;
 use crate::model::{Conclusion, Entry, Report, Step};
@@ -18,6 +19,11 @@ use crate::text;
 const OUTPUT_BYTES: usize = 12 * 1024 * 1024;
 /// The most files that a step names.
 const ATTACHMENTS: usize = 100;
+/// Of the failed cases that an earlier attempt lists.
+const EARLIER_CASES: usize = 100;
+const EARLIER_BYTES: usize = 64 * 1024;
+/// A diagnosis, or a service's output, is repeated for every failure that it may explain.
+const WITNESS_BYTES: usize = 4096;
 const ATTRIBUTE_BYTES: usize = 1000;
 /// libxml2 refuses a text of 10 MB.
 const TEXT_BYTES: usize = 1024 * 1024;
@@ -27,7 +33,7 @@ pub fn write(report: &Report, out: impl Write) -> io::Result<()> {
     let stand_in = stand_in(report);
     let entries: Vec<&Entry> = report.entries.iter().chain(&stand_in).collect();
     let statuses = || entries.iter().map(|entry| entry.verdict.status);
-    let of_cases = entries.iter().flat_map(|entry| &entry.cases).map(|case| case.status);
+    let of_cases = entries.iter().flat_map(|entry| entry.cases.iter()).map(|case| case.status);
     let mut junit = Junit {
         xml: Writer::new_with_indent(out, ' ', 2),
         report,
@@ -64,8 +70,8 @@ struct Junit<'a, W> {
     xml: Writer<W>,
     report: &'a Report,
     allowance: Allowance,
-    /// By class and name.
-    times_named: HashMap<(String, String), usize>,
+    /// By a hash of class and name, since there may be hundreds of thousands.
+    times_named: HashMap<u64, u32>,
 }
 
 impl<W: Write> Junit<'_, W> {
@@ -77,7 +83,7 @@ impl<W: Write> Junit<'_, W> {
         duration: Millis,
     ) -> io::Result<()> {
         let mut counts = Counts::default();
-        statuses.for_each(|status| counts.add(status, false));
+        statuses.for_each(|status| counts.add(status));
         let mut attributes = vec![
             ("name", name.to_owned()),
             ("tests", counts.total().to_string()),
@@ -102,6 +108,10 @@ impl<W: Write> Junit<'_, W> {
         ];
         let leftovers = report.leftovers.iter().map(|it| ("testrig.leftover", it.name.clone()));
         self.open("properties", &[])?;
+        for (key, value) in &report.params {
+            let name = format!("testrig.param.{key}");
+            self.element("property", &[("name", name), ("value", value.clone())], "")?;
+        }
         for (name, value) in run.into_iter().chain(leftovers) {
             self.element("property", &[("name", name.into()), ("value", value)], "")?;
         }
@@ -123,7 +133,7 @@ impl<W: Write> Junit<'_, W> {
             for step in earlier.iter().filter(|_| *status != Status::Skipped) {
                 self.earlier_attempt(step, *status)?;
             }
-            self.streams(last)?;
+            self.streams(last, &self.witnesses(entry))?;
         }
         self.close("testcase")
     }
@@ -137,22 +147,46 @@ impl<W: Write> Junit<'_, W> {
             _ => "rerunError",
         };
         self.open(element, &[("message", message.clone()), ("type", status.to_string())])?;
-        self.element("stackTrace", &[], message)?;
-        self.streams(step)?;
+        let case = |case: &Case| {
+            format!("\n\n{}\n{}", text::qualified(&case.suite, &case.name), case.details())
+        };
+        let cases = String::from_iter(step.cases.iter().take(EARLIER_CASES).map(case));
+        self.element(
+            "stackTrace",
+            &[],
+            &text::shorten(&(message.clone() + &cases), EARLIER_BYTES),
+        )?;
+        self.streams(step, "")?;
         self.close(element)
     }
 
-    fn streams(&mut self, step: &Step) -> io::Result<()> {
+    fn witnesses(&self, entry: &Entry) -> String {
+        let describe = |step: &Step| {
+            let (stdout, stderr) =
+                (step.stdout.within(WITNESS_BYTES), step.stderr.within(WITNESS_BYTES));
+            let (role, object, files) = (step.role(), &step.object, self.attachments(step));
+            format!("[{role} {object}]\n{}{}{files}", stdout.to_text(), stderr.to_text())
+        };
+        self.report.witnesses(entry).map(describe).collect()
+    }
+
+    fn attachments(&self, step: &Step) -> String {
+        let files = step.logs.iter().chain(&step.artifacts).take(ATTACHMENTS);
+        let files = files.filter(|_| self.report.has_files_beside);
+        files.map(|file| format!("[[ATTACHMENT|{}]]\n", file.path)).collect()
+    }
+
+    fn streams(&mut self, step: &Step, appendix: &str) -> io::Result<()> {
         let (stdout, stderr) = self.allowance.streams(step);
         let merged = step.merged_streams.then_some("stdout and stderr are merged");
         let notes = merged.into_iter().chain(step.notes.iter().map(String::as_str));
-        let files = step.logs.iter().chain(&step.artifacts).take(ATTACHMENTS);
-        let files = files.filter(|_| self.report.has_files_beside);
-        let stdout = String::from_iter(
-            (notes.map(|note| format!("[{note}]\n")))
-                .chain([stdout.to_text()])
-                .chain(files.map(|file| format!("[[ATTACHMENT|{}]]\n", file.path))),
-        );
+        let nodes = (!step.nodes.is_empty()).then(|| format!("ran on {}", step.nodes.join(", ")));
+        let notes = notes.chain(nodes.as_deref());
+        let stdout = String::from_iter((notes.map(|note| format!("[{note}]\n"))).chain([
+            stdout.to_text(),
+            self.attachments(step),
+            appendix.into(),
+        ]));
         for (element, text) in [("system-out", stdout), ("system-err", stderr.to_text())] {
             if !text.is_empty() {
                 self.element(element, &[], &text)?;
@@ -164,17 +198,21 @@ impl<W: Write> Junit<'_, W> {
     fn cases(&mut self, entry: &Entry) -> io::Result<()> {
         let statuses = entry.cases.iter().map(|case| case.status);
         self.open_suite("testsuite", &entry.name, statuses, self.report.running_time(entry))?;
-        for case in &entry.cases {
-            self.open_case(class(&entry.name, &case.suite), &case.name, case.duration_ms)?;
-            let details = if case.trace.contains(&case.message) {
-                &case.trace
-            } else {
-                &format!("{}\n{}", case.message, case.trace)
-            };
-            self.result(case.status, &case.message, details)?;
+        let mended = self.report.mended_cases(entry).into_iter();
+        let mended = HashMap::<_, _>::from_iter(mended.map(|(_, case)| (case.key(), case)));
+        for case in entry.cases.iter() {
+            self.open_case(class(&entry.cases_under, &case.suite), &case.name, case.duration_ms)?;
+            let prefix = if case.known_failure { "Known failure: " } else { "" };
+            self.result(case.status, &format!("{prefix}{}", case.message), &case.details())?;
             if case.flaky {
-                self.open("flakyFailure", &[("type", Status::Failed.to_string())])?;
-                self.element("stackTrace", &[], "It passed after it had failed")?;
+                let earlier = mended.get(&case.key());
+                let mut attributes =
+                    Vec::from_iter(earlier.map(|it| ("message", it.message.clone())));
+                attributes.push(("type", Status::Failed.to_string()));
+                self.open("flakyFailure", &attributes)?;
+                let details =
+                    earlier.map_or("It passed after it had failed".into(), |it| it.details());
+                self.element("stackTrace", &[], &details)?;
                 self.close("flakyFailure")?;
             }
             self.close("testcase")?;
@@ -185,7 +223,8 @@ impl<W: Write> Junit<'_, W> {
     /// GitLab ignores a case with the class and name of an earlier one, so repeats are numbered.
     fn open_case(&mut self, class: String, name: &str, duration: Millis) -> io::Result<()> {
         let mut name = text::one_line(name, ATTRIBUTE_BYTES / 2);
-        let times = self.times_named.entry((class.clone(), name.clone())).or_default();
+        let key = self.times_named.hasher().hash_one((&class, &name));
+        let times = self.times_named.entry(key).or_default();
         *times += 1;
         if name.is_empty() {
             name.push_str("(unnamed)");

@@ -4,7 +4,9 @@
 
 pub mod ctrf;
 mod digest;
+mod grid;
 pub mod html;
+pub mod inert;
 pub mod junit;
 pub mod markdown;
 pub mod model;

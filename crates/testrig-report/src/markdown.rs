@@ -15,6 +15,7 @@ const DETAILED_ENTRIES: usize = 10;
 const LISTED: usize = 60;
 const MESSAGE_BYTES: usize = 2000;
 const CASES: usize = 10;
+const WITNESSES: usize = 2;
 const LAST_LINES: usize = 20;
 
 /// The report's summary as Markdown.
@@ -35,12 +36,18 @@ pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
         |entry: &&Entry| format!("{} {}", title(report, entry), code(&entry.verdict.message));
     let (notable, rest): (Vec<&Entry>, Vec<&Entry>) = (report.entries.iter())
         .filter(|entry| !entry.verdict.status.is_bad())
-        .partition(|entry| entry.warning || entry.flaky);
+        .partition(|entry| entry.warning || entry.flaky || entry.known_failure);
     if !detailed.is_empty() && listed.len() + notable.len() > 0 {
         writeln!(out, "### Also\n")?;
     }
     list(&listed, LISTED, item, &mut out)?;
     list(&notable, LISTED, item, &mut out)?;
+    let mended = notable.iter().flat_map(|&entry| mended_cases(report, entry));
+    list(&Vec::from_iter(mended), LISTED, String::clone, &mut out)?;
+    let remarks = report.entries.iter().flat_map(|entry| {
+        entry.remarks.iter().map(|it| format!("**Note:** {} {}", code(&entry.name), code(it)))
+    });
+    list(&Vec::from_iter(remarks), LISTED, String::clone, &mut out)?;
     if !rest.is_empty() {
         let count = text::count(rest.len(), "test");
         writeln!(out, "<details><summary>{count} passed or skipped</summary>\n")?;
@@ -60,6 +67,9 @@ fn heading(report: &Report, out: &mut impl Write) -> io::Result<()> {
     let (run, backend) = (code(&report.run_id), code(&report.backend));
     let exit = report.exit_code.map(|code| format!(", exit {code}")).unwrap_or_default();
     writeln!(out, "Run {run} on {backend}, {}{exit}\n", text::duration(report.duration()))?;
+    if !report.params.is_empty() {
+        writeln!(out, "Parameters: {}\n", code(&report.params_line()))?;
+    }
     let tally = |(label, counts): &(&str, Counts)| {
         format!("**{label}:** {}", counts.describe(|_, part| part))
     };
@@ -81,11 +91,9 @@ fn icon(status: Status) -> &'static str {
 }
 
 fn title(report: &Report, entry: &Entry) -> String {
-    let (icon, word) = match entry.verdict.status {
-        _ if entry.warning => (icon(Status::Other), "warning".into()),
-        _ if entry.flaky => (icon(Status::Passed), "flaky".into()),
-        status => (icon(status), status.to_string()),
-    };
+    let is_excused = entry.warning || entry.known_failure;
+    let (icon, word) =
+        (icon(if is_excused { Status::Other } else { entry.verdict.status }), entry.word());
     let effort = report.effort(entry).map(|effort| format!(" ({effort})")).unwrap_or_default();
     format!("{icon} {} {word}{effort}", code(&text::qualified(&entry.suite, &entry.name)))
 }
@@ -100,11 +108,28 @@ fn details(report: &Report, entry: &Entry, out: &mut impl Write) -> io::Result<(
         format!("{} {name} {}", icon(case.status), code(&case.message))
     };
     list(&entry.bad_cases(), CASES, case, out)?;
+    list(&mended_cases(report, entry), CASES, String::clone, out)?;
     for (stream, lines) in report.last_lines(entry, LAST_LINES) {
         writeln!(out, "End of {stream}:\n")?;
         block(&lines.join("\n"), out)?;
     }
+    for step in report.witnesses(entry).take(WITNESSES) {
+        let files = step.artifacts_line().unwrap_or_default();
+        let caption = format!("{} {}: {}", step.role(), code(&step.object), code(&files));
+        writeln!(out, "{}\n", caption.trim_end())?;
+        for (_, lines) in step.last_lines(LAST_LINES, "") {
+            block(&lines.join("\n"), out)?;
+        }
+    }
     command("Logs", &entry.logs_command, out)
+}
+
+fn mended_cases(report: &Report, entry: &Entry) -> Vec<String> {
+    let describe = |(attempt, case): (u32, &Case)| {
+        let (test, name) = (code(&entry.name), code(&text::qualified(&case.suite, &case.name)));
+        format!("{name} {} in attempt {attempt} of {test} {}", case.status, code(&case.message))
+    };
+    report.mended_cases(entry).into_iter().map(describe).collect()
 }
 
 fn list<T>(

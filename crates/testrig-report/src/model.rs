@@ -4,9 +4,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use testrig_core::outcome::{Action, Case, Millis, Verdict};
 pub use testrig_core::record::Conclusion;
+use testrig_core::template::Outputs;
 
 /// The most lines that a [`Tail`] holds.
 pub const TAIL_LINES: usize = 1000;
@@ -19,6 +21,8 @@ pub struct Report {
     pub run_id: String,
     /// What was run, such as the suite's path.
     pub title: String,
+    /// The values of the suite's parameters, but for secret ones.
+    pub params: BTreeMap<String, String>,
     /// Where it ran, such as `local` or `kubernetes`.
     pub backend: String,
     pub start: Millis,
@@ -55,10 +59,24 @@ pub struct Entry {
     pub flaky: bool,
     /// It is `skipped` only because its failure does not block, and is shown as a warning.
     pub warning: bool,
+    /// It is `skipped` only because its `knownFailure` covers its failure.
+    pub known_failure: bool,
+    /// What a reader should know though it went well, such as that all its cases were skipped.
+    pub remarks: Vec<String>,
+    /// The Test as it was written, of which this may be one instance or shard.
+    pub family: String,
+    /// Its value on each axis of its matrix, in the axes' order.
+    pub matrix: Vec<(String, String)>,
+    /// The name that its cases are listed under, which all shards of a Test share.
+    pub cases_under: String,
+    pub labels: BTreeMap<String, String>,
+    pub outputs: Outputs,
+    /// If it went wrong, the positions of the diagnoses that followed, and of its services' creates.
+    pub witnesses: Vec<usize>,
     /// Positions in [`Report::steps`], first attempt first. Empty if it never ran.
     pub attempts: Vec<usize>,
-    /// The cases of all attempts, merged.
-    pub cases: Vec<Case>,
+    /// The cases of all attempts, merged. They are shared, since they may be most of a report.
+    pub cases: Arc<Vec<Case>>,
     /// Facts shown beside the message, such as `expected`, `actual` and `remediation`.
     pub extra: BTreeMap<String, String>,
     /// Prints its logs. Empty if it has none.
@@ -68,15 +86,24 @@ pub struct Entry {
 impl Entry {
     /// An entry that ran no step.
     pub fn new(name: impl Into<String>, verdict: Verdict) -> Self {
+        let name = name.into();
         Self {
-            name: name.into(),
+            family: name.clone(),
+            cases_under: name.clone(),
+            name,
             resource: None,
             suite: Vec::new(),
             verdict,
             flaky: false,
             warning: false,
+            known_failure: false,
+            remarks: Vec::new(),
+            matrix: Vec::new(),
+            labels: BTreeMap::new(),
+            outputs: Outputs::new(),
+            witnesses: Vec::new(),
             attempts: Vec::new(),
-            cases: Vec::new(),
+            cases: Arc::default(),
             extra: BTreeMap::new(),
             logs_command: String::new(),
         }
@@ -97,6 +124,10 @@ pub struct Step {
     pub start: Option<Millis>,
     pub stop: Millis,
     pub verdict: Verdict,
+    /// The cases that went wrong in it, if it is an attempt before the last.
+    pub cases: Vec<Case>,
+    /// Where it ran: a node, or one for each rank.
+    pub nodes: Vec<String>,
     pub stdout: Tail,
     pub stderr: Tail,
     /// The platform could not separate the streams, so `stdout` holds both.

@@ -60,7 +60,10 @@ fn last_prerequisites(report: &Report) -> Vec<Option<usize>> {
     let mut prerequisites = Vec::new();
     for (position, step) in report.steps.iter().enumerate() {
         let object = step.object.as_str();
-        let related = if step.action == Action::Destroy { &needed_by } else { &needs };
+        let related = match step.action {
+            Action::Destroy | Action::Diagnose => &needed_by,
+            Action::Test | Action::Create => &needs,
+        };
         let before = (related.get(object).into_iter().flatten().chain([&object]))
             .filter_map(|name| latest.get(name).copied())
             .filter(|&other| report.steps[other].stop <= step.queued)

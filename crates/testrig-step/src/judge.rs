@@ -12,6 +12,8 @@ use crate::step::Step;
 const QUOTED_LINES: usize = 5;
 const QUOTED_BYTES: usize = 1024;
 const CASES_NAMED: usize = 3;
+const CARRIED_ADVICE: &str = "\nA case that is not run again keeps its result. If every attempt runs \
+    everything, set `retryCases: all`";
 
 /// `last_lines` gives the end of stderr, or of all output where the streams are merged.
 pub(crate) fn by_exit(
@@ -91,6 +93,7 @@ pub(crate) fn by_evidence(
     cases: &[Case],
     bad_report: Option<String>,
     lost: Option<&str>,
+    shortfall: Option<&Verdict>,
 ) -> Verdict {
     if verdict.status.is_bad() {
         let bare = verdict.status == Status::Failed && verdict.message.starts_with("Exit code ");
@@ -101,9 +104,12 @@ pub(crate) fn by_evidence(
     }
     // A test that skipped itself has promised nothing.
     let bad_report = bad_report.filter(|_| verdict.status == Status::Passed);
+    let shortfall = shortfall.filter(|_| verdict.status == Status::Passed);
     (name_cases(cases, Status::Failed, "failed").map(Verdict::failed))
         .or(lost.map(Verdict::other))
+        .or(shortfall.filter(|it| it.status == Status::Failed).cloned())
         .or(bad_report.map(Verdict::other))
+        .or(shortfall.cloned())
         .or(name_cases(cases, Status::Other, "inconclusive").map(Verdict::other))
         .unwrap_or(verdict)
 }
@@ -121,13 +127,18 @@ pub(crate) fn by_earlier_attempts(skip: Verdict, failed_before: Option<bool>) ->
 fn name_cases(cases: &[Case], status: Status, word: &str) -> Option<String> {
     let matching = Vec::from_iter(cases.iter().filter(|case| case.status == status));
     let name = |case: &&Case| {
-        let twice = case.message.starts_with(LISTED_TWICE);
-        excerpt(&case.name) + if twice { " (listed twice, once as passed)" } else { "" }
+        let remark = match case.carried {
+            true => " (not run again)",
+            false if case.message.starts_with(LISTED_TWICE) => " (listed twice, once as passed)",
+            false => "",
+        };
+        excerpt(if case.name.is_empty() { "(unnamed)" } else { &case.name }) + remark
     };
     let names = Vec::from_iter(matching.iter().take(CASES_NAMED).map(name));
     let more = if matching.len() > CASES_NAMED { ", …" } else { "" };
     let (count, total, names) = (matching.len(), cases.len(), names.join(", "));
-    (count > 0).then(|| format!("{count} of {total} cases {word}: {names}{more}"))
+    let advice = if matching.iter().any(|case| case.carried) { CARRIED_ADVICE } else { "" };
+    (count > 0).then(|| format!("{count} of {total} cases {word}: {names}{more}{advice}"))
 }
 
 #[cfg(test)]

@@ -6,7 +6,9 @@
 
 mod cases;
 pub mod clock;
+mod conclude;
 pub mod credentials;
+mod criteria;
 mod environment;
 pub mod evidence;
 pub mod executor;

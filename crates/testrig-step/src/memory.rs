@@ -10,6 +10,8 @@ use testrig_core::template::{self, Outputs, Reference, SELF};
 
 use crate::mask::{MASK, Secrets};
 
+const SHOWN_OUTPUTS_LIMIT: usize = 16 << 10;
+
 /// Bytes, stored as base64.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
@@ -68,12 +70,28 @@ impl Memory {
         let keys = all_sensitive_keys(sensitive_keys, &self.outputs);
         secrets.learn(values_at(&self.outputs, &keys).iter().map(Vec::as_slice));
         let masker = secrets.masker();
-        let shown = |value: &Value| match leaves(value).iter().any(|it| masker.finds(it)) {
+        // As JSON, it shows the keys inside it too.
+        let has_secret = |value: &Value| {
+            let text = value.to_string();
+            masker.mask_text(&text) != text || leaves(value).iter().any(|it| masker.finds(it))
+        };
+        let shown = |value: &Value| match !value.is_boolean() && has_secret(value) {
             true => MASK.into(),
             false => value.clone(),
         };
         self.outputs.iter().map(|(key, value)| (masker.mask_text(key), shown(value))).collect()
     }
+}
+
+/// The outputs that fit in a record, each whole.
+pub fn bounded_outputs(mut outputs: Outputs) -> Outputs {
+    let mut room = SHOWN_OUTPUTS_LIMIT;
+    outputs.retain(|key, value| {
+        let left = room.checked_sub(key.len() + value.to_string().len() + r#""":,"#.len());
+        room = left.unwrap_or(room);
+        left.is_some()
+    });
+    outputs
 }
 
 /// The `declared` keys, and those that the step itself calls sensitive in its `outputs`.
@@ -95,5 +113,29 @@ pub(crate) fn leaves(value: &Value) -> Vec<Vec<u8>> {
         Value::Array(items) => items.iter().flat_map(leaves).collect(),
         Value::Object(map) => map.values().flat_map(leaves).collect(),
         Value::Null | Value::Bool(_) => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_large_output_does_not_crowd_out_the_others() {
+        let outputs = json!({"a": 1, "b": "x".repeat(SHOWN_OUTPUTS_LIMIT), "c": 3});
+        let bounded = bounded_outputs(outputs.as_object().unwrap().clone());
+        assert_eq!(json!(bounded), json!({"a": 1, "c": 3}));
+    }
+
+    #[test]
+    fn an_output_with_a_secret_in_a_key_or_cut_short_is_not_shown() {
+        let outputs = json!({"a": {"hunter2-hunter3": 1}, "b": "hunter2-hunte…", "c": "hunter2"});
+        let memory = Memory { outputs: outputs.as_object().unwrap().clone(), ..Memory::default() };
+        let secrets = Secrets::default();
+        secrets.learn([&b"hunter2-hunter3"[..]]);
+        let shown = memory.public_outputs(&secrets, &[]);
+        assert_eq!(json!(shown), json!({"a": MASK, "b": MASK, "c": "hunter2"}));
     }
 }

@@ -4,16 +4,19 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use testrig_core::criteria::RetryCases;
 use testrig_core::duration::Period;
 use testrig_core::engine::destroy_backoff;
 use testrig_core::object::Object;
-use testrig_core::outcome::{Action, Case, Status, Verdict};
+use testrig_core::outcome::{Action, Case, Status};
 use testrig_core::record::{CaseCounts, History, Outcome};
 use testrig_core::service::PORT_TEMPLATE;
 use testrig_core::state::State;
 
+use crate::cases;
+use crate::conclude::Ended;
 use crate::credentials::Given;
-use crate::evidence::{Evidence, Host, Remarks};
+use crate::evidence::{Evidence, Host};
 use crate::executor::{Cancel, Ending, Executor, Exit, Gate};
 use crate::freight::{Supplies, take_inventory};
 use crate::mask::Secrets;
@@ -21,8 +24,7 @@ use crate::memory::Memory;
 use crate::prepare::Preparation;
 use crate::step::{Mode, Step, StepId};
 use crate::store::StepFolder;
-use crate::survivor::{self, Survivor};
-use crate::{cases, environment, judge};
+use crate::survivor::Survivor;
 
 const DIAGNOSE_LIMIT: Period = Period::from_secs(300);
 
@@ -78,8 +80,10 @@ impl Earlier {
     }
 
     /// Whether the next attempt may run only the failed cases. With none, it has to run all.
+    /// So too after a failure that is no test case, which may have kept any others from running.
     pub fn narrows(&self) -> bool {
-        self.complete_report && self.cases.iter().any(|case| case.status.is_bad())
+        let mut failed = self.cases.iter().filter(|case| case.status.is_bad()).peekable();
+        self.complete_report && failed.peek().is_some() && failed.all(cases::is_test_case)
     }
 }
 
@@ -144,16 +148,8 @@ pub async fn perform(
         memory.outputs.entry("host").or_insert(host.to_string().into());
         memory.outputs.entry("port").or_insert(port.into());
     }
-    let mut outcome = conclude(&assignment, &step, &exit, remarks, &folder, secrets, cancel);
-    environment::explain_path(&step.agent, &mut outcome.verdict);
-    if outcome.verdict.status != Status::Passed
-        && !exit.unstarted
-        && cancel.reason().is_none()
-        && let Some(cause) = survivor::recent_end(&assignment.services, executor).await
-    {
-        outcome.verdict =
-            Verdict::other(format!("{cause}\nThis step: {}", outcome.verdict.message));
-    }
+    let ended = Ended { assignment: &assignment, step: &step, memory: &memory, folder: &folder };
+    let mut outcome = ended.conclude(&exit, remarks, executor, secrets, cancel).await;
     if let Some(survivor) = &assignment.survivor {
         survivor.leave().await;
     }
@@ -191,7 +187,7 @@ impl Assignment {
         let (action, attempt) = self.state.running().unwrap_or((Action::Test, self.state.attempts));
         let generation = if action == Action::Test { 1 } else { self.state.attempts };
         let failed = self.earlier.cases.iter().filter(|case| case.status.is_bad());
-        let failed = Vec::from_iter(failed.map(|case| case.name.clone()));
+        let runs_all = self.object.test().is_some_and(|it| it.retry_cases == RetryCases::All);
         let (run, name) = (self.run.clone(), self.object.name.clone());
         let mut agent = self.object.agent().clone();
         if action == Action::Diagnose {
@@ -210,55 +206,7 @@ impl Assignment {
             freight: self.supplies.freight(&self.object),
             secrets: BTreeMap::new(),
             outputs: Default::default(),
-            failed: self.earlier.narrows().then_some(failed),
+            failed: (!runs_all && self.earlier.narrows()).then(|| failed.cloned().collect()),
         }
-    }
-}
-
-fn conclude(
-    assignment: &Assignment,
-    step: &Step,
-    exit: &Exit,
-    Remarks { mut notes, mut lost, merged_streams, .. }: Remarks,
-    folder: &StepFolder,
-    secrets: &Secrets,
-    cancel: &Cancel,
-) -> Outcome {
-    let masker = secrets.masker();
-    let last_lines = || folder.last_words(merged_streams);
-    let by_exit = judge::by_exit(step, exit, cancel.reason(), last_lines);
-
-    let reports = (assignment.object.test())
-        .map(|test| cases::read(&test.reports, &folder.artifacts(), &masker))
-        .unwrap_or_default();
-    let complete_report = matches!(exit.ending, Ending::Exited(_))
-        && reports.problem.is_none()
-        && !reports.cases.is_empty();
-    let cases = cases::merge(&assignment.earlier.cases, reports.cases, step.id.attempt > 1);
-    if !cases.is_empty()
-        && let Err(error) = folder.save_cases(&cases)
-    {
-        lost.get_or_insert(format!(
-            "Cases cannot be saved in {}: {error}",
-            folder.path().display()
-        ));
-    }
-
-    // A destroy that worked has paid its debt, even if the disk is too full to keep its log.
-    let decisive_loss = lost.as_deref().filter(|_| step.id.action != Action::Destroy);
-    let mut verdict = judge::by_evidence(by_exit, &cases, reports.problem, decisive_loss);
-    if verdict.status == Status::Skipped {
-        verdict = judge::by_earlier_attempts(verdict, assignment.failed_before);
-    }
-    notes.extend(lost.filter(|lost| *lost != verdict.message).map(|lost| masker.mask_text(&lost)));
-    verdict.message = masker.mask_text(&verdict.message);
-    Outcome {
-        verdict,
-        duration_ms: exit.duration_ms,
-        unstarted: exit.unstarted,
-        cases: cases.iter().map(|case| case.status).collect(),
-        complete_report,
-        merged_streams,
-        notes,
     }
 }

@@ -8,7 +8,7 @@ use testrig_agent::contract;
 use testrig_core::manifest::Agent;
 use testrig_core::names::{self, LABEL_LIMIT};
 use testrig_core::object::Profile;
-use testrig_core::outcome::Action;
+use testrig_core::outcome::{Action, Case};
 use testrig_core::service::Service;
 use testrig_core::template::Outputs;
 
@@ -26,6 +26,8 @@ pub(crate) const SETUP: &str = "setup";
 pub const CONFIG: &str = "config.json";
 /// The one behind `TESTRIG_FAILED`.
 pub const FAILED: &str = "failed";
+/// The one behind `TESTRIG_FAILED_JSON`.
+pub const FAILED_JSON: &str = "failed.json";
 /// The folder of inputs behind `TESTRIG_SECRETS`.
 pub const SECRETS: &str = "secrets";
 
@@ -99,7 +101,7 @@ pub struct Step {
     /// What the outputs file starts with: for a destroy, what create wrote.
     pub outputs: Outputs,
     /// The cases that failed last time, if that is known.
-    pub failed: Option<Vec<String>>,
+    pub failed: Option<Vec<Case>>,
 }
 
 impl Step {
@@ -146,8 +148,9 @@ impl Step {
             self.service.iter().flat_map(|it| [(READY, &it.ready), (SETUP, &it.setup)]);
         files.extend(of_service.filter_map(|(name, it)| Some((name.into(), it.clone()?.into()))));
         if let Some(failed) = &self.failed {
-            let lines: String = failed.iter().map(|name| name.replace('\n', " ") + "\n").collect();
+            let lines: String = failed.iter().map(|it| it.name.replace('\n', " ") + "\n").collect();
             files.push((FAILED.into(), lines.into()));
+            files.push((FAILED_JSON.into(), crate::cases::as_json(failed).into()));
         }
         for (role, data) in &self.secrets {
             let path = |key| format!("{SECRETS}/{role}/{key}");
@@ -187,8 +190,10 @@ impl Step {
             (contract::PROGRESS, text(workspace.progress())),
             (contract::RESULTS, text(workspace.results())),
         ];
-        variables
-            .extend(self.failed.as_ref().map(|_| (contract::FAILED, text(inputs.join(FAILED)))));
+        if self.failed.is_some() {
+            variables.push((contract::FAILED, text(inputs.join(FAILED))));
+            variables.push((contract::FAILED_JSON, text(inputs.join(FAILED_JSON))));
+        }
         variables.extend(self.port.map(|port| (contract::PORT, port.to_string())));
         let artifacts = self.freight.has_inputs().then(|| unpacked.join(freight::INPUTS));
         variables.extend(artifacts.map(|folder| (contract::INPUTS, text(folder))));

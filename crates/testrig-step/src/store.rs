@@ -1,9 +1,10 @@
 //! Where a step's evidence is kept, and how it is read back. Logs and cases in it are masked.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use serde::de::{Deserializer, SeqAccess, Visitor};
 use testrig_core::outcome::{Action, Case};
 use testrig_report::model::{Artifact, TAIL_BYTES, TAIL_LINES, Tail};
 
@@ -53,13 +54,21 @@ impl StepFolder {
 
     /// The cases of this attempt, merged with those before it.
     pub fn cases(&self) -> io::Result<Vec<Case>> {
-        Ok(serde_json::from_slice(&fs::read(self.cases_file())?)?)
+        self.cases_where(|_| true)
+    }
+
+    /// Those of [`StepFolder::cases`] that are `wanted`. The others are never all in memory.
+    pub fn cases_where(&self, wanted: fn(&Case) -> bool) -> io::Result<Vec<Case>> {
+        let json = fs::read(self.cases_file())?;
+        Ok(serde_json::Deserializer::from_slice(&json).deserialize_seq(Sieve(wanted))?)
     }
 
     /// Replaces those that it had.
     pub fn save_cases(&self, cases: &[Case]) -> io::Result<()> {
         fs::create_dir_all(&self.0)?;
-        fs::write(self.cases_file(), serde_json::to_vec(cases)?)
+        let mut file = BufWriter::new(File::create(self.cases_file())?);
+        serde_json::to_writer(&mut file, cases)?;
+        file.flush()
     }
 
     /// Its plain files, sorted by name.
@@ -101,6 +110,26 @@ impl StepFolder {
             _ => String::from_utf8_lossy(&bytes),
         };
         text.lines().map(String::from).collect()
+    }
+}
+
+struct Sieve(fn(&Case) -> bool);
+
+impl<'de> Visitor<'de> for Sieve {
+    type Value = Vec<Case>;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("a list of cases")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<Case>, A::Error> {
+        let mut cases = Vec::new();
+        while let Some(case) = list.next_element::<Case>()? {
+            if self.0(&case) {
+                case.add_to(&mut cases);
+            }
+        }
+        Ok(cases)
     }
 }
 

@@ -8,7 +8,6 @@ mod catalog;
 pub mod contract;
 mod data;
 mod document;
-mod expression;
 pub mod image;
 mod phase;
 mod placement;
@@ -18,17 +17,16 @@ mod recipe;
 mod selection;
 mod snapshot;
 mod threshold;
-mod version;
 
 pub use catalog::{Catalog, Entry};
 pub use data::Data;
-pub use expression::{Answer, Expression, Malformed, Scale};
 pub use phase::Phase;
 pub use placement::{NodeLabel, Placement, Toleration};
 pub use plan::Validation;
 pub use recipe::{Component, Constraint, ExpectedResource, Recipe};
 pub use selection::{Request, Selection};
 pub use snapshot::{Reading, Readings, Snapshot};
+pub use testrig_core::expression::{Answer, Expression, Malformed, Scale};
 pub use threshold::Threshold;
 
 #[cfg(test)]

@@ -1,15 +1,18 @@
 //! Puts a run's record and evidence together into what every report shows.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use testrig_core::object::Object;
 use testrig_core::outcome::{Action, Status, Verdict};
 use testrig_core::plan::Index;
-use testrig_core::record::{Record, StepRecord};
+use testrig_core::record::{CaseCounts, History, Record, StepRecord};
 use testrig_core::template::as_text;
-use testrig_report::model::{Entry, Kind, Leftover, Node, Report, Step};
+use testrig_report::model::{Artifact, Entry, Kind, Leftover, Node, Report, Step};
 use testrig_step::clock::now;
 use testrig_step::frame::Channel;
+use testrig_step::mask::{Masker, Secrets};
 use testrig_step::perform::Earlier;
 use testrig_step::screening::listed_artifacts;
 use testrig_step::store::StepFolder;
@@ -17,6 +20,7 @@ use testrig_step::store::StepFolder;
 use crate::cli::Globals;
 use crate::exit;
 use crate::runs::{Life, Run};
+use crate::state::vault::Vault;
 
 /// Thousands of noisy steps share this, so that their report still fits in memory.
 const TAIL_BYTES_IN_ALL: usize = 64 << 20;
@@ -25,11 +29,16 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
     let (record, header) = (&run.record, &run.record.header);
     let step_count: usize = record.histories.iter().map(|history| history.steps.len()).sum();
     let tail_bytes = TAIL_BYTES_IN_ALL / (Channel::BOTH.len() * step_count.max(1));
+    let first_step = |next: &mut usize, history: &History| {
+        Some(std::mem::replace(next, *next + history.steps.len()))
+    };
     let mut assembler = Assembler {
         run,
         logs_command: run.command(globals, "logs"),
         tail_bytes,
         uncreated: record.uncreated(),
+        remembered: OnceCell::new(),
+        first_steps: record.histories.iter().scan(0, first_step).collect(),
         steps: Vec::new(),
     };
     let mut entries = Vec::from_iter(record.plan.indices().flat_map(|it| assembler.entries(it)));
@@ -42,11 +51,12 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
     Report {
         run_id: header.id.clone(),
         title: header.title.clone(),
+        params: header.params.clone(),
         backend: header.backend.to_string(),
         start: header.started,
         stop: stop.max(header.started),
         conclusion,
-        exit_code: exit::code_of(conclusion),
+        exit_code: exit::code_of_run(record),
         problems: record.problems(),
         entries,
         steps,
@@ -82,13 +92,30 @@ fn node(record: &Record, index: Index) -> Node {
     }
 }
 
+/// What is odd about a test that passed.
+fn remarks(object: &Object, verdict: &Verdict, cases: CaseCounts) -> Vec<String> {
+    let is_marked = object.test().is_some_and(|test| test.known_failure.is_some());
+    let remarks = [
+        (
+            cases.skipped > 0 && cases.passed == 0,
+            "All its cases were skipped; `minCases` would fail it",
+        ),
+        (is_marked, "It passed, so its `knownFailure` can go"),
+    ];
+    let remarks = remarks.into_iter().filter(|it| it.0 && verdict.status == Status::Passed);
+    remarks.map(|(_, remark)| remark.into()).collect()
+}
+
 /// Sorts the steps, and keeps the entries pointing at theirs.
 fn in_order_of_start(steps: Vec<Step>, entries: &mut [Entry]) -> Vec<Step> {
     let mut numbered = Vec::from_iter(steps.into_iter().enumerate());
     numbered.sort_by_key(|(_, step)| step.queued);
     let mut moved_to = vec![0; numbered.len()];
     numbered.iter().enumerate().for_each(|(new, &(old, _))| moved_to[old] = new);
-    entries.iter_mut().flat_map(|entry| &mut entry.attempts).for_each(|it| *it = moved_to[*it]);
+    entries
+        .iter_mut()
+        .flat_map(|it| it.attempts.iter_mut().chain(&mut it.witnesses))
+        .for_each(|it| *it = moved_to[*it]);
     numbered.into_iter().map(|(_, step)| step).collect()
 }
 
@@ -97,6 +124,9 @@ struct Assembler<'a> {
     logs_command: String,
     tail_bytes: usize,
     uncreated: BTreeMap<Index, String>,
+    remembered: OnceCell<Arc<Masker>>,
+    /// Where each object's steps begin among `steps`.
+    first_steps: Vec<usize>,
     steps: Vec<Step>,
 }
 
@@ -105,9 +135,9 @@ impl Assembler<'_> {
     fn entries(&mut self, index: Index) -> Vec<Entry> {
         let record = &self.run.record;
         let (object, history) = (record.plan.object(index), &record.histories[index]);
-        let first = self.steps.len();
+        let first = self.first_steps[index];
         for step in &history.steps {
-            self.steps.push(self.step(object, step));
+            self.steps.push(self.step(object, history, step));
         }
         let entry = |name: String, verdict: Verdict, action: Action| {
             let positions = (first..).zip(&history.steps).filter(|(_, step)| step.action == action);
@@ -118,33 +148,76 @@ impl Assembler<'_> {
                 false => format!("{} {}{flag}", self.logs_command, object.name),
             };
             let resource = (!object.is_test()).then(|| object.display_name().to_owned());
-            Entry { resource, attempts, logs_command, ..Entry::new(name, verdict) }
+            let last = history.steps.iter().rfind(|step| step.action == action);
+            let failure = last.filter(|_| verdict.status.is_bad() && action != Action::Destroy);
+            let matrix = object.coordinates().iter().map(|it| (it.axis.clone(), it.value.clone()));
+            Entry {
+                resource,
+                attempts,
+                logs_command,
+                witnesses: failure.map(|step| self.witnesses(index, step)).unwrap_or_default(),
+                matrix: matrix.collect(),
+                labels: object.labels.clone(),
+                ..Entry::new(name, verdict)
+            }
         };
         if !object.is_test() {
             let failed = record.failed_resource_steps(history).into_iter();
             let describe = |(action, verdict): (Action, &Verdict)| {
                 entry(format!("{action} {}", object.name), Verdict::other(&verdict.message), action)
             };
-            let uncreated = self.uncreated.get(&index).map(Verdict::other);
+            let uncreated = self.uncreated.get(&index).map(Verdict::other).or(self.flaw(object));
             let uncreated = uncreated.iter().map(|verdict| (Action::Create, verdict));
             return failed.chain(uncreated).map(describe).collect();
         }
-        let verdict = history.verdict().cloned().unwrap_or_else(|| self.unfinished());
+        let verdict = history
+            .verdict()
+            .cloned()
+            .or_else(|| self.flaw(object))
+            .unwrap_or_else(|| self.unfinished());
+        let last = history.last_outcome(Action::Test);
         let cases =
             Earlier::of(history, &self.run.folder.steps(), &object.name).unwrap_or_default().cases;
         let mut extra = object.report.extra.clone();
         let warning = extra.remove("warning").is_some();
+        let shown = |name: &str| object.report.name.clone().unwrap_or_else(|| name.into());
         vec![Entry {
+            family: shown(object.written_name()),
+            cases_under: shown(object.unsharded_name()),
             suite: object.report.suite.clone(),
             flaky: verdict.status == Status::Passed && history.steps.len() > 1,
             warning,
-            cases,
+            known_failure: verdict.status == Status::Skipped
+                && last.is_some_and(|it| it.known_failure),
+            remarks: remarks(object, &verdict, last.map(|it| it.cases).unwrap_or_default()),
+            outputs: last.map(|it| it.outputs.clone()).unwrap_or_default(),
+            cases: cases.into(),
             extra: extra.iter().map(|(key, value)| (key.clone(), as_text(value).into())).collect(),
             ..entry(object.display_name().into(), verdict, Action::Test)
         }]
     }
 
-    fn step(&self, object: &Object, step: &StepRecord) -> Step {
+    /// The steps that may explain a failure: the diagnoses that followed it, and the services that
+    /// it stood on.
+    fn witnesses(&self, index: Index, failure: &StepRecord) -> Vec<usize> {
+        let Record { plan, histories, .. } = &self.run.record;
+        let steps = |it: Index| {
+            histories[it].steps.iter().enumerate().map(move |(at, step)| (it, at, step))
+        };
+        let under = plan.resources_under(index);
+        let diagnosed = if failure.action == Action::Test { &under } else { &[index].into() };
+        let follows = |it: &StepRecord| failure.stopped.is_some_and(|end| it.started >= end);
+        let diagnoses = diagnosed.iter().filter_map(|&it| {
+            steps(it).find(|(.., step)| step.action == Action::Diagnose && follows(step))
+        });
+        let services = under.iter().filter(|&&it| plan.object(it).service().is_some());
+        let services = services.filter_map(|&it| {
+            steps(it).rfind(|(.., it)| it.action == Action::Create && it.started <= failure.started)
+        });
+        diagnoses.chain(services).map(|(it, at, _)| self.first_steps[it] + at).collect()
+    }
+
+    fn step(&self, object: &Object, history: &History, step: &StepRecord) -> Step {
         let folder =
             StepFolder::new(&self.run.folder.steps(), &object.name, step.action, step.attempt);
         let has_evidence = folder.path().exists();
@@ -153,6 +226,16 @@ impl Assembler<'_> {
         };
         let outcome = step.outcome.clone().unwrap_or_else(|| self.unfinished().into());
         let span = step.span();
+        // Those of the last attempt that has ended are its entry's.
+        let is_retried =
+            history.steps.iter().any(|it| it.attempt > step.attempt && it.outcome.is_some());
+        let cases = (is_retried && outcome.cases.failed + outcome.cases.other > 0)
+            .then(|| folder.cases_where(|case| case.status.is_bad() && !case.carried).ok());
+        let artifacts = match (has_evidence, &step.outcome) {
+            (false, _) => Vec::new(),
+            (true, Some(_)) => listed_artifacts(&folder),
+            (true, None) => self.unscreened_artifacts(&folder),
+        };
         Step {
             object: object.display_name().into(),
             action: step.action,
@@ -161,14 +244,41 @@ impl Assembler<'_> {
             start: span.filter(|_| outcome.duration_ms.is_some()).map(|(start, _)| start),
             stop: span.map_or(step.started, |(_, stop)| stop),
             verdict: outcome.verdict,
+            cases: cases.flatten().unwrap_or_default(),
+            nodes: Vec::new(),
             stdout: tail(Channel::Stdout),
             stderr: tail(Channel::Stderr),
             merged_streams: outcome.merged_streams,
             notes: outcome.notes,
-            artifacts: if has_evidence { listed_artifacts(&folder) } else { Vec::new() },
+            artifacts,
             logs: Vec::new(),
             folder: folder.path().into(),
         }
+    }
+
+    /// Those of a step that has not ended. Its run still remembers the secrets that may be in a name.
+    fn unscreened_artifacts(&self, folder: &StepFolder) -> Vec<Artifact> {
+        let masker = self.remembered.get_or_init(|| {
+            let (secrets, vault) = (Secrets::default(), Vault::of(&self.run.folder));
+            let objects = self.run.record.plan.objects().iter();
+            objects.flat_map(|it| vault.load(&it.name)).for_each(|it| it.recall_into(&secrets));
+            secrets.masker()
+        });
+        let masked = |Artifact { name, path, size }| Artifact {
+            name: masker.mask_text(&name),
+            path: masker.mask_text(&path),
+            size,
+        };
+        listed_artifacts(folder).into_iter().map(masked).collect()
+    }
+
+    /// Why the controller is not going to start an object as it stands.
+    fn flaw(&self, object: &Object) -> Option<Verdict> {
+        let status = self.run.remote.as_ref()?.customs.get(&object.name)?.status.as_ref()?;
+        let is_invalid = status.conditions.iter().any(|it| it.reason == "Invalid");
+        let lacks_object = status.message.ends_with("which does not exist");
+        (status.attempts == 0 && (is_invalid || lacks_object))
+            .then(|| Verdict::other(&status.message))
     }
 
     fn unfinished(&self) -> Verdict {

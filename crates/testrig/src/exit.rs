@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use testrig_core::problem::Problem;
+use testrig_core::record::Record;
 use testrig_report::model::Conclusion;
 
 use crate::terminal::say;
@@ -22,6 +23,14 @@ pub fn code_of(conclusion: Conclusion) -> Option<u8> {
         Conclusion::Interrupted => Some(INTERRUPTED),
         Conclusion::Unfinished => None,
     }
+}
+
+/// The same, unless the run was asked to exit 0 whatever its verdicts.
+pub fn code_of_run(record: &Record) -> Option<u8> {
+    let conclusion = record.conclusion();
+    let has_verdicts = matches!(conclusion, Conclusion::Failed | Conclusion::Inconclusive);
+    let is_forgiven = record.header.lenient && has_verdicts && record.problems().is_empty();
+    code_of(if is_forgiven { Conclusion::Passed } else { conclusion })
 }
 
 pub type Exit = Result<ExitCode, Failure>;

@@ -1,5 +1,6 @@
 //! `TESTRIG_LOG`: a trace for finding faults, on stderr.
 
+use testrig_report::inert::{Inert, Syntax};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
@@ -19,8 +20,8 @@ pub fn start(default: LevelFilter) -> Result<(), Failure> {
         let others = level.min(LevelFilter::INFO);
         let targets =
             Targets::new().with_targets(TARGETS.map(|it| (it, level))).with_default(others);
-        let lines =
-            tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false);
+        let stderr = || Inert::new(std::io::stderr(), Syntax::Text);
+        let lines = tracing_subscriber::fmt::layer().with_writer(stderr).with_target(false);
         let _ = tracing_subscriber::registry().with(lines).with(targets).try_init();
     }
     Ok(())

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use tempfile::NamedTempFile;
+use testrig_report::inert::Syntax;
 use testrig_report::model::Report;
 use testrig_report::{ctrf, html, junit, markdown};
 
@@ -35,13 +36,16 @@ pub struct ReportArgs {
 }
 
 impl ReportArgs {
-    fn wanted(&self) -> Vec<(&Path, Writer)> {
-        let writers: [(_, Writer); 3] = [
-            (&self.ctrf, |report, out| ctrf::write(report, out)),
-            (&self.junit, |report, out| junit::write(report, out)),
-            (&self.html, |report, out| html::write(report, out)),
+    fn wanted(&self) -> Vec<(&Path, Syntax, Writer)> {
+        let writers: [(_, _, Writer); 3] = [
+            (&self.ctrf, Syntax::Json, |report, out| ctrf::write(report, out)),
+            (&self.junit, Syntax::Xml, |report, out| junit::write(report, out)),
+            (&self.html, Syntax::Xml, |report, out| html::write(report, out)),
         ];
-        writers.into_iter().filter_map(|(path, writer)| Some((path.as_deref()?, writer))).collect()
+        writers
+            .into_iter()
+            .filter_map(|(path, syntax, writer)| Some((path.as_deref()?, syntax, writer)))
+            .collect()
     }
 
     /// For `validate`, whose `--output` also is the long form of `-o`. It means the folder only
@@ -64,9 +68,9 @@ impl ReportArgs {
     /// Refuses now what could otherwise fail only after the run.
     pub fn check(&self) -> Result<(), Failure> {
         let wanted = self.wanted();
-        for (position, (path, _)) in wanted.iter().enumerate() {
+        for (position, (path, ..)) in wanted.iter().enumerate() {
             let is_in_folder = |folder: &PathBuf| output_folder::would_replace(folder, path);
-            if wanted[..position].iter().any(|(earlier, _)| earlier == path)
+            if wanted[..position].iter().any(|(earlier, ..)| earlier == path)
                 || self.output.as_ref().is_some_and(is_in_folder)
             {
                 let path = path.display();
@@ -81,10 +85,9 @@ impl ReportArgs {
     pub fn write(&self, report: &Report) -> bool {
         // The folder comes first: another report in it would make it look like the user's.
         let of_folder = self.output.iter().flat_map(|folder| output_folder::write(folder, report));
-        let of_files = self
-            .wanted()
-            .into_iter()
-            .filter_map(|(path, writer)| write_atomically(path, |out| writer(report, out)).err());
+        let of_files = self.wanted().into_iter().filter_map(|(path, syntax, writer)| {
+            write_as(syntax, path, |out| writer(report, out)).err()
+        });
         let failures = of_folder.chain(of_files);
         failures.inspect(|error| say(&format!("error: {error:#}"))).count() == 0
     }
@@ -145,10 +148,20 @@ pub fn write_atomically(
     path: &Path,
     write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> anyhow::Result<()> {
+    write_as(Syntax::Text, path, write)
+}
+
+/// The same. `syntax` is how to keep a CI runner from finding commands in a stream.
+fn write_as(
+    syntax: Syntax,
+    path: &Path,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> anyhow::Result<()> {
     let written = if path == Path::new("-") {
-        write_buffered(io::stdout().lock(), write)
+        write_buffered(terminal::stdout(syntax), write)
     } else if is_stream(path) {
-        File::options().append(true).open(path).and_then(|file| write_buffered(file, write))
+        let stream = File::options().append(true).open(path);
+        stream.and_then(|stream| write_buffered(terminal::guarded(stream, syntax), write))
     } else {
         draft_for(path).and_then(|(draft, target)| {
             write_buffered(draft.as_file(), write)?;

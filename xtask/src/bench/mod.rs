@@ -5,6 +5,7 @@ mod jobs;
 mod local;
 mod measure;
 mod on_cluster;
+mod reports;
 mod requests;
 mod suites;
 mod table;
@@ -59,6 +60,8 @@ enum Workload {
     ScaleIndependent,
     /// `plan` of 20,000 objects
     Plan,
+    /// A JUnit file of 200,000 cases, handed back twice
+    Cases,
     /// API requests per step, on kubernetes
     Requests,
     /// The same on the controller, with the controller's own
@@ -82,6 +85,7 @@ impl Workload {
             Self::ScaleChain => local::scale(bench, Shape::Chain),
             Self::ScaleIndependent => local::scale(bench, Shape::Independent),
             Self::Plan => local::plan(bench),
+            Self::Cases => reports::many_cases(bench),
             Self::Requests => requests::per_step(bench, Backend::Kubernetes),
             Self::RequestsController => requests::per_step(bench, Backend::Controller),
             Self::Soak => on_cluster::soak(bench),
@@ -89,7 +93,10 @@ impl Workload {
     }
 
     fn needs_cluster(self) -> bool {
-        !matches!(self, Self::Local | Self::ScaleChain | Self::ScaleIndependent | Self::Plan)
+        !matches!(
+            self,
+            Self::Local | Self::ScaleChain | Self::ScaleIndependent | Self::Plan | Self::Cases
+        )
     }
 }
 

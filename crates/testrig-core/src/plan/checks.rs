@@ -24,6 +24,7 @@ pub(super) fn check(index: Index, object: &Object, flaws: &mut Vec<Flaw>) {
     for (position, pattern) in object.test().iter().flat_map(|test| &test.reports).enumerate() {
         checker.report_pattern(position, pattern);
     }
+    object.test().inspect(|test| test.check_criteria(index, flaws));
 }
 
 /// What is wrong with an agent now that its templates are filled in.

@@ -47,6 +47,9 @@ pub struct Header {
     pub cluster: Option<Cluster>,
     /// A validation also owns RBAC objects, ConfigMaps and whatever its validators made.
     pub validation: bool,
+    /// It exits 0 whatever its verdicts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lenient: bool,
     pub rerun_of: Option<String>,
     pub options: engine::Options,
     pub timeout: Option<Period>,

@@ -4,10 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ObjectEvent;
-use crate::manifest::is_default;
+use crate::manifest::{is_default, open_map};
 use crate::object::Object;
 use crate::outcome::{Action, Millis, Status, Verdict};
 use crate::state::{Phase, State};
+use crate::template::Outputs;
 
 /// How a step ended. Its text has no secret in it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +27,13 @@ pub struct Outcome {
     /// It ended by itself with every report that it promised, so a retry may narrow to failures.
     #[serde(default, skip_serializing_if = "is_default")]
     pub complete_report: bool,
+    /// It failed, and is `skipped` because its `knownFailure` covers that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub known_failure: bool,
+    /// As many of a test's outputs as fit in 16 KiB. A secret one reads `***`.
+    #[serde(default, skip_serializing_if = "Outputs::is_empty")]
+    #[schemars(schema_with = "open_map")]
+    pub outputs: Outputs,
     /// stderr is mixed into stdout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub merged_streams: bool,
@@ -42,6 +50,8 @@ impl From<Verdict> for Outcome {
             unstarted: false,
             cases: CaseCounts::default(),
             complete_report: false,
+            known_failure: false,
+            outputs: Outputs::new(),
             merged_streams: false,
             notes: Vec::new(),
         }

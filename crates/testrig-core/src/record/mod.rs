@@ -28,6 +28,7 @@ pub fn format_version(header: &Header, objects: &[Object]) -> u32 {
         let mut has_pod_template = false;
         template::for_each_reference(object, |_, field, _| has_pod_template |= field == Field::Pod);
         has_pod_template
+            || object.test().is_some_and(|test| test.has_criteria())
             || !object.command_scope.is_empty()
             || object.instance().is_some()
             || object.requested

@@ -3,9 +3,12 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
+use testrig_core::engine::destroy_backoff;
 use testrig_core::outcome::{self, Action, Millis, Status};
+use testrig_core::template::as_text;
 
 use crate::digest::Counts;
+use crate::grid::{Grid, grids};
 use crate::model::{self, Entry, Kind, Node, Report};
 use crate::tail::Allowance;
 use crate::text::{plain, qualified, shorten};
@@ -18,6 +21,8 @@ const TRACE_BYTES: usize = 64 * 1024;
 pub(super) struct Run<'a> {
     id: &'a str,
     title: String,
+    params: String,
+    grids: Vec<Grid<'a>>,
     backend: &'a str,
     version: &'a str,
     start: Millis,
@@ -39,27 +44,48 @@ pub(super) struct Run<'a> {
 #[serde(rename_all = "camelCase")]
 struct Object<'a> {
     name: &'a str,
+    /// The other names that mean it: without its shard, and as it was written.
+    families: Vec<&'a str>,
     resource: bool,
     suite: &'a [String],
     status: Status,
     flaky: bool,
     warning: bool,
+    known: bool,
+    remarks: &'a [String],
+    /// Labels, matrix values and outputs, each list under its caption.
+    lists: Vec<(&'a str, Vec<String>)>,
     message: String,
     facts: BTreeMap<&'a str, String>,
     logs_command: &'a str,
     needs: &'a [String],
     /// Positions in [`Run::steps`].
     steps: Vec<usize>,
-    cases: Vec<Case>,
+    witnesses: &'a [usize],
+    cases: Cases<'a>,
+}
+
+/// They are put into shape one at a time, as they are written.
+struct Cases<'a>(&'a [outcome::Case]);
+
+impl Serialize for Cases<'_> {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_seq(self.0.iter().map(Case::new))
+    }
 }
 
 #[derive(Serialize)]
 struct Case {
     name: String,
     status: Status,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     flaky: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    known: bool,
     duration: Millis,
+    #[serde(skip_serializing_if = "String::is_empty")]
     message: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
     trace: String,
 }
 
@@ -69,6 +95,8 @@ struct Step<'a> {
     action: Action,
     attempt: u32,
     ready: Millis,
+    /// How much of its wait was the pause after a destroy that failed.
+    pause: Millis,
     start: Millis,
     stop: Millis,
     started: bool,
@@ -79,6 +107,8 @@ struct Step<'a> {
     stdout: (u64, String),
     stderr: (u64, String),
     merged: bool,
+    nodes: &'a [String],
+    cases: Cases<'a>,
     notes: Vec<String>,
     artifacts: Vec<File<'a>>,
     logs: Vec<File<'a>>,
@@ -94,10 +124,22 @@ fn files(files: &[model::Artifact]) -> Vec<File<'_>> {
 impl<'a> Run<'a> {
     pub(super) fn new(report: &'a Report, output_bytes: usize) -> Self {
         let allowance = Allowance::new(report, output_bytes);
-        let steps = report.steps.iter().zip(timings(report));
+        let mut failed_destroys = HashMap::new();
+        let steps = report.steps.iter().zip(timings(report)).map(|(step, timing)| {
+            let mut shown = Step::new(step, timing, report.start, &allowance);
+            if step.action == Action::Destroy {
+                let failures = failed_destroys.entry(&step.object).or_insert(0);
+                let pause = if *failures > 0 { destroy_backoff(*failures).as_millis() } else { 0 };
+                shown.pause = (shown.start - shown.ready).min(pause as Millis);
+                *failures = if step.verdict.status == Status::Passed { 0 } else { *failures + 1 };
+            }
+            shown
+        });
         Self {
             id: &report.run_id,
             title: plain(&report.title),
+            params: plain(&report.params_line()),
+            grids: grids(report),
             backend: &report.backend,
             version: env!("CARGO_PKG_VERSION"),
             start: report.start,
@@ -111,7 +153,7 @@ impl<'a> Run<'a> {
             rerun_command: &report.rerun_command,
             has_files_beside: report.has_files_beside,
             objects: objects(report),
-            steps: steps.map(|(step, at)| Step::new(step, at, report.start, &allowance)).collect(),
+            steps: steps.collect(),
         }
     }
 }
@@ -144,19 +186,32 @@ fn objects(report: &Report) -> Vec<Object<'_>> {
 
 impl<'a> Object<'a> {
     fn test(entry: &'a Entry, needs: &'a [String]) -> Self {
+        let pair = |key: &str, value: &str| plain(&format!("{key}={value}"));
+        let lists = [
+            ("matrix", Vec::from_iter(entry.matrix.iter().map(|(key, it)| pair(key, it)))),
+            ("labels", entry.labels.iter().map(|(key, it)| pair(key, it)).collect()),
+            ("outputs", entry.outputs.iter().map(|(key, it)| pair(key, &as_text(it))).collect()),
+        ];
         Self {
             name: &entry.name,
+            families: Vec::from_iter(
+                [&*entry.cases_under, &entry.family].into_iter().filter(|&it| it != entry.name),
+            ),
             resource: false,
             suite: &entry.suite,
             status: entry.verdict.status,
             flaky: entry.flaky,
             warning: entry.warning,
+            known: entry.known_failure,
+            remarks: &entry.remarks,
+            lists: lists.into_iter().filter(|(_, list)| !list.is_empty()).collect(),
             message: plain(&entry.verdict.message),
             facts: entry.extra.iter().map(|(name, value)| (&**name, plain(value))).collect(),
             logs_command: &entry.logs_command,
             needs,
             steps: entry.attempts.clone(),
-            cases: entry.cases.iter().map(Case::new).collect(),
+            witnesses: &entry.witnesses,
+            cases: Cases(&entry.cases),
         }
     }
 
@@ -171,17 +226,22 @@ impl<'a> Object<'a> {
         };
         Self {
             name: &node.name,
+            families: Vec::new(),
             resource: true,
             suite: &[],
             status,
             flaky: false,
             warning: false,
+            known: false,
+            remarks: &[],
+            lists: Vec::new(),
             message,
             facts: BTreeMap::new(),
             logs_command: faults.first().map_or("", |entry| &entry.logs_command),
             needs: &node.needs,
             steps,
-            cases: Vec::new(),
+            witnesses: faults.first().map_or(&[], |entry| &entry.witnesses),
+            cases: Cases(&[]),
         }
     }
 }
@@ -192,6 +252,7 @@ impl Case {
             name: plain(&qualified(&case.suite, &case.name)),
             status: case.status,
             flaky: case.flaky,
+            known: case.known_failure,
             duration: case.duration_ms,
             message: shorten(&case.message, TRACE_BYTES),
             trace: shorten(&case.trace, TRACE_BYTES),
@@ -208,6 +269,7 @@ impl<'a> Step<'a> {
             action: step.action,
             attempt: step.attempt,
             ready: timing.ready.saturating_sub(origin).min(start),
+            pause: 0,
             start,
             stop,
             started: step.start.is_some(),
@@ -217,6 +279,8 @@ impl<'a> Step<'a> {
             stdout: (stdout.cut, stdout.lines.join("\n")),
             stderr: (stderr.cut, stderr.lines.join("\n")),
             merged: step.merged_streams,
+            nodes: &step.nodes,
+            cases: Cases(&step.cases),
             notes: step.notes.iter().map(|note| plain(note)).collect(),
             artifacts: files(&step.artifacts),
             logs: files(&step.logs),

@@ -7,6 +7,7 @@ use std::io::{self, Write};
 
 use askama::Template;
 
+use crate::inert::{Inert, Syntax};
 use crate::model::Report;
 use crate::{summary, text};
 
@@ -15,7 +16,11 @@ const OUTPUT_BYTES: usize = 48 * 1024 * 1024;
 
 const SCRIPT: &str = concat!(
     include_str!("../../page/common.js"),
+    include_str!("../../page/address.js"),
     include_str!("../../page/list.js"),
+    include_str!("../../page/grids.js"),
+    include_str!("../../page/names.js"),
+    include_str!("../../page/cases.js"),
     include_str!("../../page/overview.js"),
     include_str!("../../page/results.js"),
     include_str!("../../page/files.js"),
@@ -31,6 +36,7 @@ const STYLE: &str = concat!(
     include_str!("../../page/overview.css"),
     include_str!("../../page/results.css"),
     include_str!("../../page/charts.css"),
+    include_str!("../../page/phone.css"),
 );
 
 #[derive(Template)]
@@ -45,20 +51,37 @@ struct Page<'a> {
     json: &'a str,
 }
 
+/// Without a `<`, nothing in JSON can end its script element or start a comment in it.
+struct InScript<'a>(&'a mut Vec<u8>);
+
+impl Write for InScript<'_> {
+    fn write(&mut self, json: &[u8]) -> io::Result<usize> {
+        for (position, piece) in json.split(|&byte| byte == b'<').enumerate() {
+            self.0.extend_from_slice(if position > 0 { b"\\u003c" } else { b"" });
+            self.0.extend_from_slice(piece);
+        }
+        Ok(json.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// The report as one HTML page.
 pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     let mut summary = Vec::new();
     summary::write(report, &mut summary)?;
-    // Without a `<`, nothing can end the script element or start a comment in it.
-    let json =
-        serde_json::to_string(&data::Run::new(report, OUTPUT_BYTES))?.replace('<', "\\u003c");
+    let mut json = Vec::new();
+    let in_script = Inert::new(InScript(&mut json), Syntax::Json);
+    serde_json::to_writer(io::BufWriter::new(in_script), &data::Run::new(report, OUTPUT_BYTES))?;
     let page = Page {
         title: format!("{}: {}", text::plain(&report.title), report.conclusion),
         summary: &String::from_utf8_lossy(&summary),
         shows_images: report.has_files_beside,
         style: STYLE,
         script: SCRIPT,
-        json: &json,
+        json: &String::from_utf8_lossy(&json),
     };
     page.write_into(&mut out)
 }

@@ -29,10 +29,15 @@ struct Summary {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Test {
-    name: String,
+    name: Option<String>,
     #[serde(default)]
     status: Value,
+    #[serde(default)]
+    raw_status: Value,
+    #[serde(default)]
+    file_path: Value,
     duration: Option<f64>,
     suite: Option<Suite>,
     message: Option<String>,
@@ -48,23 +53,24 @@ enum Suite {
     Path(Vec<String>),
 }
 
-/// Reads a CTRF report. A `pending` case, one that is yet to be written, is `skipped`.
+/// Reads a CTRF report. A `pending` case, one that is yet to be written, is `skipped`,
+/// and so is a todo, which jest's reporter calls `other`.
 pub fn ctrf(bytes: &[u8]) -> Result<Vec<Case>, ReadError> {
     let Document { results } = serde_json::from_slice(&whole_characters(without_bom(bytes)))
         .map_err(|error| {
             if error.is_eof() { ReadError::CutShort } else { ReadError::NotCtrf(error.to_string()) }
         })?;
-    let mut cases: Vec<Case> = results.tests.into_iter().map(Case::from).collect();
-    let declared = results.summary.failed + results.summary.other;
-    if declared > 0.0 && !cases.iter().any(|case| case.status.is_bad()) {
+    let is_listed =
+        |test: &&Test| !matches!(test.status.as_str(), Some("passed" | "skipped" | "pending"));
+    let listed = results.tests.iter().filter(is_listed).count();
+    let mut cases = Vec::with_capacity(results.tests.len());
+    results.tests.into_iter().for_each(|test| Case::from(test).add_to(&mut cases));
+    let Summary { failed, other } = results.summary;
+    let declared = failed.max(0.0) + other.max(0.0);
+    if declared > listed as f64 || failed > 0.0 && !cases.iter().any(|it| it.status.is_bad()) {
         cases.push(Case {
-            name: "(summary)".into(),
-            suite: Vec::new(),
-            status: if results.summary.failed > 0.0 { Status::Failed } else { Status::Other },
-            duration_ms: 0,
-            message: format!("The summary counts {declared} that did not pass, but lists none"),
-            trace: String::new(),
-            flaky: false,
+            message: format!("The summary counts {declared} that did not pass, but lists {listed}"),
+            ..Case::new("(summary)", if failed > 0.0 { Status::Failed } else { Status::Other })
         });
     }
     Ok(cases)
@@ -99,6 +105,7 @@ impl From<Test> for Case {
             Some("passed") => Status::Passed,
             Some("failed") => Status::Failed,
             Some("skipped" | "pending") => Status::Skipped,
+            Some("other") if test.raw_status == "todo" => Status::Skipped,
             Some("other") => Status::Other,
             _ => {
                 let quoted = excerpt(&test.status.to_string());
@@ -113,13 +120,15 @@ impl From<Test> for Case {
         };
         suite.retain(|name| !name.is_empty());
         let mut case = Self {
-            name: test.name,
-            suite,
-            status,
+            suite: suite.into(),
+            file: test.file_path.as_str().unwrap_or_default().into(),
             duration_ms: test.duration.unwrap_or_default().round() as u64,
             message,
             trace: test.trace.unwrap_or_default(),
             flaky: status == Status::Passed && test.flaky == Some(true),
+            known_failure: status == Status::Skipped
+                && test.raw_status == crate::digest::KNOWN_FAILURE,
+            ..Self::new(test.name.unwrap_or_default(), status)
         };
         require_name(&mut case);
         case

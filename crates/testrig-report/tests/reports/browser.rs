@@ -4,10 +4,12 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use testrig_report::html;
 use testrig_report::model::Report;
+use testrig_testkit::{settings, wait_until};
 
 use crate::runs::written;
 
@@ -16,6 +18,9 @@ const LAUNCH: &str = r#"exec timeout 300 chromium --headless --remote-debugging-
     --disable-quic --no-first-run --disable-background-networking --disable-component-update \
     --disable-sync --host-resolver-rules='MAP * ~NOTFOUND' --window-size=1280,900 \
     --user-data-dir=profile "$@" about:blank 3<&0 4>&1 </dev/null >&2"#;
+
+/// A desk's screen and a phone's.
+pub const WIDTHS: [u32; 2] = [1280, 390];
 
 pub struct Browser {
     process: Child,
@@ -68,6 +73,38 @@ impl Browser {
     pub fn load(&mut self, method: &str, params: Value) {
         self.send(method, params);
         while self.receive()["method"] != "Page.domContentEventFired" {}
+    }
+
+    /// Opens the page anew on a screen of this width, with `hash` in its address.
+    pub fn visit(&mut self, width: u32, hash: &str) {
+        let screen =
+            json!({"width": width, "height": 844, "deviceScaleFactor": 1, "mobile": width < 800});
+        self.call("Emulation.setDeviceMetricsOverride", screen);
+        self.load("Page.navigate", json!({"url": "about:blank"}));
+        let page = self.folder.path().join("report.html");
+        self.load("Page.navigate", json!({"url": format!("file://{}{hash}", page.display())}));
+    }
+
+    /// Waits until `condition`, a script, is true.
+    pub fn wait_for(&mut self, condition: &str) {
+        wait_until(condition, || self.eval(condition) == true);
+    }
+
+    pub fn back(&mut self) {
+        self.eval(
+            "new Promise((done) => { addEventListener('popstate', () => done()); history.back() })",
+        );
+    }
+
+    /// Saves a picture of the whole page, if `TESTRIG_SCREENSHOTS` names a folder for it.
+    pub fn screenshot(&mut self, name: &str) {
+        let Some(folder) = settings::optional("TESTRIG_SCREENSHOTS") else { return };
+        let mut clip = self.call("Page.getLayoutMetrics", json!({}))["cssContentSize"].take();
+        clip["scale"] = 1.into();
+        let shot = self
+            .call("Page.captureScreenshot", json!({"clip": clip, "captureBeyondViewport": true}));
+        let bytes = BASE64_STANDARD.decode(shot["data"].as_str().unwrap()).unwrap();
+        fs::write(folder.join(format!("{name}.png")), bytes).unwrap();
     }
 
     pub fn call(&mut self, method: &str, params: Value) -> Value {

@@ -23,9 +23,14 @@ fn within_budget(report: &Report, suite: Option<&str>) -> Ctrf {
 fn every_shape_of_run_passes_the_schema() {
     assert!(outside_data("ctrf/ctrf.schema.json").exists());
     let awkward = runs::saying(runs::AWKWARD, 1);
-    for report in
-        [runs::mixed(), runs::validation(), runs::saying("", 1), awkward, Report::default()]
-    {
+    for report in [
+        runs::mixed(),
+        runs::validation(),
+        runs::saying("", 1),
+        runs::release(),
+        awkward,
+        Report::default(),
+    ] {
         assert_eq!(whole(&report).json["specVersion"], "0.0.1");
     }
 }
@@ -94,7 +99,8 @@ fn a_budget_cuts_only_when_it_must_and_says_so() {
         step.stdout = Tail { lines, cut: 7 };
     }
     let api = run.entries.iter_mut().find(|entry| entry.name == "api").unwrap();
-    api.cases.splice(..0, vec![runs::case("one of many", Status::Passed); 20_000]);
+    std::sync::Arc::make_mut(&mut api.cases)
+        .splice(..0, vec![runs::case("one of many", Status::Passed); 20_000]);
     let report = within_budget(&run, None);
 
     let (lines, extra) = (report.stdout("api"), &report.entry("api")["extra"]);
@@ -112,4 +118,34 @@ fn a_budget_that_cannot_hold_the_entries_is_an_error() {
     let error = ctrf::write_within(&runs::mixed(), None, 500, &mut out).unwrap_err();
     assert_eq!(error.to_string(), "a report of 6 tests does not fit in 500 bytes");
     assert!(out.is_empty());
+}
+
+#[test]
+fn instances_known_failures_and_earlier_attempts_keep_what_tells_them_apart() {
+    let report = whole(&runs::release());
+    let (test, case) = (report.entry("api-1-30-arm64-shard-2"), report.entry("api-1-30-arm64-2"));
+    assert_eq!(test["parameters"], json!({"k8s": "1.30", "arch": "arm64"}));
+    assert_eq!(
+        (&test["labels"]["tier"], &case["parameters"]),
+        (&json!("smoke"), &test["parameters"])
+    );
+    assert_eq!(case["suite"], json!(["api-1-30-arm64", "api"]));
+    assert_eq!(test["extra"]["testrigNodes"], json!(["arm64-node"]));
+    assert_eq!(test["extra"]["testrigDiagnoses"][0]["stdout"], json!(["too many connections"]));
+    for name in ["dial", "v6"] {
+        assert_eq!(
+            report.assert_entry(name, "skipped", "").entry(name)["rawStatus"],
+            "known failure"
+        );
+    }
+    let sync = report.entry("sync");
+    let earlier = &sync["retryAttempts"][0]["extra"]["testrigFailedCases"][0];
+    assert_eq!(
+        (&earlier["name"], &earlier["trace"]),
+        (&json!("pushes"), &json!("at test_api.py:7"))
+    );
+    assert_eq!(sync["extra"]["testrigOutputs"], json!({"rate": 412}));
+    let results = &report.json["results"];
+    assert_eq!(results["summary"]["extra"]["testrigKnownFailures"], 2);
+    assert_eq!(results["extra"]["testrigParams"], json!({"tag": "v2"}));
 }

@@ -43,3 +43,13 @@ fn a_strict_parser_takes_any_text() {
     let output = browser.eval("xml.querySelector('testcase > system-out').textContent");
     assert!(output.as_str().unwrap().ends_with("@all red \u{fffd}\tend\n"), "{output}");
 }
+
+#[test]
+fn a_flaky_case_keeps_its_failure_and_a_shard_is_no_part_of_a_class() {
+    let xml = xml(&runs::release());
+    let flaky = xml.split(r#"<testcase name="pushes""#).nth(1).unwrap();
+    assert!(flaky.contains(r#"<flakyFailure message="assert 503 == 200""#), "{flaky}");
+    assert!(flaky.contains("at test_api.py:7"), "{flaky}");
+    assert!(xml.contains(r#"name="api-1-30-arm64-2" classname="api-1-30-arm64.api""#), "{xml}");
+    assert!(xml.contains("[Diagnosis of db]\ntoo many connections"), "{xml}");
+}

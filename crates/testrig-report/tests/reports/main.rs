@@ -5,7 +5,9 @@
 mod browser;
 mod ctrf;
 mod junit;
+mod navigation;
 mod page;
+mod phone;
 mod readers;
 mod runs;
 mod summaries;

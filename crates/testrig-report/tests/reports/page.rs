@@ -1,9 +1,10 @@
 //! The HTML report, as a reader uses it.
 
 use serde_json::json;
-use testrig_report::model::{Artifact, Report};
+use testrig_core::outcome::{Action, Status, Verdict};
+use testrig_report::model::{Artifact, Conclusion, Entry, Kind, Leftover, Report};
 
-use crate::browser::Browser;
+use crate::browser::{Browser, WIDTHS};
 use crate::runs;
 
 const RESULTS: &str = "#result-list .name";
@@ -87,6 +88,8 @@ fn works_by_keyboard_in_light_and_dark_and_without_scripts() {
     assert_ne!(backgrounds[0], backgrounds[1]);
     page.click("#theme");
     assert_eq!(page.eval(background), backgrounds[0]);
+    page.load("Page.reload", json!({}));
+    assert_eq!(page.eval(background), backgrounds[0], "the theme is remembered");
 
     page.call("Emulation.setScriptExecutionDisabled", json!({"value": true}));
     page.load("Page.reload", json!({}));
@@ -160,8 +163,87 @@ fn ten_thousand_tests_and_cases_stay_few_elements() {
 #[test]
 #[ignore = "needs chromium"]
 fn runs_with_few_or_no_steps_have_a_page() {
-    let mut page = Browser::open(&runs::validation());
+    let mut report = runs::validation();
+    report.steps.clear();
+    report.entries[2] = Entry::new("dns", Verdict::other("Run `testrig delete r0` first"));
+    let mut page = Browser::open(&report);
+    for width in WIDTHS {
+        page.visit(width, "#name=dns");
+        assert_eq!(page.texts(".message code"), ["testrig delete r0"]);
+        let shown = page.eval("document.body.innerText").to_string();
+        assert!(!["`", "waited", "critical path"].iter().any(|it| shown.contains(it)), "{shown}");
+        page.screenshot(&format!("no-steps-{width}"));
+    }
+    page.visit(1280, "");
     page.assert_shows(TITLE, "readiness › K8s.server.version");
     page.assert_shows("#details dl", "expected>= 1.32");
     Browser::open(&Report::default()).assert_shows("#details", "Nothing ran");
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn a_matrix_is_a_grid_and_a_failure_comes_with_what_explains_it() {
+    let mut page = Browser::open(&runs::release());
+    for width in WIDTHS {
+        page.visit(width, "");
+        page.assert_shows("#params", "tag=v2");
+        page.assert_shows(".tally", "1 known failure");
+        page.assert_shows(".grid h2", "api goes wrong only with arch=arm64");
+        assert_eq!(page.texts(".grid .word"), ["passed", "failed", "passed", "failed"]);
+        page.click(".grid tr + tr .failed");
+        page.assert_shows(TITLE, "api-1-31-arm64-shard-2");
+        for text in ["Diagnosis of db", "too many connections", "locks.txt"] {
+            page.assert_shows(".witness", text);
+        }
+        page.screenshot(&format!("release-{width}"));
+        page.visit(width, "#name=sync");
+        page.assert_shows("#attempt-cases [open]", "at test_api.py:7");
+        page.assert_shows("#details dl", "rate=412");
+    }
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn long_names_keep_what_differs_and_what_is_left_over_is_named() {
+    let mut run = runs::Run::new(Conclusion::Inconclusive, 3);
+    let name = |number: usize| {
+        let (driver, end) = (["nfs", "iscsi"][number % 2], ["file", "directory"][number / 4]);
+        let pattern = ["Dynamic", "Pre-provisioned"][number / 2 % 2];
+        format!(
+            "[sig-storage] In-tree Volumes of the oldest kind [Driver: {driver}] [Testpattern: \
+             {pattern} PV (default fs)] subPath should support an existing, single and writable {end}"
+        )
+    };
+    run.step("e2e", Action::Test, [0, 0, 1], Verdict::passed());
+    run.entry("e2e", 1).cases =
+        Vec::from_iter((0..8).map(|it| runs::case(&name(it), Status::Passed))).into();
+    for resource in ["kept", "stuck"] {
+        run.node(resource, Kind::Resource, &[]);
+        run.step(resource, Action::Create, [0, 0, 1], Verdict::passed());
+    }
+    run.step("stuck", Action::Destroy, [1, 1, 2], Verdict::other("busy"));
+    run.step("stuck", Action::Destroy, [2, 3, 4], Verdict::passed());
+    run.0.leftovers.push(Leftover { name: "kept".into(), reason: "its policy keeps it".into() });
+
+    let mut page = Browser::open(&run.0);
+    for width in WIDTHS {
+        page.visit(width, "#name=e2e");
+        page.click("#cases .more");
+        let mut names = page.texts("#cases .name");
+        assert!(names.iter().all(|it| it.len() < 100), "{names:#?}");
+        names.sort();
+        names.dedup();
+        assert_eq!(names.len(), 8, "{names:#?}");
+        page.click("#cases summary");
+        let is_cut = "[...document.querySelectorAll('#cases :is(.name, .whole-name)')]
+            .some((it) => it.scrollWidth > it.clientWidth)";
+        assert_eq!(page.eval(is_cut), false);
+        assert!(page.eval("cases.innerText").as_str().unwrap().contains(&name(0)));
+        page.screenshot(&format!("long-names-{width}"));
+
+        assert_eq!(page.texts("#result-list .row:has(.icon.exists) .tag"), ["still exists"]);
+        page.visit(width, "#name=stuck&step=destroy-2");
+        page.assert_shows("#details .steps", "paused 1.0s before this retry, waited 0ms");
+        assert_eq!(page.texts("#timeline-list .pause").len(), 1);
+    }
 }

@@ -35,10 +35,10 @@ fn junit_cases_have_their_suites_times_and_reasons() {
     );
     let [failed, skipped] = &found[..] else { panic!("{found:?}") };
     assert_eq!((&*failed.name, failed.status, failed.duration_ms), ("a & b", Failed, 1_234_500));
-    assert_eq!(failed.suite, ["outer", "inner", "Class"]);
+    assert_eq!(*failed.suite, ["outer", "inner", "Class"]);
     assert_eq!((&*failed.message, &*failed.trace), ("x < y", "x < y\nat <main> & &own;"));
     assert_eq!((skipped.status, &*skipped.message, skipped.duration_ms), (Skipped, "later", 250));
-    assert_eq!(skipped.suite, ["outer"]);
+    assert_eq!(*skipped.suite, ["outer"]);
 }
 
 #[test]
@@ -104,6 +104,15 @@ fn failures_that_no_case_shows_become_a_case() {
         ("<testsuite><problems><error/></problems></testsuite>", &[Failed]),
         ("<testsuite><testcase name='a'/><testcase time='0.000'/></testsuite>", &[Passed, Other]),
         ("<testsuite tests='0'/>", &[]),
+        ("<testsuite failures='2'><testcase><failure/></testcase></testsuite>", &[Failed, Failed]),
+        (
+            "<testsuite status='aborted'><testcase><failure/></testcase></testsuite>",
+            &[Failed, Other],
+        ),
+        (
+            r#"{"results": {"summary": {"failed": 2}, "tests": [{"status": "failed"}]}}"#,
+            &[Failed, Failed],
+        ),
         (r#"{"results": {"summary": {"failed": 1}, "tests": []}}"#, &[Failed]),
         (r#"{"results": {"summary": {"other": 1.0}, "tests": []}}"#, &[Other]),
     ] {
@@ -162,6 +171,7 @@ fn other_files_are_refused_with_the_cause() {
         ("<testsuite></testcase>", "expected `</testsuite>`"),
         (&"<testsuite>".repeat(100_000), "deeper than 64"),
         (&wide, "names are too long"),
+        ("<testsuite errors='1' errors='0'/>", "`errors` is given twice"),
         ("{}", "missing field `results`"),
     ] {
         let error = cases(file.as_bytes()).unwrap_err().to_string();
@@ -210,6 +220,50 @@ fn output_of_nextest() {
     assert_eq!(outcomes, [(Passed, false), (Passed, true), (Failed, false), (Failed, false)]);
     assert_eq!(found.len(), 4);
     assert!(named(&found, "fails").trace.contains("sums <&> differ"));
+}
+
+/// `samples/tools/make` has written these.
+#[test]
+fn output_of_pytest_jest_node_and_go() {
+    let outcome = |file: String| {
+        let path = format!("{}/tests/reports/samples/tools/{file}", env!("CARGO_MANIFEST_DIR"));
+        let Ok(bytes) = fs::read(path) else { return "no file".into() };
+        let statuses =
+            |found: Vec<Case>| Vec::from_iter(found.iter().map(|it| it.status.to_string()));
+        cases(&bytes).map_or_else(|error| error.to_string(), |found| statuses(found).join(" "))
+    };
+    for (tool, format, expected) in [
+        ("pytest", "xml", ["passed", "passed failed", "failed", "passed skipped", "passed other"]),
+        // jest-junit writes a todo exactly as it does a pass.
+        ("jest", "xml", ["passed", "passed failed", "failed", "passed passed", "no file"]),
+        ("jest", "json", ["passed", "passed failed", "failed", "passed skipped", "no file"]),
+        (
+            "node",
+            "xml",
+            ["passed", "passed failed", "failed", "passed skipped", "the report is cut short"],
+        ),
+        ("go", "xml", ["passed", "failed passed", "failed", "skipped passed", "failed passed"]),
+    ] {
+        let stories = ["pass", "fail", "setup", "todo", "interrupt"];
+        assert_eq!(stories.map(|it| outcome(format!("{tool}-{it}.{format}"))), expected, "{tool}");
+    }
+}
+
+#[test]
+#[ignore = "needs outside-data"]
+fn reports_from_the_field() {
+    for (file, expected) in [
+        ("unknown-status.xml", &[Other][..]),
+        ("totals-only-skips.xml", &[Skipped, Failed]),
+        ("totals-beside-flaky.xml", &[Passed, Passed, Failed]),
+        ("nameless-stub.xml", &[Passed, Other]),
+        ("todo-failure.xml", &[Passed, Skipped]),
+        ("lone-surrogate.json", &[Passed]),
+        ("rerun-duplicates.xml", &[Failed, Passed]),
+    ] {
+        let report = fs::read_to_string(outside_data(format!("field/{file}").as_str())).unwrap();
+        assert_eq!(statuses(&report), expected, "{file}");
+    }
 }
 
 #[test]

@@ -23,13 +23,11 @@ pub fn tail(text: &str) -> Tail {
 
 pub fn case(name: &str, status: Status) -> Case {
     Case {
-        name: name.into(),
-        suite: vec!["api".into()],
-        status,
+        suite: ["api".into()].into(),
         duration_ms: 12,
         message: if status.is_bad() { "assert 503 == 200".into() } else { String::new() },
         trace: if status.is_bad() { "at test_api.py:7".into() } else { String::new() },
-        flaky: false,
+        ..Case::new(name, status)
     }
 }
 
@@ -75,6 +73,8 @@ impl Run {
             start: Some(start),
             stop,
             verdict,
+            cases: Vec::new(),
+            nodes: Vec::new(),
             stdout: Tail::default(),
             stderr: Tail::default(),
             merged_streams: false,
@@ -132,7 +132,8 @@ pub fn mixed() -> Report {
         case("lists", Status::Passed),
         case("creates", Status::Failed),
         case("exports", Status::Skipped),
-    ];
+    ]
+    .into();
     run.0.entries.push(Entry::new("upgrade", Verdict::skipped("api did not pass")));
     run.step("db", Destroy, [80, 81, 85], Verdict::passed());
     run.step("cluster", Destroy, [85, 86, 95], Verdict::other("the API is busy"));
@@ -176,8 +177,8 @@ pub fn saying(text: &str, tests: usize) -> Report {
         }
         let entry = run.entry(&name, 2);
         entry.extra.insert("actual".into(), text.into());
-        let (suite, message, trace) = (vec![text.into()], text.into(), text.into());
-        entry.cases = vec![Case { suite, message, trace, ..case(text, Status::Failed) }; 12];
+        let (suite, message, trace) = ([text.into()].into(), text.into(), text.into());
+        entry.cases = vec![Case { suite, message, trace, ..case(text, Status::Failed) }; 12].into();
         run.0.leftovers.push(Leftover { name, reason: text.into() });
     }
     run.0
@@ -197,6 +198,49 @@ pub fn large() -> Report {
     }
     let status = |number| if number == 9876 { Status::Failed } else { Status::Passed };
     run.0.entries[5000].cases =
-        (0..10_000).map(|n| case(&format!("case-{n}"), status(n))).collect();
+        Vec::from_iter((0..10_000).map(|n| case(&format!("case-{n}"), status(n)))).into();
+    run.0
+}
+
+/// A matrix that fails on one architecture, with a diagnosis, a known failure and a retry.
+pub fn release() -> Report {
+    let mut run = Run::new(Conclusion::Failed, 1);
+    run.0.title = "release".into();
+    run.0.params.insert("tag".into(), "v2".into());
+    run.node("db", Kind::Resource, &[]);
+    run.step("db", Action::Create, [0, 0, 1], Verdict::passed());
+    for (version, arch) in
+        ["1.30", "1.31"].into_iter().flat_map(|it| [(it, "amd64"), (it, "arm64")])
+    {
+        let instance = format!("api-{}-{arch}", version.replace('.', "-"));
+        for shard in 1..=2 {
+            let (name, fails) =
+                (format!("{instance}-shard-{shard}"), arch == "arm64" && shard == 2);
+            let verdict = if fails { Verdict::failed("1 case failed") } else { Verdict::passed() };
+            let status = verdict.status;
+            run.node(&name, Kind::Test, &["db"]);
+            run.step(&name, Action::Test, [1, 2, 9], verdict).nodes = vec![format!("{arch}-node")];
+            let entry = run.entry(&name, 1);
+            (entry.family, entry.cases_under) = ("api".into(), instance.clone());
+            entry.matrix = vec![("k8s".into(), version.into()), ("arch".into(), arch.into())];
+            entry.labels.insert("tier".into(), "smoke".into());
+            entry.cases = vec![case(&format!("{instance}-{shard}"), status)].into();
+            entry.witnesses.extend(fails.then_some(12));
+        }
+    }
+    run.step("dial", Action::Test, [1, 1, 2], Verdict::skipped("Known failure: no IPv6"));
+    let dial = run.entry("dial", 1);
+    dial.known_failure = true;
+    dial.cases = vec![Case { known_failure: true, ..case("v6", Status::Skipped) }].into();
+    let first = run.step("sync", Action::Test, [1, 1, 2], Verdict::failed("1 case failed"));
+    first.cases = vec![case("pushes", Status::Failed)];
+    run.step("sync", Action::Test, [2, 2, 3], Verdict::passed());
+    let sync = run.entry("sync", 2);
+    sync.cases = vec![Case { flaky: true, ..case("pushes", Status::Passed) }].into();
+    sync.remarks.push("It passed, so its `knownFailure` can go".into());
+    sync.outputs.insert("rate".into(), 412.into());
+    let diagnosis = run.step("db", Action::Diagnose, [9, 9, 10], Verdict::passed());
+    diagnosis.stdout = tail("too many connections");
+    diagnosis.artifacts.push(Artifact { name: "locks.txt".into(), path: "/l".into(), size: 1 });
     run.0
 }

@@ -70,3 +70,35 @@ fn both_stay_short_for_any_run() {
     assert!(terminal(&wordy).len() < 128 * 1024);
     assert!(github(&wordy).len() < 512 * 1024);
 }
+
+#[test]
+fn a_matrix_is_a_grid_and_what_is_excused_is_shown_apart() {
+    let shown = terminal(&runs::release());
+    for part in [
+        "api: goes wrong only with arch=arm64\n            arch=amd64  arch=arm64\n  \
+         k8s=1.30  passed      failed\n  k8s=1.31  passed      failed\n",
+        "FAILED api-1-30-arm64-shard-2 (7.0s, on arm64-node)",
+        "│ too many connections\n    1 artifact: locks.txt\n",
+        "Diagnosis of db: see above",
+        "KNOWN FAILURE dial: Known failure: no IPv6",
+        "  failed in attempt 1: api › pushes: assert 503 == 200",
+        "NOTE sync: It passed",
+        "Parameters: tag=v2\nTests: 2 failed, 1 known failure, 7 passed (1 flaky)",
+    ] {
+        assert!(shown.contains(part), "no {part:?} in {shown}");
+    }
+    let page = github(&runs::release());
+    for part in ["`dial` known failure", "failed in attempt 1 of `sync`", "too many", "**Note:**"] {
+        assert!(page.contains(part), "no {part:?} in {page}");
+    }
+}
+
+#[test]
+fn a_large_matrix_shows_the_rows_that_went_wrong() {
+    let mut report = runs::large();
+    for (number, entry) in report.entries.iter_mut().enumerate() {
+        (entry.family, entry.matrix) = ("t".into(), vec![("n".into(), number.to_string())]);
+    }
+    let shown = terminal(&report);
+    assert!(shown.contains("  n=1500  failed\n  … and 9984 more\n"), "{shown}");
+}

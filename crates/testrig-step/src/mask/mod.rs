@@ -1,14 +1,17 @@
 //! Keeps secrets out of text.
 
 mod escapes;
+mod parts;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use escapes::{Syntax, Unescaped};
+use parts::Pattern;
+use testrig_report::text::one_line;
 
 /// What is shown in place of a secret.
 pub const MASK: &str = "***";
@@ -34,13 +37,11 @@ struct Known {
     masker: Arc<Masker>,
 }
 
-type Pattern = Arc<[u8]>;
-
 impl Secrets {
     /// From now on these values are masked, by every clone.
     pub fn learn<'a>(&self, values: impl IntoIterator<Item = &'a [u8]>) {
         let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        for pattern in values.into_iter().flat_map(patterns).map(Pattern::from) {
+        for pattern in values.into_iter().flat_map(patterns) {
             if known.patterns.insert(pattern.clone()) {
                 known.fresh.push(pattern);
             }
@@ -60,15 +61,28 @@ impl Secrets {
 
 /// A secret is masked line by line, so indenting it or changing its line ends does not reveal it.
 /// Each line is also masked as JSON spells it, since that is how `TESTRIG_CONFIG` holds it.
-fn patterns(value: &[u8]) -> Vec<Vec<u8>> {
-    let lines = value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-    let longest = lines.clone().map(<[u8]>::len).max().unwrap_or(0);
-    let lines = lines.filter(|line| line.len() >= longest.clamp(1, SHORTEST_LINE));
-    let spellings = |line: &[u8]| {
+fn patterns(value: &[u8]) -> Vec<Pattern> {
+    let mut lines = Vec::from_iter(value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii));
+    if lines.iter().any(|line| !line.is_empty() && !parts::is_armour(line)) {
+        lines.retain(|line| !parts::is_armour(line));
+    }
+    let longest = lines.iter().map(|line| line.len()).max().unwrap_or(0);
+    lines.retain(|line| line.len() >= longest.clamp(1, SHORTEST_LINE));
+    let mut patterns = Vec::new();
+    for (number, &line) in (1..).zip(&lines) {
         let json = serde_json::Value::from(String::from_utf8_lossy(line)).to_string();
-        [line.to_vec(), json[1..json.len() - 1].into()]
-    };
-    lines.flat_map(spellings).collect()
+        let line = Arc::from(line);
+        patterns.extend(Pattern::parts_of(&line, number == lines.len()));
+        patterns.extend([line, json.as_bytes()[1..json.len() - 1].into()].map(Pattern::Whole));
+    }
+    patterns
+}
+
+/// Whether starts and ends of secrets are searched for too.
+#[derive(Clone, Copy, PartialEq)]
+enum Reach {
+    Whole,
+    Parts,
 }
 
 /// An automaton cannot be added to, and building one for all secrets at each new one would take
@@ -77,6 +91,8 @@ fn patterns(value: &[u8]) -> Vec<Vec<u8>> {
 pub struct Masker {
     groups: Vec<Arc<Group>>,
     longest: usize,
+    /// Whether some secret has a space in it.
+    has_spaces: bool,
 }
 
 struct Group {
@@ -89,8 +105,9 @@ struct Group {
 impl Masker {
     /// Builds one new group, which takes in those that are not much larger.
     fn with(&self, mut patterns: Vec<Pattern>) -> Self {
-        let longest = patterns.iter().map(|it| it.len()).fold(self.longest, usize::max);
-        let mut bytes: usize = patterns.iter().map(|it| it.len()).sum();
+        let longest = patterns.iter().map(|it| it.as_ref().len()).fold(self.longest, usize::max);
+        let has_spaces = self.has_spaces || patterns.iter().any(|it| it.as_ref().contains(&b' '));
+        let mut bytes: usize = patterns.iter().map(|it| it.as_ref().len()).sum();
         let mut groups = self.groups.clone();
         while let Some(smallest) = groups.pop_if(|last| last.bytes <= 2 * bytes) {
             patterns.extend_from_slice(&smallest.patterns);
@@ -99,7 +116,7 @@ impl Masker {
         let mut builder = AhoCorasick::builder();
         let finder = builder.kind(Some(AhoCorasickKind::ContiguousNFA)).build(&patterns).ok();
         groups.push(Arc::new(Group { patterns, bytes, finder }));
-        Self { groups, longest }
+        Self { groups, longest, has_spaces }
     }
 
     /// Whether it knows no secret.
@@ -107,14 +124,21 @@ impl Masker {
         self.longest == 0
     }
 
-    /// Whether `bytes` have a secret in them.
+    /// Whether `bytes` have a whole secret in them.
     pub fn finds(&self, bytes: &[u8]) -> bool {
-        !self.ranges(bytes).is_empty()
+        !self.ranges(bytes, Reach::Whole).is_empty()
     }
 
     /// `text`, with [`MASK`] in place of each secret.
     pub fn mask_text(&self, text: &str) -> String {
-        String::from_utf8_lossy(&Stream::default().finish(self, text.as_bytes())).into_owned()
+        let mask = |text: &str| {
+            String::from_utf8_lossy(&Stream::default().finish(self, text.as_bytes())).into_owned()
+        };
+        let masked = mask(text);
+        // Summaries show a message on one line, which would join a secret that was wrapped.
+        let line = self.has_spaces.then(|| one_line(&masked, usize::MAX));
+        let joined = line.filter(|line| *line != masked).map(|line| (mask(&line), line));
+        joined.filter(|(again, line)| again != line).map_or(masked, |(again, _)| again)
     }
 
     /// Masks the end of a file. If it was cut, it may start in the middle of a secret.
@@ -122,7 +146,9 @@ impl Masker {
         let first_line = text.find('\n').unwrap_or(text.len());
         let hidden = if text.len() > SURELY_WHOLE { first_line.min(self.longest) } else { 0 };
         let rest = Stream { hidden, ..Stream::default() }.finish(self, text.as_bytes());
-        format!("{}{}", if hidden > 0 { MASK } else { "" }, String::from_utf8_lossy(&rest))
+        let rest = String::from_utf8_lossy(&rest);
+        let rest = if self.has_spaces { self.mask_text(&rest).into() } else { rest };
+        format!("{}{rest}", if hidden > 0 { MASK } else { "" })
     }
 
     /// Copies a file of any size with its secrets masked, and returns whether it has any.
@@ -139,27 +165,37 @@ impl Masker {
     }
 
     /// What to hide, in order, with overlapping secrets joined.
-    fn ranges(&self, bytes: &[u8]) -> Vec<Range<usize>> {
+    fn ranges(&self, bytes: &[u8], reach: Reach) -> Vec<Range<usize>> {
         if self.is_empty() {
             return Vec::new();
         }
-        let mut found = self.ranges_under_escapes(bytes, escapes::NESTING);
+        let mut found = self.ranges_under_escapes(bytes, escapes::NESTING, reach);
         // Reports drop colour codes, which would join a secret that one has split.
         if escapes::may_have_controls(bytes) {
             let decoded = Unescaped::decoded(bytes);
-            let shown = Unescaped::shown(&String::from_utf8_lossy(&decoded.text));
-            let inside = self.ranges_under_escapes(&shown.text, escapes::NESTING);
-            found.extend(inside.into_iter().map(|range| decoded.origin(shown.origin(range))));
+            let text = String::from_utf8_lossy(&decoded.text);
+            // The terminal ends a line at a carriage return, and with it any escape sequence.
+            let by_rows =
+                (text.contains('\x1b') && text.contains('\r')).then(|| text.replace('\r', "\n"));
+            for shown in [&*text].into_iter().chain(by_rows.as_deref()).map(Unescaped::shown) {
+                let inside = self.ranges_under_escapes(&shown.text, escapes::NESTING, reach);
+                found.extend(inside.into_iter().map(|range| decoded.origin(shown.origin(range))));
+            }
             found.sort_by_key(|range| range.end);
         }
         join_overlapping(found)
     }
 
-    fn ranges_under_escapes(&self, bytes: &[u8], nesting: usize) -> Vec<Range<usize>> {
-        let mut found = Vec::from_iter(self.groups.iter().flat_map(|group| group.ranges(bytes)));
+    fn ranges_under_escapes(
+        &self,
+        bytes: &[u8],
+        nesting: usize,
+        reach: Reach,
+    ) -> Vec<Range<usize>> {
+        let mut found = Vec::from_iter(self.groups.iter().flat_map(|it| it.ranges(bytes, reach)));
         let syntaxes = Syntax::BOTH.into_iter().filter(|_| nesting > 0);
         for unescaped in syntaxes.filter_map(|syntax| syntax.unescape(bytes)) {
-            let inside = self.ranges_under_escapes(&unescaped.text, nesting - 1);
+            let inside = self.ranges_under_escapes(&unescaped.text, nesting - 1, reach);
             found.extend(inside.into_iter().map(|range| unescaped.origin(range)));
         }
         found.sort_by_key(|range| range.end);
@@ -168,13 +204,29 @@ impl Masker {
 }
 
 impl Group {
-    fn ranges(&self, bytes: &[u8]) -> Vec<Range<usize>> {
-        match &self.finder {
-            Some(finder) => {
-                join_overlapping(finder.find_overlapping_iter(bytes).map(|it| it.range()))
+    /// In no order.
+    fn ranges(&self, bytes: &[u8], reach: Reach) -> Vec<Range<usize>> {
+        let Some(finder) = &self.finder else {
+            return Vec::from_iter(std::iter::once(0..bytes.len()));
+        };
+        let (mut found, mut reached) = (Vec::<Range<usize>>::new(), HashMap::new());
+        for find in finder.find_overlapping_iter(bytes) {
+            let range = match &self.patterns[find.pattern().as_usize()] {
+                Pattern::Whole(_) => find.range(),
+                _ if reach == Reach::Whole => continue,
+                part => {
+                    let reached = reached.entry(find.pattern()).or_insert(0);
+                    let range = part.grow(bytes, find.range(), *reached);
+                    *reached = range.end.max(*reached);
+                    range
+                }
+            };
+            match found.last_mut().filter(|last| range.start < last.end && last.start < range.end) {
+                Some(last) => *last = last.start.min(range.start)..last.end.max(range.end),
+                None => found.push(range),
             }
-            None => Vec::from_iter(std::iter::once(0..bytes.len())),
         }
+        found
     }
 }
 
@@ -226,7 +278,9 @@ impl Stream {
     fn release(&mut self, masker: &Masker, end: usize, kept: usize) -> Vec<u8> {
         let mut masked = Vec::with_capacity(end);
         let mut done = self.hidden;
-        for range in masker.ranges(&self.pending).into_iter().take_while(|it| it.start < end) {
+        for range in
+            masker.ranges(&self.pending, Reach::Parts).into_iter().take_while(|it| it.start < end)
+        {
             if range.start >= done {
                 masked.extend_from_slice(&self.pending[done..range.start]);
                 masked.extend_from_slice(MASK.as_bytes());
@@ -296,6 +350,14 @@ mod tests {
         assert_eq!(masker.mask_end(&format!("er2 hunter2{filler}")), format!("***{filler}"));
         assert_eq!(masker.mask_end(&format!("er2\n{filler}")), format!("***\n{filler}"));
         assert_eq!(masker.mask_end("whole hunter2"), "whole ***");
+    }
+
+    #[test]
+    fn a_secret_that_a_summary_or_the_terminal_would_join_is_masked() {
+        let masker = masker(&["to be", "hunter2"]);
+        assert_eq!(masker.mask_text("or\tnot to\n  be"), "or not ***");
+        assert_eq!(masker.mask_text("or\tnot to be"), "or\tnot ***");
+        assert_eq!(masker.mask_text("\x1b]0;\rhun\x01ter2"), "\x1b]0;\r***");
     }
 
     #[test]

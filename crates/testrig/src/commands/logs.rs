@@ -6,6 +6,7 @@ use std::time::Duration;
 use testrig_core::outcome::Action;
 use testrig_core::record::{History, StepRecord};
 use testrig_core::state::Phase;
+use testrig_report::inert::Syntax;
 use testrig_report::text;
 use testrig_step::frame::Channel;
 use testrig_step::store::StepFolder;
@@ -15,7 +16,7 @@ use crate::exit::{Exit, Failure};
 use crate::remote;
 use crate::remote::mirror::{self, Wanted};
 use crate::runs::{self, Life};
-use crate::terminal::say;
+use crate::terminal::{self, say};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(200);
 const CHUNK: u64 = 1 << 20;
@@ -59,7 +60,7 @@ enum Stream {
 }
 
 pub async fn main(mut args: Args, globals: &Globals) -> Exit {
-    let mut offsets = [0; 2];
+    let (mut offsets, mut out) = ([0; 2], terminal::stdout(Syntax::Text));
     loop {
         let mut run = runs::find_with_evidence(globals, args.scope, &args.run).await?;
         args.run = run.id().to_owned();
@@ -87,7 +88,7 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
                     Channel::BOTH.into_iter().zip([Stream::Stdout, Stream::Stderr])
                 {
                     if args.stream.is_none_or(|only| only == stream) {
-                        print_from(&folder, channel, &mut offsets[channel as usize])?;
+                        print_from(&folder, channel, &mut offsets[channel as usize], &mut out)?;
                     }
                 }
                 if step.outcome.is_some() && !history.is_serving(object, step) || !goes_on {
@@ -117,17 +118,21 @@ fn no_such_step(name: &str, history: &History) -> Failure {
 }
 
 /// A pipe gets the bytes as they are. A terminal gets only text, which cannot move its cursor.
-fn print_from(folder: &StepFolder, channel: Channel, offset: &mut u64) -> io::Result<()> {
+fn print_from(
+    folder: &StepFolder,
+    channel: Channel,
+    offset: &mut u64,
+    out: &mut impl Write,
+) -> io::Result<()> {
     let mut log = match File::open(folder.log(channel)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
         opened => opened?,
     };
     log.seek(SeekFrom::Start(*offset))?;
-    let mut out = io::stdout().lock();
     let mut chunk = Vec::new();
     while (&mut log).take(CHUNK).read_to_end(&mut chunk)? > 0 {
         *offset += chunk.len() as u64;
-        match out.is_terminal() {
+        match io::stdout().is_terminal() {
             true => out.write_all(text::plain(&String::from_utf8_lossy(&chunk)).as_bytes())?,
             false => out.write_all(&chunk)?,
         }

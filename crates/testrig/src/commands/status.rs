@@ -12,6 +12,7 @@ use testrig_core::plan::Index;
 use testrig_core::record::{Backend, CaseCounts, History};
 use testrig_core::state::Phase;
 use testrig_core::template::Outputs;
+use testrig_report::inert::Syntax;
 use testrig_report::text;
 use testrig_step::mask::Secrets;
 use testrig_step::step::object_id;
@@ -58,6 +59,9 @@ struct RunStatus {
     existing: Vec<Existing>,
     #[serde(skip_serializing_if = "Option::is_none")]
     objects: Option<Vec<ObjectStatus>>,
+    /// What it would be without `--fail-on-error=false`.
+    #[serde(skip)]
+    strict_code: Option<u8>,
     #[serde(skip)]
     delete_command: Option<String>,
 }
@@ -99,7 +103,8 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
             unreadable.iter().for_each(|run| say(&format!("warning: {}", run.cause)));
             let redraws = args.watch && !args.json && std::io::stdout().is_terminal();
             redraws.then(|| console::Term::stdout().clear_screen()).transpose()?;
-            writeln!(std::io::stdout(), "{text}")?;
+            let syntax = if args.json { Syntax::Json } else { Syntax::Text };
+            writeln!(crate::terminal::stdout(syntax), "{text}")?;
             shown = text;
         }
         if !args.watch || runs.iter().all(|run| run.life != Life::Running) {
@@ -129,7 +134,8 @@ fn describe(globals: &Globals, run: &Run, with_objects: bool) -> RunStatus {
         namespace: header.cluster.as_ref().map(|cluster| cluster.namespace.clone()),
         started: jiff::Timestamp::from_second(header.started as i64 / 1000).unwrap_or_default(),
         state: run.life,
-        exit_code: record.ended.and(exit::code_of(record.conclusion())),
+        exit_code: record.ended.and(exit::code_of_run(record)),
+        strict_code: record.ended.and(exit::code_of(record.conclusion())),
         tests: record.histories.iter().filter_map(History::verdict).map(|it| it.status).collect(),
         existing: existing.collect(),
         objects,
@@ -168,7 +174,9 @@ fn describe_object(run: &Run, engine: &Engine, index: Index) -> ObjectStatus {
             (!object.is_test() && state.attempts > 0)
                 .then(|| object_id(run.id(), &object.name, state.attempts))
         }),
-        outputs: outputs.map(|own| told.map_or(own, |it| it.outputs.clone())).unwrap_or_default(),
+        outputs: (outputs.map(|own| told.map_or(own, |it| it.outputs.clone())))
+            .or(history.last_outcome(Action::Test).map(|outcome| outcome.outputs.clone()))
+            .unwrap_or_default(),
     }
 }
 
@@ -208,7 +216,7 @@ fn render(args: &Args, runs: &[RunStatus], unreadable: &[Unreadable]) -> anyhow:
 }
 
 fn run_row(run: &RunStatus) -> [String; 6] {
-    let state = match (run.state, run.exit_code) {
+    let state = match (run.state, run.strict_code) {
         (Life::Running, _) => "running",
         (Life::Abandoned, _) => "abandoned",
         (_, Some(exit::PASSED)) => "passed",

@@ -146,12 +146,7 @@ async fn admit(connection: &Connection, cluster_role: Option<&str>) -> Result<()
     Ok(connection.ensure_namespace().await?)
 }
 
-fn conclude(args: &Args, selection: &Selection, mut report: Report) -> ExitCode {
-    let has_verdicts_only = report.problems.is_empty()
-        && matches!(report.conclusion, Conclusion::Failed | Conclusion::Inconclusive);
-    if has_verdicts_only && !args.fail_on_error {
-        report.exit_code = Some(exit::PASSED);
-    }
+fn conclude(args: &Args, selection: &Selection, report: Report) -> ExitCode {
     let idle = Vec::from_iter(selection.idle_phases.iter().map(|phase| phase.name()));
     if !idle.is_empty() {
         say(&format!("Nothing to run in: {}", idle.join(", ")));
@@ -180,6 +175,7 @@ fn header(args: &Args, globals: &Globals, connection: Option<&Connection>) -> He
         backend: if connection.is_some() { Backend::Kubernetes } else { Backend::Local },
         cluster: connection.map(|connection| connection.cluster.clone()),
         validation: true,
+        lenient: !args.fail_on_error,
         options: Options { jobs: args.jobs.get(), keep_going, no_cleanup, ..Options::default() },
         timeout,
         settings: args.pods.settings(globals),
@@ -232,6 +228,6 @@ fn note_failure(result: anyhow::Result<()>, report: &mut Report) {
     report.problems.push(format!("A report is not stored in the cluster: {error:#}"));
     if report.conclusion == Conclusion::Passed {
         report.conclusion = Conclusion::Inconclusive;
-        report.exit_code = exit::code_of(report.conclusion);
     }
+    report.exit_code = exit::code_of(report.conclusion);
 }

@@ -9,6 +9,7 @@ mod screen;
 mod view;
 
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -18,6 +19,7 @@ use testrig_core::engine::Engine;
 use testrig_core::plan::{Index, Plan};
 use testrig_core::record::{Header, History, ObjectEvent};
 use testrig_core::state::Phase;
+use testrig_report::inert::{self, Inert, Syntax};
 use testrig_report::model::Report;
 use testrig_report::{summary, text};
 use testrig_step::evidence::Notice;
@@ -54,18 +56,23 @@ pub fn finish() {
 fn print(text: String) {
     match Printer::started() {
         Some(printer) => printer.send(Message::Text(text)),
-        None => {
-            let lines: String = text.split('\n').map(|line| inert(line) + "\n").collect();
-            drop(std::io::stderr().write_all(lines.as_bytes()));
-        }
+        None => drop(std::io::stderr().write_all(inert::text(&(text + "\n")).as_bytes())),
     }
 }
 
-/// A line that no CI runner takes for a command. GitHub's obeys `::` after any indent, and like
-/// Azure's, `##[` or `##vso[` anywhere.
-fn inert(line: &str) -> String {
-    let line = line.replace("##[", "## [").replace("##vso[", "## vso[");
-    if line.trim_start().starts_with("::") { line.replacen("::", ": :", 1) } else { line }
+/// Where data goes. A CI runner that reads it finds no command in it; a file gets it as it is.
+pub fn stdout(syntax: Syntax) -> Box<dyn Write> {
+    guarded(std::io::stdout(), syntax)
+}
+
+/// The same for any stream.
+pub fn guarded(stream: impl Write + AsFd + 'static, syntax: Syntax) -> Box<dyn Write> {
+    let is_in_ci = ["GITHUB_ACTIONS", "TF_BUILD"].iter().any(|it| std::env::var_os(it).is_some());
+    let is_file = || {
+        let file = stream.as_fd().try_clone_to_owned().map(std::fs::File::from);
+        file.and_then(|file| file.metadata()).is_ok_and(|it| it.is_file())
+    };
+    if is_in_ci && !is_file() { Box::new(Inert::new(stream, syntax)) } else { Box::new(stream) }
 }
 
 /// Shows one run. Only [`Terminal::close`] ever waits.

@@ -40,7 +40,7 @@ impl Screen {
     /// The only escape sequences in `line` must be colours.
     pub fn print(&mut self, line: &str) {
         self.erase();
-        self.write_line(&super::inert(line));
+        self.write_line(line);
     }
 
     /// Replaces the live area.
@@ -68,7 +68,7 @@ impl Screen {
 
     fn write_line(&mut self, line: &str) {
         let line = if self.colored { line.into() } else { console::strip_ansi_codes(line) };
-        let _ = writeln!(self.out, "{line}");
+        let _ = writeln!(self.out, "{}", testrig_report::inert::text(&line));
     }
 }
 

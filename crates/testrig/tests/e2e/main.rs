@@ -20,3 +20,4 @@ mod output;
 mod results;
 mod terminal;
 mod validation;
+mod verdicts;

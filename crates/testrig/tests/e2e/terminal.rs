@@ -150,3 +150,29 @@ fn a_steps_text_is_no_command_to_a_ci_runner() {
         assert!(!run.stderr.lines().any(is_command), "{run}");
     }
 }
+
+#[test]
+fn nor_is_it_in_data_that_the_runner_reads() {
+    let rig = Rig::local();
+    let says = r#"printf '::error::a\n##[error]b\n' | tee "$TESTRIG_MESSAGE"; exit 1"#;
+    rig.run(&script("t", says)).finish().assert_code(1);
+    let piped = |args: &str| {
+        let mut command = rig.command(rig.binary());
+        let output = command.args(args.split(' ')).env("GITHUB_ACTIONS", "true").output().unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    };
+    for args in [
+        "logs latest t",
+        "status latest",
+        "status latest --json",
+        "report latest --ctrf -",
+        "report latest --junit /dev/stdout",
+        "report latest --html -",
+    ] {
+        let shown = piped(args);
+        let is_command = |line: &str| line.trim_start().starts_with("::") || line.contains("##[");
+        assert!(shown.contains("error") && !shown.lines().any(is_command), "{args}: {shown}");
+    }
+    let report = testrig_testkit::Ctrf::parse(&piped("report latest --ctrf -"));
+    assert_eq!(report.stdout("t"), ["::error::a", "##[error]b"]);
+}

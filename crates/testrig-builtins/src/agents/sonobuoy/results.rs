@@ -67,7 +67,8 @@ fn convert(read: outcome::Case) -> Case {
         outcome::Status::Skipped => Case::skipped(read.name, read.message),
         outcome::Status::Failed | outcome::Status::Other => Case::failed(read.name, read.message),
     };
-    (case.duration_ms, case.suite, case.trace) = (read.duration_ms, read.suite, read.trace);
+    (case.duration_ms, case.suite, case.trace) =
+        (read.duration_ms, read.suite.to_vec(), read.trace);
     case
 }
 

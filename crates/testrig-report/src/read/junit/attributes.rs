@@ -18,6 +18,8 @@ const WORDS: [(Status, &[&str]); 3] = [
     ),
 ];
 
+const RESULTS: [&str; 6] = ["failures", "errors", "status", "result", "failure", "error"];
+
 pub(super) struct Attributes(HashMap<String, String>);
 
 impl Attributes {
@@ -27,7 +29,11 @@ impl Attributes {
             let attribute = attribute?;
             let value = attribute.normalized_value(XmlVersion::Implicit1_0);
             let value = value.as_deref().unwrap_or(&attribute.value).to_owned();
-            values.insert(attribute.key.as_ref().to_owned(), value);
+            let name = attribute.key.as_ref();
+            // Other attributes may be repeated, but of two results one would be hidden.
+            if values.insert(name.to_owned(), value).is_some() && RESULTS.contains(&name) {
+                return Err(std::io::Error::other(format!("`{name}` is given twice")).into());
+            }
         }
         Ok(Self(values))
     }

@@ -38,8 +38,8 @@ enum Open {
 struct Tally {
     /// Cases that are failed, or `other`.
     bad: u64,
-    /// Failures that leave their case good: a flaky attempt's, or a todo's.
-    forgiven: u64,
+    /// The failures that totals may count, a flaky attempt's and a todo's too.
+    failures: u64,
 }
 
 #[derive(Default)]
@@ -76,12 +76,14 @@ impl Document {
                 )));
             }
             ("testcase", _) => {
-                let position = self.add_case(
-                    attributes.text("name"),
-                    attributes.text("classname"),
-                    attributes.verdict(),
-                );
-                self.cases[position].duration_ms = attributes.duration_ms();
+                let Verdict { status, message } = attributes.verdict();
+                let case = Case {
+                    message,
+                    duration_ms: attributes.duration_ms(),
+                    file: attributes.text("file").into(),
+                    ..Case::new(attributes.text("name"), status)
+                };
+                let position = self.add_case(case, attributes.text("classname"));
                 Open::Case { position, is_todo: false, declared_failures, start }
             }
             ("system-out" | "system-err", _) => Open::Quoted,
@@ -92,6 +94,7 @@ impl Document {
             }
             // A suite that could not load, or whose set-up failed.
             ("error" | "failure", Some(Open::Suite { .. })) => {
+                self.tally.failures += 1;
                 Open::Detail(self.add_suite_case(Verdict::failed(attributes.text("message"))))
             }
             _ => Open::Unknown,
@@ -101,7 +104,7 @@ impl Document {
         Ok(())
     }
 
-    fn add_case(&mut self, name: &str, class: &str, Verdict { status, message }: Verdict) -> usize {
+    fn add_case(&mut self, case: Case, class: &str) -> usize {
         let suites = self.open.iter().filter_map(|open| match open {
             Open::Suite { name, .. } => Some(name.as_str()),
             _ => None,
@@ -110,15 +113,14 @@ impl Document {
             suites.chain([class]).filter(|name| !name.is_empty()).map(String::from).collect();
         suite.dedup();
         self.path_bytes += suite.iter().map(|name| size_of::<String>() + name.len()).sum::<usize>();
-        let (name, trace) = (name.into(), String::new());
-        self.cases.push(Case { name, suite, status, duration_ms: 0, message, trace, flaky: false });
+        Case { suite: suite.into(), has_class: !class.is_empty(), ..case }.add_to(&mut self.cases);
         self.cases.len() - 1
     }
 
     /// For something that went wrong outside any case.
-    fn add_suite_case(&mut self, verdict: Verdict) -> usize {
+    fn add_suite_case(&mut self, Verdict { status, message }: Verdict) -> usize {
         self.tally.bad += 1;
-        self.add_case("(suite)", "", verdict)
+        self.add_case(Case { message, ..Case::new("(suite)", status) }, "")
     }
 
     fn add_result(&mut self, position: usize, element: &str, attributes: &Attributes) -> Open {
@@ -128,16 +130,18 @@ impl Document {
                 if case.status != Status::Failed {
                     case.message.clear();
                 }
+                self.tally.failures += 1;
                 case.status = Status::Failed;
             }
             // Surefire and nextest write these for further attempts that failed as well.
             "rerunFailure" | "rerunError" => {
                 case.status = Status::Failed;
+                self.tally.failures += 1;
                 return Open::Quoted;
             }
             "flakyFailure" | "flakyError" => {
                 case.flaky = true;
-                self.tally.forgiven += 1;
+                self.tally.failures += 1;
                 return Open::Quoted;
             }
             "skipped" if !case.status.is_bad() => case.status = Status::Skipped,
@@ -160,28 +164,29 @@ impl Document {
 
     pub fn close(&mut self) {
         match self.open.last() {
-            Some(Open::Suite { own, declared_failures, start, .. })
-                if self.tally.bad == start.bad =>
-            {
-                let unlisted = self.unlisted(*declared_failures, *start);
-                if let Some(verdict) =
-                    unlisted.or(Some(own.clone()).filter(|it| it.status.is_bad()))
-                {
+            Some(Open::Suite { own, declared_failures, start, .. }) => {
+                // A failed suite is explained by a bad case in it. One that was cut short is not.
+                let is_explained = own.status == Status::Failed && self.tally.bad > start.bad;
+                let own = Some(own.clone()).filter(|it| it.status.is_bad() && !is_explained);
+                if let Some(verdict) = self.unlisted(*declared_failures, *start).or(own) {
                     self.add_suite_case(verdict);
                 }
             }
             Some(&Open::Case { position, is_todo, declared_failures, start }) => {
+                let case = &mut self.cases[position];
+                require_name(case);
+                if case.status.is_bad() && self.tally.failures == start.failures {
+                    self.tally.failures += 1;
+                }
+                // node runs a test that is marked as yet to do, and expects it to fail.
+                if is_todo && case.status == Status::Failed {
+                    case.status = Status::Skipped;
+                }
                 let unlisted = self.unlisted(declared_failures, start);
                 let case = &mut self.cases[position];
                 if let Some(verdict) = unlisted.filter(|_| !case.status.is_bad()) {
                     (case.status, case.message) = (verdict.status, verdict.message);
                 }
-                // node runs a test that is marked as yet to do, and expects it to fail.
-                if is_todo && case.status == Status::Failed {
-                    case.status = Status::Skipped;
-                    self.tally.forgiven += 1;
-                }
-                require_name(case);
                 self.tally.bad += u64::from(case.status.is_bad());
             }
             _ => {}
@@ -189,11 +194,14 @@ impl Document {
         self.open.pop();
     }
 
-    /// A failure, if an element counts more of them than were forgiven in it.
-    fn unlisted(&self, declared: u64, start: Tally) -> Option<Verdict> {
-        let listed = self.tally.forgiven - start.forgiven;
+    /// A failure, if an element counts more of them than it lists. That accounts for them.
+    fn unlisted(&mut self, declared: u64, start: Tally) -> Option<Verdict> {
+        // So that no sum of totals can overflow.
+        let (counted, listed) =
+            (declared.min(u32::MAX.into()), self.tally.failures - start.failures);
+        self.tally.failures += counted.saturating_sub(listed);
         let message = || format!("It counts {declared} that did not pass, but lists {listed}");
-        (declared > listed).then(|| Verdict::failed(message()))
+        (counted > listed).then(|| Verdict::failed(message()))
     }
 
     pub fn finish(mut self) -> Result<Vec<Case>, ReadError> {

@@ -18,6 +18,9 @@ fn a_failure_is_diagnosed_while_the_resource_stands(backend: Backend) {
     ];
     let run = rig.run(&suite.concat()).finish();
     run.assert_code(1).ctrf().assert_statuses(&[("t", "failed")]);
+    run.assert_stderr_has("Diagnosis of vm: Exit code 1").assert_stderr_has("1 artifact: state");
+    let shown = run.ctrf().entry("t")["extra"]["testrigDiagnoses"][0]["stdout"].clone();
+    assert_eq!(shown, json!(["diagnose found it"]));
     let logs = rig.testrig(["logs", "latest", "vm", "--action", "diagnose"]).finish();
     logs.assert_stdout_has("diagnose found it");
     rig.testrig(["results", "latest", "vm", "--output", "out"]).finish().assert_code(0);

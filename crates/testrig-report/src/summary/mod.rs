@@ -2,13 +2,15 @@
 //!
 //! Its length is bounded, and what must not be missed comes last, next to the prompt.
 
+mod grids;
+
 use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
-use testrig_core::outcome::{Status, Verdict};
+use testrig_core::outcome::{Case, Status, Verdict};
 
 use crate::digest::LINE_BYTES;
-use crate::model::{Conclusion, Entry, Report};
+use crate::model::{Conclusion, Entry, Report, Step};
 use crate::text::{self, one_line};
 
 const DETAILED_ENTRIES: usize = 8;
@@ -17,6 +19,7 @@ const NAMES_ON_A_LINE: usize = 6;
 const LISTED_LEFTOVERS: usize = 100;
 const MESSAGE_LINES: usize = 8;
 const CASES: usize = 5;
+const WITNESSES: usize = 4;
 const LAST_LINES: usize = 8;
 
 const BOLD: Style = Style::new().bold();
@@ -47,23 +50,30 @@ pub fn write_colored(report: &Report, mut out: impl Write) -> io::Result<()> {
     let flaky: Vec<&Entry> = report.entries.iter().filter(|entry| entry.flaky).collect();
 
     writeln!(out)?;
+    let mut shown = Vec::new();
     for entry in detailed {
         details(report, entry, &mut out)?;
+        for (step, position) in report.witnesses(entry).zip(&entry.witnesses).take(WITNESSES) {
+            witness(step, shown.contains(position), &mut out)?;
+            shown.push(*position);
+        }
+        writeln!(out)?;
     }
-    for entries in [&listed, &warnings, &flaky] {
+    let known = Vec::from_iter(report.entries.iter().filter(|entry| entry.known_failure));
+    for entries in [&listed, &warnings, &known, &flaky] {
         list(report, entries, &mut out)?;
     }
+    grids::write(report, &mut out)?;
+    remarks(report, &mut out)?;
     conclusion(report, &mut out)?;
     leftovers(report, &mut out)
 }
 
 /// The label of entries that are alike, and the first of their names.
 fn heading(first: &Entry, others: &[&Entry]) -> String {
-    let (style, label) = match first.verdict.status {
-        _ if first.warning => (style(Status::Other), "WARNING".into()),
-        _ if first.flaky => (style(Status::Other), "FLAKY".into()),
-        status => (style(status), status.to_string().to_uppercase()),
-    };
+    let status = first.verdict.status;
+    let style = style(if status.is_bad() { status } else { Status::Other });
+    let label = first.word().to_uppercase();
     let name = |entry: &Entry| one_line(&text::qualified(&entry.suite, &entry.name), LINE_BYTES);
     let named = [first].into_iter().chain(others.iter().copied()).take(NAMES_ON_A_LINE);
     let names = named.map(name).collect::<Vec<_>>().join(", ");
@@ -86,20 +96,61 @@ fn details(report: &Report, entry: &Entry, out: &mut impl Write) -> io::Result<(
         writeln!(out, "  {DIM}{}:{DIM:#} {}", text::plain(name), one_line(value, 2 * LINE_BYTES))?;
     }
     let cases = entry.bad_cases();
-    for case in cases.iter().take(CASES) {
-        let (status, style) = (case.status, style(case.status));
-        let name = one_line(&text::qualified(&case.suite, &case.name), LINE_BYTES);
-        writeln!(out, "  {style}{status}{style:#} {name}{}", reason(&case.message))?;
-    }
+    cases.iter().take(CASES).try_for_each(|case| case_line(case, "", out))?;
     more(cases.len().saturating_sub(CASES), "  ", out)?;
-    for (stream, lines) in report.last_lines(entry, LAST_LINES) {
-        writeln!(out, "  {DIM}End of {stream}:{DIM:#}")?;
+    mended_cases(report, entry, out)?;
+    streams(report.last_lines(entry, LAST_LINES), "", out)?;
+    command("  Logs:", &entry.logs_command, out)
+}
+
+fn case_line(case: &Case, when: &str, out: &mut impl Write) -> io::Result<()> {
+    let (status, style) = (case.status, style(case.status));
+    let name = one_line(&text::qualified(&case.suite, &case.name), LINE_BYTES);
+    writeln!(out, "  {style}{status}{style:#}{when} {name}{}", reason(&case.message))
+}
+
+fn mended_cases(report: &Report, entry: &Entry, out: &mut impl Write) -> io::Result<()> {
+    let cases = report.mended_cases(entry);
+    for (attempt, case) in cases.iter().take(CASES) {
+        case_line(case, &format!(" in attempt {attempt}:"), out)?;
+    }
+    more(cases.len().saturating_sub(CASES), "  ", out)
+}
+
+fn streams(
+    streams: Vec<(&str, Vec<String>)>,
+    indent: &str,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    for (stream, lines) in streams {
+        writeln!(out, "  {indent}{DIM}End of {stream}:{DIM:#}")?;
         for line in lines {
-            writeln!(out, "  {DIM}│{DIM:#} {line}")?;
+            writeln!(out, "  {indent}{DIM}│{DIM:#} {line}")?;
         }
     }
-    command("  Logs:", &entry.logs_command, out)?;
-    writeln!(out)
+    Ok(())
+}
+
+fn witness(step: &Step, is_shown: bool, out: &mut impl Write) -> io::Result<()> {
+    let (role, name) = (step.role(), one_line(&step.object, LINE_BYTES));
+    if is_shown {
+        return writeln!(out, "  {role} {name}: see above");
+    }
+    writeln!(out, "  {role} {name}{}", reason(&step.verdict.message))?;
+    streams(step.last_lines(LAST_LINES, ""), "  ", out)?;
+    step.artifacts_line().map_or(Ok(()), |it| writeln!(out, "    {}", one_line(&it, LINE_BYTES)))
+}
+
+fn remarks(report: &Report, out: &mut impl Write) -> io::Result<()> {
+    let all =
+        report.entries.iter().flat_map(|it| it.remarks.iter().map(move |remark| (it, remark)));
+    let all = Vec::from_iter(all);
+    for (entry, remark) in all.iter().take(LISTED_REASONS) {
+        let (style, name) = (style(Status::Other), one_line(&entry.name, LINE_BYTES));
+        writeln!(out, "{style}NOTE{style:#} {BOLD}{name}{BOLD:#}{}", reason(remark))?;
+    }
+    more(all.len().saturating_sub(LISTED_REASONS), "", out)?;
+    if all.is_empty() { Ok(()) } else { writeln!(out) }
 }
 
 /// A line for each reason, so that one common cause cannot hide the others.
@@ -119,6 +170,9 @@ fn list(report: &Report, entries: &[&Entry], out: &mut impl Write) -> io::Result
     }
     for (verdict, first, others) in lines {
         writeln!(out, "{}{}", heading(first, &others), reason(&verdict.message))?;
+        if others.is_empty() {
+            mended_cases(report, first, out)?;
+        }
     }
     more(unlisted, "", out)?;
     if entries.is_empty() { Ok(()) } else { writeln!(out) }
@@ -128,6 +182,9 @@ fn conclusion(report: &Report, out: &mut impl Write) -> io::Result<()> {
     for problem in &report.problems {
         let style = style(Status::Other);
         writeln!(out, "{style}Problem:{style:#} {}", text::plain(problem))?;
+    }
+    if !report.params.is_empty() {
+        writeln!(out, "Parameters: {}", one_line(&report.params_line(), 2 * LINE_BYTES))?;
     }
     for (label, counts) in report.tallies() {
         let paint = |status, part| format!("{0}{part}{0:#}", style(status));

@@ -1,0 +1,1 @@
+<?xml version="1.0" encoding="utf-8"?><testsuites name="pytest tests"><testsuite name="pytest" errors="0" failures="0" skipped="0" tests="1" time="1.410" timestamp="2026-12-28T08:05:24.393110+00:00" hostname="host"><testcase classname="test_interrupt" name="test_adds" time="0.000" /><testcase time="0.000" /></testsuite></testsuites>

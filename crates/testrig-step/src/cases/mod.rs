@@ -1,0 +1,124 @@
+//! The cases in the reports that a test hands back.
+
+mod merge;
+mod surroundings;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use globset::GlobBuilder;
+use serde_json::{Value, json};
+use testrig_agent::contract::CASES_FILE;
+use testrig_core::outcome::{Case, Status};
+use testrig_core::yaml::FILE_LIMIT;
+use testrig_report::model::Artifact;
+
+use crate::mask::Masker;
+pub(crate) use merge::merge;
+pub(crate) use surroundings::is_test_case;
+
+/// How the message of such a case begins.
+pub(crate) const LISTED_TWICE: &str = "It is listed twice, as failed and as passed";
+
+#[derive(Default)]
+pub(crate) struct Reports {
+    pub cases: Vec<Case>,
+    /// The first promised report that is absent or cut short, or that none has a case.
+    pub problem: Option<String>,
+    /// Every promised report is there and whole, though it may be empty.
+    pub is_readable: bool,
+}
+
+pub(crate) fn read(patterns: &[String], artifacts: &[Artifact], masker: &Masker) -> Reports {
+    let mut reports = Reports::default();
+    let mut wanted = Vec::from_iter(artifacts.iter().map(|artifact| artifact.name == CASES_FILE));
+    for pattern in patterns {
+        let glob =
+            GlobBuilder::new(pattern.trim_start_matches("./")).literal_separator(true).build();
+        let matcher = glob.map(|glob| glob.compile_matcher()).ok();
+        let mut found = false;
+        for (artifact, wanted) in artifacts.iter().zip(&mut wanted) {
+            if matcher.as_ref().is_some_and(|matcher| matcher.is_match(&artifact.name)) {
+                (found, *wanted) = (true, true);
+            }
+        }
+        if !found {
+            let absent = format!("The promised report {pattern} is not in TESTRIG_RESULTS");
+            reports.problem.get_or_insert(absent);
+        }
+    }
+    let mut first_empty = None;
+    for (artifact, _) in artifacts.iter().zip(wanted).filter(|(_, wanted)| *wanted) {
+        match read_one(artifact) {
+            // One of several workers may have had nothing to do.
+            Ok(cases) if cases.is_empty() => first_empty = first_empty.or(Some(&artifact.name)),
+            Ok(cases) if reports.cases.is_empty() => reports.cases = cases,
+            Ok(cases) => reports.cases.extend(cases),
+            Err(cause) => {
+                reports.problem.get_or_insert(format!("The report {} {cause}", artifact.name));
+            }
+        }
+    }
+    reports.is_readable = reports.problem.is_none();
+    if let Some(name) = first_empty.filter(|_| reports.cases.is_empty()) {
+        reports.problem.get_or_insert(format!("The report {name} has no case"));
+    }
+    if !masker.is_empty() {
+        mask(&mut reports.cases, masker);
+    }
+    mark_duplicates(&mut reports.cases);
+    reports
+}
+
+/// A tool's own rerun looks the same as two cases of one name, so the failure stands.
+fn mark_duplicates(cases: &mut [Case]) {
+    let failed = keys(cases.iter().filter(|case| case.status == Status::Failed));
+    let both =
+        keys(cases.iter().filter(|it| it.status == Status::Passed && failed.contains(&it.key())));
+    let is_twice = |case: &Case| case.status == Status::Failed && both.contains(&case.key());
+    for position in Vec::from_iter((0..cases.len()).filter(|&it| is_twice(&cases[it]))) {
+        let message = &mut cases[position].message;
+        *message = format!("{LISTED_TWICE}\n{message}").trim_end().into();
+    }
+}
+
+fn keys<'a>(cases: impl Iterator<Item = &'a Case>) -> HashSet<(&'a [String], &'a str)> {
+    cases.map(Case::key).collect()
+}
+
+fn read_one(artifact: &Artifact) -> Result<Vec<Case>, String> {
+    if artifact.size > FILE_LIMIT as u64 {
+        return Err("is over the limit of 32 MiB; split it".into());
+    }
+    let bytes =
+        std::fs::read(&artifact.path).map_err(|error| format!("cannot be read: {error}"))?;
+    testrig_report::read::cases(&bytes).map_err(|error| format!("cannot be read: {error}"))
+}
+
+fn mask(cases: &mut [Case], masker: &Masker) {
+    // Cases that share their suites' names go on sharing them.
+    let mut last: [Arc<[String]>; 2] = Default::default();
+    for case in cases {
+        if case.suite != last[0] {
+            last = [case.suite.clone(), case.suite.iter().map(|it| masker.mask_text(it)).collect()];
+        }
+        case.suite = last[1].clone();
+        for text in [&mut case.name, &mut case.message, &mut case.trace] {
+            *text = masker.mask_text(text);
+        }
+        let file = masker.mask_text(&case.file);
+        if file != *case.file {
+            case.file = file.into();
+        }
+    }
+}
+
+/// The content of `TESTRIG_FAILED_JSON`.
+pub(crate) fn as_json(cases: &[Case]) -> String {
+    let describe = |case: &Case| {
+        // A suite that is named as its class is listed only once.
+        let suites = case.suite.len() - usize::from(case.has_class && case.suite.len() > 1);
+        json!({"suite": case.suite[..suites], "class": case.class(), "name": case.name, "file": case.file})
+    };
+    format!("{}\n", Value::from_iter(cases.iter().map(describe)))
+}

@@ -299,6 +299,7 @@ spec:
                   matrix:
                     description: Its value on each axis, in the axes' order.
                     items:
+                      description: An instance's value on one axis.
                       properties:
                         axis:
                           type: string
@@ -1080,6 +1081,7 @@ spec:
                   matrix:
                     description: Its value on each axis, in the axes' order.
                     items:
+                      description: An instance's value on one axis.
                       properties:
                         axis:
                           type: string

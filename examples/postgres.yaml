@@ -1,8 +1,19 @@
 # Starts a real PostgreSQL server, tests against it, and stops it.
 #
-#   testrig run examples/postgres.yaml --param image=postgres:17 --on kubernetes
+#   testrig run examples/postgres.yaml --on kubernetes
 #
 # Without --on it runs in local containers, and with --no-containers on this machine's PostgreSQL.
+apiVersion: testrig.dev/v1
+kind: Suite
+metadata: {name: postgres}
+spec:
+  params:
+    image: {default: "postgres:17", description: An image with PostgreSQL's server and client}
+  defaults:
+    resource: &both
+      agent: {image: "${params.image}", env: {PGUSER: tester, PGDATABASE: postgres}}
+    test: *both
+---
 apiVersion: testrig.dev/v1
 kind: Resource
 metadata:
@@ -12,8 +23,7 @@ spec:
     ready: pg_isready --timeout 1
     setup: psql --command 'CREATE TABLE nodes (name text PRIMARY KEY, cores int NOT NULL)'
   agent:
-    image: ${params.image}
-    env: {PGHOST: 127.0.0.1, PGPORT: "${self.port}", PGUSER: tester, PGDATABASE: postgres}
+    env: {PGHOST: 127.0.0.1, PGPORT: "${self.port}"}
     # On TERM, PostgreSQL would wait for its clients.
     stopSignal: INT
     script: |
@@ -40,8 +50,7 @@ metadata:
   name: sums-rows
 spec:
   agent:
-    image: ${params.image}
-    env: {PGHOST: "${postgres.host}", PGPORT: "${postgres.port}", PGUSER: tester, PGDATABASE: postgres}
+    env: {PGHOST: "${postgres.host}", PGPORT: "${postgres.port}"}
     script: |
       psql --quiet --command "INSERT INTO nodes VALUES ('a', 8), ('b', 16)"
       cores=$(psql --no-align --tuples-only --command 'SELECT sum(cores) FROM nodes')

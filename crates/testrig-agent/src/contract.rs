@@ -49,6 +49,15 @@ pub const INPUTS: &str = "TESTRIG_INPUTS";
 /// The variable with the port on which a service is to listen.
 pub const PORT: &str = "TESTRIG_PORT";
 
+/// The variable with a shard's number, from 0.
+pub const SHARD_INDEX: &str = "TESTRIG_SHARD_INDEX";
+
+/// The variable with the number of a test's shards.
+pub const SHARD_COUNT: &str = "TESTRIG_SHARD_COUNT";
+
+/// The variable with the path of a file that lists a shard's share of `split`, a path a line.
+pub const SHARD_FILES: &str = "TESTRIG_SHARD_FILES";
+
 /// The exit code of a test that skips itself. It counts only with a reason in [`MESSAGE`].
 pub const SKIP_EXIT_CODE: i32 = 2;
 

@@ -271,6 +271,12 @@ pub fn plan_of(customs: &[&Custom]) -> (Plan, Vec<Flaw>) {
         "kubectl cannot send `files`; use `testrig run --on controller`, or put them in the image";
     let unsent = plan.indices().filter(|&index| is_unsent(plan.object(index)));
     flaws.extend(unsent.map(|index| Flaw::new(index, "spec.agent.files", message)));
+    for (index, _) in customs.iter().enumerate().filter(|(_, it)| it.membership.is_none()) {
+        for (path, reference) in template::open_params(plan.object(index)) {
+            let flaw = Flaw::new(index, "spec.agent", template::no_value(reference));
+            flaws.push(path.iter().fold(flaw, Flaw::under));
+        }
+    }
     (plan, flaws)
 }
 

@@ -34,6 +34,7 @@ pub struct Instance {
     pub max_parallel: Option<NonZeroU32>,
 }
 
+/// An instance's value on one axis.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Coordinate {
     pub axis: String,
@@ -41,6 +42,7 @@ pub struct Coordinate {
     pub value: String,
 }
 
+/// One part of a test.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Shard {
     /// The name that all the shards have together.
@@ -66,6 +68,13 @@ impl Object {
         match &self.spec {
             Spec::Test(test) => test.instance.as_ref(),
             Spec::Resource(resource) => resource.instance.as_ref(),
+        }
+    }
+
+    pub(crate) fn instance_mut(&mut self) -> &mut Option<Instance> {
+        match &mut self.spec {
+            Spec::Test(test) => &mut test.instance,
+            Spec::Resource(resource) => &mut resource.instance,
         }
     }
 

@@ -24,6 +24,8 @@ pub mod quantity;
 pub mod record;
 mod rerun;
 pub mod schema;
+pub mod selection;
+pub mod selector;
 pub mod service;
 pub mod state;
 pub mod suite;

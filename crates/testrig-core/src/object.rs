@@ -171,15 +171,23 @@ impl Object {
         self.is_test() || self.requested || self.policy().is_lasting()
     }
 
-    /// Changes the names by which it refers to other objects.
-    pub fn rename_references(&mut self, new_name: impl Fn(&str) -> Option<String>) {
-        let lists = match &mut self.spec {
-            Spec::Test(it) => [&mut it.depends_on, &mut it.resources, &mut it.artifacts_from],
+    /// The fields that list other objects by name.
+    pub(crate) fn lists_mut(&mut self) -> [(&'static str, &mut Vec<String>); 3] {
+        let (depends_on, artifacts_from, own) = match &mut self.spec {
+            Spec::Test(it) => {
+                (&mut it.depends_on, &mut it.artifacts_from, ("resources", &mut it.resources))
+            }
             Spec::Resource(it) => {
-                [&mut it.depends_on, &mut it.conflicts_with, &mut it.artifacts_from]
+                let own = ("conflictsWith", &mut it.conflicts_with);
+                (&mut it.depends_on, &mut it.artifacts_from, own)
             }
         };
-        for name in lists.into_iter().flatten() {
+        [("dependsOn", depends_on), ("artifactsFrom", artifacts_from), own]
+    }
+
+    /// Changes the names by which it refers to other objects.
+    pub fn rename_references(&mut self, new_name: impl Fn(&str) -> Option<String>) {
+        for name in self.lists_mut().into_iter().flat_map(|(_, names)| names) {
             if let Some(new) = new_name(name) {
                 *name = new;
             }

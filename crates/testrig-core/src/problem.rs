@@ -7,6 +7,8 @@ use std::fmt;
 pub struct Position {
     pub line: u32,
     pub column: u32,
+    /// It is in the Suite's `defaults`, so perhaps not in the file of the document that has it.
+    pub in_defaults: bool,
 }
 
 /// One mistake, with where it is.
@@ -33,7 +35,7 @@ impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.position {
             Position { line: 0, .. } => write!(f, "{}: {}", self.file, self.message),
-            Position { line, column } => {
+            Position { line, column, .. } => {
                 write!(f, "{}:{line}:{column}: {}", self.file, self.message)
             }
         }

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use testrig_core::outcome::Action;
 use testrig_core::record::Settings;
+use testrig_core::template;
 
 use crate::executor::Executor;
 use crate::mask::Secrets;
 use crate::memory::{Blob, Memory, SecretData};
+use crate::perform::Assignment;
 use crate::step::Step;
 
 /// What `--secret-env` adds to each Secret, by its name.
@@ -48,6 +50,28 @@ pub fn as_variable(
     String::from_utf8(bytes.clone()).ok().filter(|text| !text.contains('\0')).ok_or_else(|| {
         format!("The key {key} of Secret {name} is not text, so it cannot be {variable}")
     })
+}
+
+/// Gives the templates of secret parameters their values. A destroy has those of its create.
+pub(crate) async fn bind_params(
+    Assignment { object, given, .. }: &Assignment,
+    memory: &mut Memory,
+    executor: &dyn Executor,
+    secrets: &Secrets,
+) -> Result<(), String> {
+    for (_, reference) in template::open_params(object) {
+        let values = match given.get(Settings::PARAMS_SECRET) {
+            Some(values) => Ok(values.clone()),
+            None => executor.secret(Settings::PARAMS_SECRET).await,
+        };
+        let value =
+            values.map_err(|error| format!("{reference}: {error:#}"))?.remove(reference.path);
+        let value = value.ok_or_else(|| template::no_value(reference))?;
+        secrets.learn([value.0.as_slice()]);
+        memory.bindings.insert(reference.to_string(), String::from_utf8_lossy(&value.0).into());
+        memory.sensitive.insert(value);
+    }
+    Ok(())
 }
 
 pub(crate) async fn fetch(

@@ -201,6 +201,7 @@ impl Assignment {
             profile: self.object.profile,
             folder: self.object.folder.clone(),
             agent,
+            instance: self.object.instance().cloned(),
             service: self.object.service().filter(|_| action == Action::Create).cloned(),
             port: port.and_then(|port| port.as_u64()?.try_into().ok()),
             freight: self.supplies.freight(&self.object),

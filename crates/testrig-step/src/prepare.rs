@@ -41,7 +41,13 @@ impl Preparation<'_> {
             memory.bindings.insert(PORT_TEMPLATE.into(), port.into());
             step.port = Some(port);
         }
+        if matches!(action, Action::Test | Action::Create) {
+            credentials::bind_params(assignment, memory, executor, secrets).await?;
+        }
         resolve(assignment, step, memory, secrets)?;
+        if let Some(shard) = step.shard().filter(|_| step.agent.script.is_some()) {
+            step.agent.args.extend(shard.files.clone());
+        }
         let mut notes = Vec::new();
         if matches!(action, Action::Destroy | Action::Diagnose) && !sources.is_empty() {
             notes.extend(inputs::recall(step, memory, host, sources).await);

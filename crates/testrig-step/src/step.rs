@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use testrig_agent::contract;
+use testrig_core::instance::{Instance, Shard};
 use testrig_core::manifest::Agent;
 use testrig_core::names::{self, LABEL_LIMIT};
 use testrig_core::object::Profile;
@@ -28,6 +29,8 @@ pub const CONFIG: &str = "config.json";
 pub const FAILED: &str = "failed";
 /// The one behind `TESTRIG_FAILED_JSON`.
 pub const FAILED_JSON: &str = "failed.json";
+/// The one behind `TESTRIG_SHARD_FILES`.
+const SHARD_FILES: &str = "shard-files";
 /// The folder of inputs behind `TESTRIG_SECRETS`.
 pub const SECRETS: &str = "secrets";
 
@@ -91,6 +94,7 @@ pub struct Step {
     pub profile: Profile,
     pub folder: Option<PathBuf>,
     pub agent: Agent,
+    pub instance: Option<Instance>,
     pub freight: Freight,
     /// By role.
     pub secrets: BTreeMap<String, SecretData>,
@@ -117,6 +121,10 @@ impl Step {
             () = cancel.requested() => Err(Ending::Terminated.into()),
             go = self.gate.go() => go.map_err(|error| Exit::fault(format!("Not started: {error:#}"))),
         }
+    }
+
+    pub(crate) fn shard(&self) -> Option<&Shard> {
+        self.instance.as_ref()?.shard.as_ref()
     }
 
     /// What its action runs.
@@ -151,6 +159,9 @@ impl Step {
             let lines: String = failed.iter().map(|it| it.name.replace('\n', " ") + "\n").collect();
             files.push((FAILED.into(), lines.into()));
             files.push((FAILED_JSON.into(), crate::cases::as_json(failed).into()));
+        }
+        if let Some(shard) = self.shard().filter(|shard| !shard.files.is_empty()) {
+            files.push((SHARD_FILES.into(), (shard.files.join("\n") + "\n").into()));
         }
         for (role, data) in &self.secrets {
             let path = |key| format!("{SECRETS}/{role}/{key}");
@@ -195,6 +206,12 @@ impl Step {
             variables.push((contract::FAILED_JSON, text(inputs.join(FAILED_JSON))));
         }
         variables.extend(self.port.map(|port| (contract::PORT, port.to_string())));
+        if let Some(Shard { index, count, files, .. }) = self.shard() {
+            variables.push((contract::SHARD_INDEX, index.to_string()));
+            variables.push((contract::SHARD_COUNT, count.to_string()));
+            let list = (!files.is_empty()).then(|| text(inputs.join(SHARD_FILES)));
+            variables.extend(list.map(|list| (contract::SHARD_FILES, list)));
+        }
         let artifacts = self.freight.has_inputs().then(|| unpacked.join(freight::INPUTS));
         variables.extend(artifacts.map(|folder| (contract::INPUTS, text(folder))));
         variables

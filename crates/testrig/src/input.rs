@@ -1,22 +1,23 @@
 //! Finds and reads the files of a suite.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use testrig_builtins::agents;
-use testrig_core::outcome::Verdict;
-use testrig_core::plan::{self, Flaw, Index, Plan};
-use testrig_core::problem::nearest;
-use testrig_core::suite::Loader;
-use testrig_core::template;
+use testrig_core::object::Object;
+use testrig_core::plan::{Flaw, Index, Plan};
+use testrig_core::suite::{Loader, Params, Refusal, Request, Suite, Surroundings};
 use testrig_core::yaml::FILE_LIMIT;
 
+use crate::choice::Choice;
 use crate::cli::Globals;
 use crate::exit::Failure;
-use crate::files::Files;
-use crate::manifest_files::{add_file, files_at};
+use crate::files::{self, Files};
+use crate::manifest_files::{files_at, read_file};
+use crate::state::source::Source;
 use crate::terminal::say;
 
 #[derive(clap::Args)]
@@ -24,71 +25,74 @@ pub struct SuiteArgs {
     /// Manifest files, folders of them, or - for stdin
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
-    /// The value of ${params.KEY}
-    #[arg(long = "param", value_name = "KEY=VALUE", value_parser = param)]
-    params: Vec<(String, String)>,
-    /// Only this Test or Resource, and what it needs
-    #[arg(long, value_name = "NAME")]
-    only: Vec<String>,
+    #[command(flatten)]
+    choice: Choice,
 }
 
-fn param(text: &str) -> Result<(String, String), &'static str> {
-    let pair = text.split_once('=').filter(|(key, _)| template::is_param_key(key));
-    pair.map(|(key, value)| (key.into(), value.into()))
-        .ok_or("write it as KEY=VALUE, with letters, digits, `_` and `-` in the key")
+/// A suite that is fit to run.
+pub struct Loaded {
+    pub title: String,
+    pub params: Params,
+    pub plan: Plan,
+    pub files: Files,
+    pub source: Source,
 }
 
 impl SuiteArgs {
-    pub fn title(&self) -> String {
-        Vec::from_iter(self.paths.iter().map(|path| path.to_string_lossy())).join(" ")
-    }
-
     /// Reads and checks the suite, and prints its warnings.
-    pub fn load(&self, globals: &Globals) -> Result<(Plan, Files), Failure> {
-        let mut loader = Loader::new(BTreeMap::from_iter(self.params.clone()));
-        let mut seen = HashSet::new();
+    pub fn load(&self, globals: &Globals) -> Result<Loaded, Failure> {
+        let request = self.choice.request()?;
+        let (mut loader, mut seen, mut manifests) = (Loader::default(), HashSet::new(), Vec::new());
         for path in &self.paths {
-            let files =
-                files_at(path).map_err(|problem| loader.refuse(problem)).unwrap_or_default();
-            for file in files {
-                if seen.insert(file.canonicalize().unwrap_or(file.clone())) {
-                    add_file(&mut loader, &file);
+            for file in files_at(path).map_err(|it| loader.refuse(it)).unwrap_or_default() {
+                let real = file.canonicalize().unwrap_or(file.clone());
+                if !self.choice.reads(&real) && seen.insert(real) {
+                    manifests.extend(read_file(&mut loader, &file));
                 }
             }
         }
-        let suite = loader.finish(agents::flaws)?;
-        suite.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
-        let doubts = suite.plan.indices().filter_map(|it| plan::doubt(it, suite.plan.object(it)));
-        let doubts = BTreeSet::from_iter(doubts.map(|it| suite.origins.locate(&suite.plan, &it)));
-        doubts.iter().for_each(|doubt| say(&format!("warning: {doubt}")));
-        let plan = self.narrow(&suite.plan)?.unwrap_or(suite.plan);
+        let Suite { name, params, plan, origins, .. } = finish(loader, &request, globals)?;
+        let paths = Vec::from_iter(self.paths.iter().map(|path| path.to_string_lossy())).join(" ");
         if plan.is_idle() {
-            return Err(Failure::bad_input(format!(
-                "{}: nothing to run; add a Test, or a Resource whose destructionPolicy keeps it",
-                self.title()
-            )));
+            let advice = match request.selection.is_empty() {
+                true => "add a Test, or a Resource whose destructionPolicy keeps it",
+                false => "the options together leave out everything",
+            };
+            return Err(Failure::bad_input(format!("{paths}: nothing to run; {advice}")));
         }
-        let locate = |flaws: Vec<Flaw>| {
-            Vec::from_iter(flaws.iter().map(|it| suite.origins.locate(&plan, it)))
-        };
-        let files = Files::select(&plan, globals).map_err(locate)?;
-        Ok((plan, files))
+        let files = Files::select(&plan, globals).map_err(|it| origins.locate_all(&plan, &it))?;
+        let source = Source::new(manifests, request, &params);
+        Ok(Loaded { title: name.unwrap_or(paths), params, plan, files, source })
+    }
+}
+
+/// Expands what the `loader` has been given, and prints the warnings.
+pub fn finish(loader: Loader, request: &Request, globals: &Globals) -> Result<Suite, Failure> {
+    let here = Here { state: files::state_folder(globals), matches: RefCell::default() };
+    let suite = loader.finish(request, &here).map_err(|refusal| match refusal {
+        Refusal::Problems(problems) => Failure::from(problems),
+        Refusal::Selection(message) => Failure::bad_input(message),
+    })?;
+    suite.warnings.iter().for_each(|warning| say(&format!("warning: {warning}")));
+    Ok(suite)
+}
+
+type Matches = Result<Vec<String>, String>;
+
+struct Here {
+    state: Option<PathBuf>,
+    /// Each instance of a matrix asks for the same.
+    matches: RefCell<HashMap<(PathBuf, String), Matches>>,
+}
+
+impl Surroundings for Here {
+    fn flaws(&self, index: Index, object: &Object) -> Vec<Flaw> {
+        agents::flaws(index, object)
     }
 
-    fn narrow(&self, plan: &Plan) -> Result<Option<Plan>, Failure> {
-        if self.only.is_empty() {
-            return Ok(None);
-        }
-        let find = |name: &String| {
-            plan.find(name).ok_or_else(|| {
-                let near = nearest(name, plan.objects().iter().map(|object| object.name.as_str()));
-                let advice =
-                    near.map_or("see `testrig plan`".into(), |it| format!("did you mean `{it}`?"));
-                Failure::bad_input(format!("--only: the suite has no `{name}`; {advice}"))
-            })
-        };
-        let roots = self.only.iter().map(find).collect::<Result<Vec<Index>, _>>()?;
-        Ok(Some(plan.narrowed(&roots, Some(&Verdict::skipped("Left out by --only")))))
+    fn files(&self, folder: &Path, glob: &str) -> Matches {
+        let find = || files::matching(folder, glob, self.state.as_deref());
+        self.matches.borrow_mut().entry((folder.into(), glob.into())).or_insert_with(find).clone()
     }
 }
 

@@ -1,6 +1,7 @@
 //! The testrig command.
 
 mod assemble;
+mod choice;
 mod cli;
 mod commands;
 mod driver;

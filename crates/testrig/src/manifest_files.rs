@@ -9,6 +9,7 @@ use testrig_report::ctrf;
 
 use crate::input::read_bounded;
 use crate::output_folder::is_output_folder;
+use crate::state::source::ManifestFile;
 
 /// A file itself, or the manifests at any depth in a folder, but for hidden ones and for what
 /// testrig has written there.
@@ -40,19 +41,19 @@ pub fn files_at(path: &Path) -> Result<Vec<PathBuf>, Problem> {
     }
 }
 
-pub fn add_file(loader: &mut Loader, path: &Path) {
+/// Returns the file, unless the `loader` has been told why it cannot be read.
+pub fn read_file(loader: &mut Loader, path: &Path) -> Option<ManifestFile> {
     let from_stdin = path == Path::new("-");
     let name = if from_stdin { "stdin".into() } else { path.to_string_lossy() };
     // A pipe, as in `<(envsubst < suite.yaml)`, has no folder of its own.
-    let folder = std::path::absolute(path).ok().filter(|_| !from_stdin && path.is_file());
-    let folder = folder.and_then(|file| file.parent()?.canonicalize().ok());
-    let added = match read_bounded(path) {
-        Ok(bytes) => loader.add(&name, folder.or(std::env::current_dir().ok()), &bytes),
-        Err(error) => {
-            return loader.refuse(Problem::in_file(&name, format!("cannot read it: {error}")));
-        }
-    };
-    if added == Some(0) {
+    let absolute = std::path::absolute(path).ok().filter(|_| !from_stdin && path.is_file());
+    let folder = absolute.as_ref().and_then(|file| file.parent()?.canonicalize().ok());
+    let folder = folder.or(std::env::current_dir().ok());
+    let unreadable =
+        |error| loader.refuse(Problem::in_file(&name, format!("cannot read it: {error}")));
+    let bytes = read_bounded(path).map_err(unreadable).ok()?;
+    if loader.add(&name, folder.clone(), &bytes)? == 0 {
         loader.refuse(Problem::in_file(&name, "it is empty; a suite needs a Test or a Resource"));
     }
+    Some(ManifestFile::new(name.into(), absolute, folder, bytes))
 }

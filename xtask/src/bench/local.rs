@@ -64,3 +64,33 @@ pub fn plan(bench: &Bench) -> Result<Row> {
     };
     comparison.run(bench, || Ok(plan(count / 10)?.seconds), || plan(count))
 }
+
+pub fn plan_of_a_matrix(bench: &Bench) -> Result<Row> {
+    let (rows, columns) = (bench.size(200), 100);
+    let test = |name: &str, matrix: &str, a: &str, b: &str| {
+        format!(
+            "---\napiVersion: testrig.dev/v1\nkind: Test\nmetadata: {{name: {name}}}\nspec:\n{matrix}  \
+             agent: {{script: check, env: {{A: '{a}', B: '{b}'}}}}\n"
+        )
+    };
+    let plan = |suite: &str| {
+        let rig = bench.local_rig();
+        rig.write("suite.yaml", suite);
+        let sample = measure::testrig(&rig, rig.testrig(["plan", "suite.yaml"]), 0)?;
+        let last = format!("t-{}-{}", rows - 1, columns - 1);
+        ensure!(rig.read("stdout").contains(&last), "the plan lacks the last test");
+        Ok(sample)
+    };
+    let pairs = (0..rows).flat_map(|a| (0..columns).map(move |b| (a.to_string(), b.to_string())));
+    let written: String = pairs.map(|(a, b)| test(&format!("t-{a}-{b}"), "", &a, &b)).collect();
+    let [a, b] = [rows, columns].map(|count| Vec::from_iter(0..count));
+    let matrix =
+        test("t", &format!("  matrix: {{a: {a:?}, b: {b:?}}}\n"), "${matrix.a}", "${matrix.b}");
+    let comparison = Comparison {
+        workload: format!("`plan` of a matrix of {} instances", rows * columns),
+        baseline: "the same written out".to_owned(),
+        max_ratio: 2.0,
+        max_mib: None,
+    };
+    comparison.run(bench, || Ok(plan(&written)?.seconds), || plan(&matrix))
+}

@@ -62,6 +62,8 @@ enum Workload {
     Plan,
     /// A JUnit file of 200,000 cases, handed back twice
     Cases,
+    /// `plan` of a matrix of as many
+    PlanMatrix,
     /// API requests per step, on kubernetes
     Requests,
     /// The same on the controller, with the controller's own
@@ -86,6 +88,7 @@ impl Workload {
             Self::ScaleIndependent => local::scale(bench, Shape::Independent),
             Self::Plan => local::plan(bench),
             Self::Cases => reports::many_cases(bench),
+            Self::PlanMatrix => local::plan_of_a_matrix(bench),
             Self::Requests => requests::per_step(bench, Backend::Kubernetes),
             Self::RequestsController => requests::per_step(bench, Backend::Controller),
             Self::Soak => on_cluster::soak(bench),
@@ -95,7 +98,12 @@ impl Workload {
     fn needs_cluster(self) -> bool {
         !matches!(
             self,
-            Self::Local | Self::ScaleChain | Self::ScaleIndependent | Self::Plan | Self::Cases
+            Self::Local
+                | Self::ScaleChain
+                | Self::ScaleIndependent
+                | Self::Plan
+                | Self::Cases
+                | Self::PlanMatrix
         )
     }
 }

@@ -116,7 +116,8 @@ impl Resolver<'_> {
                 path.iter().fold(Flaw::new(index, "spec.agent", message), Flaw::under)
             };
             match (reference.name, self.by_name.get(reference.name)) {
-                (PARAMS, _) => self.flaws.push(flaw(template::no_value(reference))),
+                // Whoever makes the plan knows which are secret, and so still to be filled in.
+                (PARAMS, _) => {}
                 (SELF, _) if object.is_test() => self.flaws.push(flaw(format!(
                     "{reference} is for Resources, where it stands for what `create` wrote"
                 ))),
@@ -141,11 +142,14 @@ impl Resolver<'_> {
     /// Completes a flaw whose message so far is the place where `name` stands.
     fn unknown(&mut self, flaw: Flaw, name: &str, kind: &str) {
         self.suggestions += 1;
-        let names = self.objects.iter().map(|object| object.name.as_str());
-        let others = names.filter(|other| *other != self.objects[flaw.object].name);
+        let names = self.objects.iter().flat_map(Object::names);
+        let others = names.filter(|other| !self.objects[flaw.object].names().contains(other));
         let near = (self.suggestions <= SUGGESTION_LIMIT).then(|| nearest(name, others)).flatten();
         let advice = match near {
             Some(near) => format!("did you mean `{near}`?"),
+            None if name == template::MATRIX => {
+                "only an object with a `matrix` has its values".into()
+            }
             None => "define it, or add the file that does".into(),
         };
         let message = format!("{}: no {kind} is named `{}`; {advice}", flaw.message, excerpt(name));

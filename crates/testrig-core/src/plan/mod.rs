@@ -112,6 +112,11 @@ impl Plan {
         self.objects[index].files = Some(files);
     }
 
+    /// Has a Resource created although no test needs it.
+    pub fn request(&mut self, index: Index) {
+        self.objects[index].requested = !self.objects[index].is_test();
+    }
+
     /// Whether any object's `files` are kept in the cluster.
     pub fn has_stored_files(&self) -> bool {
         self.objects.iter().any(|it| it.files.as_ref().is_some_and(|files| files.parcel.is_some()))
@@ -169,15 +174,15 @@ impl Plan {
         needed
     }
 
-    /// The plan of `roots` and what they need. Other tests stay, with the verdict `left_out`, or
-    /// go if there is none.
-    pub fn narrowed(&self, roots: &[Index], left_out: Option<&Verdict>) -> Self {
+    /// The plan of `roots` and what they need. Other tests stay, with the verdict that `left_out`
+    /// gives them, or go if it gives none.
+    pub fn narrowed(&self, roots: &[Index], left_out: impl Fn(Index) -> Option<Verdict>) -> Self {
         let needed = self.needed_by(roots.iter().copied());
-        let objects = self.objects.iter().zip(&needed).filter_map(|(object, &needed)| {
-            if needed {
+        let objects = self.objects.iter().enumerate().filter_map(|(index, object)| {
+            if needed[index] {
                 return Some(object.clone());
             }
-            let preset = left_out.filter(|_| object.is_test())?.clone();
+            let preset = left_out(index).filter(|_| object.is_test())?;
             let spec = TestSpec { instance: object.instance().cloned(), ..TestSpec::default() };
             let (report, labels) = (object.report.clone(), object.labels.clone());
             let bare = Object::new(&object.name, Spec::Test(spec));

@@ -84,6 +84,9 @@ pub struct Settings {
     /// By Secret and key, the variable of testrig's own environment that has the value.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub secret_env: BTreeMap<String, BTreeMap<String, String>>,
+    /// Only the process that was given them has these.
+    #[serde(skip)]
+    pub secret_params: SecretParams,
     pub no_containers: bool,
     /// Local processes start in a copy of their `files`.
     #[serde(skip_serializing_if = "is_default")]
@@ -94,7 +97,19 @@ pub struct Settings {
     pub lean_pods: bool,
 }
 
+/// The values of secret parameters, by the made-up variables under which [`Settings::secret_env`] has them.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct SecretParams(pub BTreeMap<String, String>);
+
+impl fmt::Debug for SecretParams {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.0.keys()).finish()
+    }
+}
+
 impl Settings {
+    /// The Secret as whose keys secret parameters travel, in the way of `--secret-env`.
+    pub const PARAMS_SECRET: &str = "testrig-params";
     /// Of a pod whose step names none.
     pub const DEFAULT_IMAGE: &str = "docker.io/library/busybox:1.35";
     /// As `cargo xtask image` names it.
@@ -116,6 +131,7 @@ impl Default for Settings {
             artifact_limit: 1 << 30,
             secrets_dir: None,
             secret_env: BTreeMap::new(),
+            secret_params: SecretParams::default(),
             no_containers: false,
             isolate: false,
             lean_pods: true,

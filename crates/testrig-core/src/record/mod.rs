@@ -18,7 +18,7 @@ use crate::state::{Phase, State};
 use crate::template::{self, Field};
 pub use conclusion::Conclusion;
 pub use event::{Event, ObjectEvent, RunEvent, Stop};
-pub use header::{Backend, Cluster, Header, Settings};
+pub use header::{Backend, Cluster, Header, SecretParams, Settings};
 pub use history::{CaseCounts, History, Outcome, StepRecord};
 
 /// The lowest version that can express a run with these objects, so that an older release refuses

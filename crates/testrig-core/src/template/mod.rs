@@ -18,6 +18,8 @@ pub use fields::{Field, for_each_text};
 pub const SELF: &str = "self";
 /// The name by which a template reads the command line's parameters.
 pub const PARAMS: &str = "params";
+/// The name by which an object that has a matrix reads its values.
+pub const MATRIX: &str = "matrix";
 /// A few templates that each repeat a large output must not exhaust memory.
 const EXPANSION_LIMIT: usize = 8 << 20;
 
@@ -102,6 +104,15 @@ pub fn for_each_reference<'a>(
     });
 }
 
+/// The templates of `params` that are still in `object`, each with its path under `agent`.
+pub fn open_params(object: &Object) -> Vec<(Vec<String>, Reference<'_>)> {
+    let mut found = Vec::new();
+    for_each_reference(object, |path, _, reference| {
+        found.extend((reference.name == PARAMS).then(|| (path.to_vec(), reference)));
+    });
+    found
+}
+
 /// The names that `command` has in a template's place, escaped or not, and that are `known`.
 pub fn scope_of(command: &[String], known: impl Fn(&str) -> bool) -> Scope {
     let pieces = command.iter().flat_map(|word| word.split("${").skip(1));
@@ -159,46 +170,62 @@ pub fn expand(
     })
 }
 
-/// Fills in the `params` that are given, so that [`expand`] later leaves their values alone.
-pub fn fill_params(object: &mut Object, params: &BTreeMap<String, String>) -> Result<(), String> {
+/// What becomes of a template before the plan is made.
+#[derive(Clone, Copy, Debug)]
+pub enum Filling<'a> {
+    Text(&'a str),
+    /// It stays a template, of the object with this name.
+    Of(&'a str),
+}
+
+/// Fills in the templates that are spelled as the keys, so that [`expand`] later leaves that text alone.
+pub fn fill(object: &mut Object, fillings: &BTreeMap<String, Filling>) -> Result<(), String> {
     let scope = std::mem::take(&mut object.command_scope);
+    let mut new_scope = scope.clone();
+    for filling in fillings.values() {
+        if let Filling::Of(name) = filling {
+            new_scope.insert((*name).into());
+        }
+    }
     let filled = rewrite(object.agent_mut(), &scope, |field, text| {
-        let escape = |literal: &str| escape_in(literal, field);
+        let new_field =
+            if let Field::Command(_) = field { Field::Command(&new_scope) } else { field };
+        let escape = |literal: &str| escape_in(literal, new_field);
         let (mut filled, mut literal) = (String::new(), String::new());
         for part in parts(text, field) {
-            match part {
-                Part::Text(text) => literal += text,
-                Part::Reference(reference) => match params.get(reference.path) {
-                    Some(value) if reference.name == PARAMS => literal += value,
-                    // `$` before `${` would read as an escape, and there is no escape for that.
-                    _ if literal.ends_with('$') => {
-                        return Err(format!(
-                            "a parameter that ends in `$` cannot stand right before {reference}"
-                        ));
-                    }
-                    _ => filled += &format!("{}{reference}", escape(&std::mem::take(&mut literal))),
+            let reference = match part {
+                Part::Text(text) => Err(text),
+                Part::Reference(reference) => match fillings.get(&reference.to_string()) {
+                    Some(Filling::Text(text)) => Err(*text),
+                    Some(Filling::Of(name)) => Ok(Reference { name, ..reference }),
+                    None => Ok(reference),
                 },
+            };
+            match reference {
+                Err(text) => literal += text,
+                // `$` before `${` would read as an escape, and there is no escape for that.
+                Ok(reference) if literal.ends_with('$') => {
+                    return Err(format!(
+                        "a value that ends in `$` cannot stand right before {reference}"
+                    ));
+                }
+                Ok(it) => filled += &format!("{}{it}", escape(&std::mem::take(&mut literal))),
             }
         }
         Ok((filled + &escape(&literal)).into())
     });
-    object.command_scope = &scope & &scope_of(&object.agent().command, |_| true);
+    object.command_scope = &new_scope & &scope_of(&object.agent().command, |_| true);
     filled
 }
 
-/// Fills in a field that takes only `params`, and tells `used` of each key.
-pub fn fill_text(
-    text: &str,
-    params: &BTreeMap<String, String>,
-    mut used: impl FnMut(&str),
-) -> Result<String, String> {
+/// Fills in all templates of a field that is read before any step starts.
+pub fn fill_text<'a, E>(
+    text: &'a str,
+    mut look_up: impl FnMut(Reference) -> Result<&'a str, E>,
+) -> Result<String, E> {
     let fill = |part| match part {
         Part::Text(text) => Ok(text),
-        Part::Reference(reference) if reference.name == PARAMS => {
-            used(reference.path);
-            params.get(reference.path).map(String::as_str).ok_or_else(|| no_value(reference))
-        }
-        Part::Reference(other) => Err(format!("{other} cannot stand here; only `params` can")),
+        Part::Reference(reference) => look_up(reference),
     };
     parts(text, Field::Value).into_iter().map(fill).collect()
 }
@@ -211,7 +238,8 @@ pub fn not_for_pods(reference: Reference) -> String {
     )
 }
 
-pub(crate) fn no_value(param: Reference) -> String {
+/// Why a template of `params` cannot be filled in.
+pub fn no_value(param: Reference) -> String {
     format!("{param} has no value; pass `--param {}=VALUE` to testrig", param.path)
 }
 

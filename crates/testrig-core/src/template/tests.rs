@@ -6,10 +6,11 @@ use crate::object::Spec;
 
 fn expanded_agent(agent: Agent, params: &[(&str, &str)]) -> Result<Agent, String> {
     let outputs = json!({"port": 5, "ids": ["a", "b"], "trap": "${db.port}", "x.y": "dotted"});
-    let params = params.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+    let filling = |&(key, value)| (format!("${{params.{key}}}"), Filling::Text(value));
+    let params = params.iter().map(filling).collect();
     let mut object = Object::new("test", Spec::Test(TestSpec { agent, ..TestSpec::default() }));
     object.command_scope = scope_of(&object.agent().command, |name| name == "db");
-    fill_params(&mut object, &params)?;
+    fill(&mut object, &params)?;
     let mut agent = object.agent().clone();
     let look_up = |_: Field, it: Reference| field(outputs.as_object().unwrap(), it).cloned();
     expand(&mut agent, &object.command_scope, look_up)?;

@@ -63,6 +63,43 @@ impl Node {
         entries.iter_mut().find(|(name, _)| name.text() == Some(key)).map(|(_, value)| value)
     }
 
+    /// Removes a map's value for `key`, and returns it unless it is null.
+    pub fn take(&mut self, key: &str) -> Option<Node> {
+        let Content::Map(entries) = &mut self.content else { return None };
+        let place = entries.iter().position(|(name, _)| name.text() == Some(key))?;
+        Some(entries.remove(place).1).filter(|value| !value.is_null())
+    }
+
+    /// A map's keys and values; nothing for anything else.
+    pub fn entries(&self) -> &[(Node, Node)] {
+        if let Content::Map(entries) = &self.content { entries } else { &[] }
+    }
+
+    /// Calls `visit` with this node, and with every key and value in it.
+    pub fn walk<'a>(&'a self, visit: &mut impl FnMut(&'a Node)) {
+        visit(self);
+        match &self.content {
+            Content::Scalar { .. } => {}
+            Content::List(items) => items.iter().for_each(|item| item.walk(visit)),
+            Content::Map(entries) => {
+                entries.iter().flat_map(|(key, value)| [key, value]).for_each(|it| it.walk(visit));
+            }
+        }
+    }
+
+    /// The same, to change them.
+    pub fn walk_mut(&mut self, visit: &mut impl FnMut(&mut Node)) {
+        visit(self);
+        match &mut self.content {
+            Content::Scalar { .. } => {}
+            Content::List(items) => items.iter_mut().for_each(|item| item.walk_mut(visit)),
+            Content::Map(entries) => {
+                let nodes = entries.iter_mut().flat_map(|(key, value)| [key, value]);
+                nodes.for_each(|it| it.walk_mut(visit));
+            }
+        }
+    }
+
     /// Where `path` leads, or the last place on the way that exists.
     pub fn locate(&self, path: &[impl AsRef<str>]) -> Position {
         match path.split_first().and_then(|(key, rest)| Some((self.get(key.as_ref())?, rest))) {

@@ -23,7 +23,7 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Node>, Problem> {
     }
     let text = std::str::from_utf8(bytes).map_err(|error| {
         let line = bytes.iter().take(error.valid_up_to()).filter(|&&byte| byte == b'\n').count();
-        let position = Position { line: line as u32 + 1, column: 1 };
+        let position = Position { line: line as u32 + 1, column: 1, in_defaults: false };
         Problem::new(file, position, "this is not UTF-8 text; save the file as UTF-8")
     })?;
     let mut builder = Builder::default();
@@ -43,7 +43,7 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Node>, Problem> {
 }
 
 fn position(marker: &Marker) -> Position {
-    Position { line: marker.line() as u32, column: marker.col() as u32 + 1 }
+    Position { line: marker.line() as u32, column: marker.col() as u32 + 1, in_defaults: false }
 }
 
 type Refusal = (Position, String);

@@ -1,14 +1,19 @@
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
+use serde::Serialize;
 use serde_json::json;
+use testrig_core::manifest::API_VERSION;
+use testrig_core::object::Object;
 use testrig_core::plan::{Index, Plan};
-use testrig_report::text::count;
+use testrig_core::suite::{Declaration, Params};
+use testrig_core::yaml;
+use testrig_report::text::{count, one_line};
 
 use crate::cli::Globals;
 use crate::exit::Exit;
 use crate::files::{Files, Selection};
-use crate::input::SuiteArgs;
+use crate::input::{Loaded, SuiteArgs};
 
 /// Check a suite and show its order; start nothing
 #[derive(clap::Args)]
@@ -26,15 +31,27 @@ enum Format {
     Text,
     Json,
     Mermaid,
+    /// The expanded objects, for `kubectl apply`
+    Yaml,
 }
 
 pub fn main(args: &Args, globals: &Globals) -> Exit {
-    let (plan, files) = args.suite.load(globals)?;
+    let Loaded { title, params, plan, files, .. } = args.suite.load(globals)?;
     let mut out = BufWriter::new(io::stdout().lock());
     let rows = rows(&plan, &files);
     match args.format {
-        Format::Text => text(&plan, &rows, &mut out)?,
-        Format::Json => writeln!(out, "{:#}", as_json(&plan, &rows))?,
+        Format::Text => {
+            list_params(&params, &mut out)?;
+            text(&plan, &rows, &mut out)?;
+        }
+        Format::Json => writeln!(out, "{:#}", as_json((&title, &params), &plan, &rows))?,
+        Format::Yaml => {
+            for object in plan.objects().iter().filter(|object| object.preset.is_none()) {
+                let document =
+                    yaml::to_string(&as_manifest(object)).map_err(anyhow::Error::from)?;
+                write!(out, "---\n{document}")?;
+            }
+        }
         Format::Mermaid => mermaid(&plan, &rows, &mut out)?,
     }
     out.flush()?;
@@ -72,6 +89,38 @@ fn names<'a>(plan: &'a Plan, indices: &[Index]) -> Vec<&'a str> {
     indices.iter().map(|&index| plan.object(index).name.as_str()).collect()
 }
 
+fn list_params(params: &Params, out: &mut impl Write) -> io::Result<()> {
+    let width = params.declared().map(|(key, ..)| key.len()).max();
+    let Some(width) = width else { return Ok(()) };
+    writeln!(out, "Parameters:")?;
+    for (key, Declaration { description, choices, secret, .. }, value) in params.declared() {
+        let value = value.map_or("(not given)", |it| if *secret { "(secret)" } else { it });
+        let choices =
+            (!choices.is_empty() && !secret).then(|| format!("one of {}", choices.join(", ")));
+        let about = Vec::from_iter(description.iter().cloned().chain(choices)).join("; ");
+        let line = format!("  {key:width$} = {}  {}", one_line(value, 80), one_line(&about, 200));
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    writeln!(out)
+}
+
+fn as_manifest(object: &Object) -> impl Serialize {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Manifest<'a> {
+        api_version: &'a str,
+        kind: &'a str,
+        metadata: serde_json::Value,
+        spec: serde_json::Value,
+    }
+    let mut metadata = json!({"name": object.name});
+    if !object.labels.is_empty() {
+        metadata["labels"] = json!(object.labels);
+    }
+    let spec = object.test().map_or_else(|| json!(object.resource()), |test| json!(test));
+    Manifest { api_version: API_VERSION, kind: object.kind(), metadata, spec }
+}
+
 fn text(plan: &Plan, rows: &[Row], out: &mut impl Write) -> io::Result<()> {
     let width = plan.objects().iter().map(|object| object.name.len()).max().unwrap_or(0);
     for row in rows {
@@ -80,15 +129,19 @@ fn text(plan: &Plan, rows: &[Row], out: &mut impl Write) -> io::Result<()> {
             (!indices.is_empty()).then(|| format!("{words} {}", names(plan, indices).join(", ")))
         };
         let remarks = [
-            object
-                .agent()
-                .name
-                .as_ref()
-                .map(|label| format!("agent {}", testrig_report::text::one_line(label, 80))),
+            object.agent().name.as_ref().map(|label| format!("agent {}", one_line(label, 80))),
             list("after", &links.dependencies),
             list("never with", &links.conflicts),
             (object.policy() != Default::default())
                 .then(|| format!("destroyed {}", object.policy())),
+            object
+                .shard()
+                .filter(|it| !it.files.is_empty())
+                .map(|it| format!("a share of {}", count(it.files.len(), "file"))),
+            (!object.labels.is_empty()).then(|| {
+                let pairs = object.labels.iter().map(|(key, value)| format!("{key}={value}"));
+                one_line(&Vec::from_iter(pairs).join(","), 80).to_string()
+            }),
             row.files.map(Selection::describe),
             row.unused.then(|| "not created: no test needs it".into()),
         ];
@@ -102,7 +155,7 @@ fn text(plan: &Plan, rows: &[Row], out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "\n{tests} and {resources}. Each starts as soon as what it needs is there.")
 }
 
-fn as_json(plan: &Plan, rows: &[Row]) -> serde_json::Value {
+fn as_json((title, params): (&str, &Params), plan: &Plan, rows: &[Row]) -> serde_json::Value {
     let describe = |row: &Row| {
         let (object, links) = (plan.object(row.index), plan.links(row.index));
         json!({
@@ -113,10 +166,17 @@ fn as_json(plan: &Plan, rows: &[Row]) -> serde_json::Value {
             "conflictsWith": names(plan, &links.conflicts),
             "destructionPolicy": object.resource().map(|resource| resource.destruction_policy),
             "unused": row.unused,
+            "labels": object.labels,
+            "instance": object.instance(),
             "files": row.files.map(|it| json!({"count": it.count(), "bytes": it.bytes()})),
         })
     };
-    json!({"objects": Vec::from_iter(rows.iter().map(describe))})
+    let params = params.declared().map(|(key, Declaration { description, choices, secret, .. }, value)| {
+        let (value, choices) = if *secret { (None, None) } else { (value, Some(choices)) };
+        json!({"name": key, "value": value, "description": description, "enum": choices, "secret": secret})
+    });
+    let objects = Vec::from_iter(rows.iter().map(describe));
+    json!({"title": title, "params": Vec::from_iter(params), "objects": objects})
 }
 
 /// Nodes go by number, since a name such as `end` is a keyword there.

@@ -1,20 +1,28 @@
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::num::NonZeroUsize;
 
 use testrig_core::duration::Period;
+use testrig_core::object::Object;
 use testrig_core::plan::Flaw;
-use testrig_core::record::Header;
+use testrig_core::record::{Header, Record, Settings};
+use testrig_core::selection::Selection;
+use testrig_core::suite::{Loader, Request, Suite};
+use testrig_core::template;
 use testrig_kube::connection::Connection;
 use testrig_step::perform::Earlier;
 
-use super::run::{execute, fit_to_backend};
+use super::run::{Cleanup, execute, fit_to_backend};
+use crate::choice::Choice;
 use crate::cli::{Globals, Scope};
 use crate::exit::{Exit, Failure};
 use crate::files::Files;
+use crate::input;
 use crate::remote::mirror::{self, Wanted};
 use crate::reports::ReportArgs;
 use crate::runs::{self, Life};
-use crate::secret_env::SecretEnvArgs;
+use crate::secret_env::{self, SecretEnvArgs};
+use crate::state::source::Source;
+use crate::terminal::say;
 
 /// Start a new run of the tests that did not pass, as they were defined then
 #[derive(clap::Args)]
@@ -31,6 +39,10 @@ pub struct Args {
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Period>,
     #[command(flatten)]
+    choice: Choice,
+    #[command(flatten)]
+    cleanup: Cleanup,
+    #[command(flatten)]
     secret_env: SecretEnvArgs,
     #[command(flatten)]
     reports: ReportArgs,
@@ -46,10 +58,53 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     } else if record.header.validation {
         return refuse("is a validation; run `testrig validate` again");
     }
-    let Some(plan) = record.rerun_plan() else { return refuse("has nothing to run again") };
+    let Some(mut plan) = record.rerun_plan() else { return refuse("has nothing to run again") };
     args.reports.check()?;
-
     let mut header = Header { rerun_of: Some(id.into()), ..record.header.clone() };
+    let (Request { params: given, selection }, mut source) =
+        (args.choice.request()?, Source::of(&run.folder));
+    for file in source.iter().flat_map(Source::changed) {
+        say(&format!(
+            "note: {file} has changed since the run {id}. This rerun uses it as it was then; for \
+             the change, use `testrig run`"
+        ));
+    }
+
+    // A secret's value is in no object, so giving it again changes none.
+    let is_secret = |key: &String| match &source {
+        Ok(source) => source.secret.contains(key),
+        Err(_) => header
+            .settings
+            .secret_env
+            .get(Settings::PARAMS_SECRET)
+            .is_some_and(|it| it.contains_key(key)),
+    };
+    let is_redefined = !given.keys().all(is_secret);
+    let needs_defaults = plan
+        .objects()
+        .iter()
+        .flat_map(template::open_params)
+        .any(|(_, it)| !given.contains_key(it.path));
+    let mut secrets = given.clone();
+    if is_redefined || needs_defaults && source.is_ok() {
+        let unfit = |why| {
+            Failure::bad_input(format!(
+                "--param: the run {id} cannot take it: {why}; use `testrig run`"
+            ))
+        };
+        let source = source.as_mut().map_err(|why| unfit(why.clone()))?;
+        let suite = redefine(record, source.loader().map_err(unfit)?, (source, given), globals)?;
+        (header.params, secrets) = (suite.params.values(false), suite.params.values(true));
+        plan = record.rerun_plan_of(&suite.plan).unwrap_or(plan);
+    }
+    let plan = selection.apply(plan).map_err(|it| {
+        Failure::bad_input(it.replace("the suite has no", "among what is to run again there is no"))
+    })?;
+    if plan.is_idle() {
+        return refuse("has nothing to run again that these options leave in");
+    }
+    secret_env::take_params(&mut header.settings, &plan, &secrets)?;
+    header.options = args.cleanup.over(header.options);
     header.options.jobs = args.jobs.map_or(header.options.jobs, usize::from);
     header.timeout = args.timeout.or(header.timeout);
     header.settings.testrig_image =
@@ -71,8 +126,35 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         let name = &plan.object(index).name;
         let earlier =
             Earlier::of(&record.histories[record.plan.find(name)?], &run.folder.steps(), name)?;
-        Some((index, earlier)).filter(|(_, earlier)| earlier.narrows())
+        // What passed with other parameters has to pass again.
+        Some((index, earlier)).filter(|(_, earlier)| earlier.narrows() && !is_redefined)
     };
     let inherited = HashMap::from_iter(plan.indices().filter_map(inherit));
-    execute(globals, header, (plan, files), connection, inherited, Some(&args.reports)).await
+    let suite = (plan, files, source.ok());
+    execute(globals, header, suite, connection, inherited, Some(&args.reports)).await
+}
+
+/// The run's manifests as they were, with the `given` parameters over those that it had.
+fn redefine(
+    record: &Record,
+    loader: Loader,
+    (source, given): (&mut Source, BTreeMap<String, String>),
+    globals: &Globals,
+) -> Result<Suite, Failure> {
+    let again = Vec::from_iter(record.to_run_again().into_iter().map(|it| record.plan.object(it)));
+    let only = again.iter().map(|object| object.name.clone()).collect();
+    let selection = Selection { only, matrix: source.matrix.clone(), ..Selection::default() };
+    let params = source.params.clone().into_iter().chain(given).collect();
+    let request = Request { params, selection };
+    let suite = input::finish(loader, &request, globals)?;
+    let has_other_files = |old: &&Object| {
+        suite.plan.find(&old.name).is_none_or(|it| suite.plan.object(it).shard() != old.shard())
+    };
+    if let Some(Object { name, .. }) = again.into_iter().find(has_other_files) {
+        let why = "is no longer the same shard, so some tests would not run; use `testrig run`";
+        return Err(Failure::bad_input(format!("--param: `{name}` {why}")));
+    }
+    source.params = request.params;
+    source.params.retain(|key, _| !source.secret.contains(key));
+    Ok(suite)
 }

@@ -20,10 +20,11 @@ use crate::cli::{Globals, On, StepOptions, jobs_or_default};
 use crate::driver::Driver;
 use crate::exit::{Exit, Failure};
 use crate::files::Files;
-use crate::input::SuiteArgs;
+use crate::input::{Loaded, SuiteArgs};
 use crate::reports::ReportArgs;
 use crate::secret_env::{self, SecretEnvArgs};
 use crate::state::new_run_id;
+use crate::state::source::Source;
 use crate::{programs, remote};
 
 /// Run a suite: create its resources, run its tests, report, and tear down
@@ -40,15 +41,11 @@ pub struct Args {
     /// The most steps at once [default: the CPUs but at least 4; 32 on a cluster]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// Stop at the first test that is failed or other
-    #[arg(long)]
-    fail_fast: bool,
+    #[command(flatten)]
+    cleanup: Cleanup,
     /// Cancel what is left after this long; teardown is not counted
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Period>,
-    /// Keep Jobs and resources until `testrig delete`
-    #[arg(long)]
-    no_cleanup: bool,
     /// Submit to the controller, print the run's id and return
     #[arg(long, conflicts_with_all = ["ctrf", "junit", "html", "output"])]
     detach: bool,
@@ -72,6 +69,30 @@ pub struct Args {
     reports: ReportArgs,
 }
 
+/// When a run stops, and what it leaves.
+#[derive(clap::Args)]
+pub(super) struct Cleanup {
+    /// Stop at the first test that is failed or other
+    #[arg(long)]
+    fail_fast: bool,
+    /// Keep Jobs and resources until `testrig delete`
+    #[arg(long)]
+    no_cleanup: bool,
+    /// Tear down as usual, which a rerun of a run with --no-cleanup otherwise does not
+    #[arg(long, conflicts_with = "no_cleanup")]
+    cleanup: bool,
+}
+
+impl Cleanup {
+    pub fn over(&self, before: Options) -> Options {
+        Options {
+            fail_fast: self.fail_fast || before.fail_fast,
+            no_cleanup: self.no_cleanup || before.no_cleanup && !self.cleanup,
+            ..before
+        }
+    }
+}
+
 pub async fn main(args: Args, globals: &Globals) -> Exit {
     let backend = Backend::from(args.on);
     if args.detach && backend != Backend::Controller {
@@ -79,21 +100,19 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
             "--detach needs --on controller: nothing else would drive the run",
         ));
     }
-    let (plan, files) = args.suite.load(globals)?;
+    let Loaded { title, params, plan, files, source } = args.suite.load(globals)?;
     args.reports.check()?;
     let mut defaults = args.steps.settings(globals);
     if backend == Backend::Controller {
         defaults = remote::controllers_images(defaults);
     }
     let mut header = Header {
-        title: args.suite.title(),
+        title,
+        params: params.values(false),
         backend,
-        options: Options {
-            jobs: jobs_or_default(args.jobs, backend),
-            fail_fast: args.fail_fast,
-            no_cleanup: args.no_cleanup,
-            ..Options::default()
-        },
+        options: args
+            .cleanup
+            .over(Options { jobs: jobs_or_default(args.jobs, backend), ..Options::default() }),
         timeout: args.timeout,
         settings: Settings {
             default_image: args.default_image.unwrap_or(defaults.default_image),
@@ -105,6 +124,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         },
         ..Header::default()
     };
+    secret_env::take_params(&mut header.settings, &plan, &params.values(true))?;
     args.secret_env.apply(&mut header.settings)?;
     let plan = fit_to_backend(&header, plan)?;
     let connection = match backend {
@@ -114,7 +134,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     execute(
         globals,
         header,
-        (plan, files),
+        (plan, files, Some(source)),
         connection,
         HashMap::new(),
         (!args.detach).then_some(&args.reports),
@@ -155,7 +175,7 @@ pub(super) fn fit_to_backend(header: &Header, plan: Plan) -> Result<Plan, Failur
 pub(super) async fn execute(
     globals: &Globals,
     header: Header,
-    (mut plan, files): (Plan, Files),
+    (mut plan, files, source): (Plan, Files, Option<Source>),
     connection: Option<Connection>,
     inherited: HashMap<Index, Earlier>,
     reports: Option<&ReportArgs>,
@@ -165,6 +185,8 @@ pub(super) async fn execute(
     let folder = globals.state()?.run(&header.id);
     // A run that never gets its journal leaves no copy of the files behind.
     let _unless_begun = folder.provisional();
+    // If the folder cannot be written, the journal's error says so.
+    let _ = source.map(|source| source.save(&folder));
     let mut packages = files.pack(&header, &mut plan, &folder.archives())?;
     match &connection {
         Some(connection) if header.backend == Backend::Controller => {

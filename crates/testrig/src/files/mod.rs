@@ -12,6 +12,7 @@ use testrig_report::text::count;
 
 use crate::cli::Globals;
 pub use pack::missing;
+pub use select::matching;
 use select::{Item, Refusal};
 
 const SIZE_LIMIT: u64 = 1 << 30;
@@ -34,10 +35,15 @@ pub struct Files {
     of_object: BTreeMap<Index, usize>,
 }
 
+/// Where it really is, so that no walk takes it along.
+pub fn state_folder(globals: &Globals) -> Option<PathBuf> {
+    globals.state_folder().ok()?.path().canonicalize().ok()
+}
+
 impl Files {
     /// Looks at the file system, and changes nothing.
     pub fn select(plan: &Plan, globals: &Globals) -> Result<Self, Vec<Flaw>> {
-        let state = globals.state_folder().ok().and_then(|it| it.path().canonicalize().ok());
+        let state = state_folder(globals);
         let (mut files, mut flaws) = (Self::default(), Vec::new());
         let mut known = BTreeMap::new();
         for (index, object) in plan.objects().iter().enumerate() {

@@ -62,6 +62,24 @@ pub(super) fn select(
     if refusals.is_empty() { Ok(selection) } else { Err(refusals) }
 }
 
+/// The files that one entry names, by their paths from `folder`, as a command line can take them.
+pub fn matching(folder: &Path, text: &str, state: Option<&Path>) -> Result<Vec<String>, String> {
+    let absent = |_| format!("matches nothing, since there is no folder {}", folder.display());
+    let (folder, mut found) = (folder.canonicalize().map_err(absent)?, BTreeMap::new());
+    Entry::parse(&folder, text)?.walk(0, state, &mut found)?;
+    let spell = |path: PathBuf| {
+        let mut above = folder.ancestors().enumerate();
+        let (height, below) = above.find_map(|(at, it)| Some((at, path.strip_prefix(it).ok()?)))?;
+        let below = below.to_str().filter(|below| !below.contains('\n'))?;
+        let start = if height == 0 && below.starts_with('-') { "./" } else { "" };
+        Some(format!("{start}{}{below}", "../".repeat(height)))
+    };
+    let unfit =
+        |path: &Path| format!("matches {path:?}, which cannot be a line of text; rename it");
+    let files = found.into_keys().filter(|path| path.is_file());
+    files.map(|path| spell(path.clone()).ok_or_else(|| unfit(&path))).collect()
+}
+
 struct Entry<'a> {
     /// The highest folder that its path passes through.
     top: &'a Path,

@@ -3,11 +3,13 @@
 //! ```text
 //! runs/ID/journal.jsonl   what happened
 //!         lock            held by the run's driver, for as long as it lives
+//!         source.json     the manifests, for a rerun
 //!         steps/          logs, cases and artifacts
 //!         private/        what may be secret; it goes when nothing is owed
 //! ```
 
 pub mod journal;
+pub mod source;
 mod traces;
 pub mod vault;
 

@@ -3,12 +3,14 @@
 mod containers;
 mod contract;
 mod diagnose;
+mod expansion;
 mod fencing;
 mod full_disk;
 mod input;
 mod launching;
 mod lost_evidence;
 mod recovery;
+mod rerunning;
 mod scheduling;
 mod secret_variables;
 mod secrets;

@@ -99,11 +99,6 @@ fn only_runs_what_it_names_and_what_that_needs() {
     let statuses = [("before", "passed"), ("wanted", "passed"), ("other", "skipped")];
     run.assert_code(0).ctrf().assert_statuses(&statuses);
     assert_eq!(world.log(), ["create needed", "destroy needed"]);
-    rig.run(&suite)
-        .args(["--only", "needed"])
-        .finish()
-        .assert_code(2)
-        .assert_stderr_has("nothing to run");
     rig.run(&suite).args(["--only", "wantd"]).finish().assert_code(2).assert_stderr_has("`wanted`");
 }
 

@@ -1,37 +1,9 @@
-//! What the loader accepts, and how it says no.
+//! Plain Tests and Resources.
 
 use testrig_core::manifest::DestructionPolicy;
 use testrig_core::record::{Header, format_version};
-use testrig_core::suite::{Loader, Suite};
 
-fn load(text: &str) -> Result<Suite, Vec<String>> {
-    let params = [("n", "3"), ("empty", "")]
-        .into_iter()
-        .filter(|(key, _)| text.contains(&format!("params.{key}}}")));
-    let mut loader = Loader::new(params.map(|(key, value)| (key.into(), value.into())).collect());
-    loader.add("s.yaml", None, text.as_bytes());
-    let problems = |all: Vec<_>| all.iter().map(ToString::to_string).collect();
-    loader.finish(|_, _| Vec::new()).map_err(problems)
-}
-
-fn problems(documents: &[String]) -> Vec<String> {
-    load(&documents.concat()).err().unwrap_or_default()
-}
-
-/// One line, so that a problem's line is the document's number.
-fn document(kind: &str, name: &str, spec: &str) -> String {
-    format!(
-        "--- {{apiVersion: testrig.dev/v1, kind: {kind}, metadata: {{name: {name}}}, spec: {{{spec}}}}}\n"
-    )
-}
-
-fn test(name: &str, more: &str) -> String {
-    document("Test", name, &format!("agent: {{script: x}}, {more}"))
-}
-
-fn resource(name: &str, more: &str) -> String {
-    document("Resource", name, &format!("agent: {{create: x, destroy: x}}, {more}"))
-}
+use super::*;
 
 #[test]
 fn all_mistakes_are_reported_at_once_each_on_its_line() {

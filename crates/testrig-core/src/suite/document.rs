@@ -1,0 +1,176 @@
+//! One document of a suite, and reading it into its type.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IgnoredAny};
+
+use super::params::Declaration;
+use crate::manifest::{API_VERSION, DestructionPolicy, ResourceSpec, TESTSYS_API_VERSION};
+use crate::object::{Object, Spec};
+use crate::problem::{Position, Problem, choose_from, excerpt};
+use crate::yaml::{Content, Node};
+
+const KINDS: [&str; 3] = ["Test", "Resource", "Suite"];
+
+/// One document of a suite.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(rename = "{S}Manifest")]
+pub struct Manifest<S> {
+    pub api_version: String,
+    pub kind: String,
+    pub metadata: Metadata,
+    pub spec: S,
+}
+
+/// What a document is called.
+#[derive(Deserialize, JsonSchema)]
+pub struct Metadata {
+    /// A DNS label, unique among the suite's Tests and Resources.
+    pub name: String,
+    /// Ignored by the CLI, whose `-n` decides.
+    pub namespace: Option<String>,
+    /// For `-l`, and for reports.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default)]
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// What a run's Tests and Resources share. Its name titles the run.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct SuiteSpec {
+    /// What `--param` may set.
+    pub params: BTreeMap<String, Declaration>,
+    /// Fields that lie under the `spec` of each object. Maps merge by key.
+    pub defaults: Defaults,
+}
+
+/// They are read as a part of each object.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Defaults {
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
+    pub test: BTreeMap<String, IgnoredAny>,
+    #[schemars(with = "serde_json::Map<String, serde_json::Value>")]
+    pub resource: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Test,
+    Resource,
+    Suite,
+}
+
+pub(super) struct Document {
+    pub file: String,
+    /// Where its local steps will run.
+    pub folder: Option<PathBuf>,
+    pub kind: Kind,
+    pub from_testsys: bool,
+    pub node: Node,
+}
+
+/// A run's Suite.
+pub(super) type Head = (Document, Manifest<Option<SuiteSpec>>);
+
+impl Document {
+    pub fn new(file: &str, folder: Option<PathBuf>, node: Node) -> Result<Self, Problem> {
+        let text = |key| node.get(key).and_then(Node::text);
+        let (field, message) = match (text("apiVersion"), text("kind")) {
+            (_, Some(kind)) if !KINDS.contains(&kind) => {
+                let advice = choose_from(kind, &KINDS);
+                ("kind", format!("a suite cannot hold the kind `{}`; {advice}", excerpt(kind)))
+            }
+            (Some(version @ (API_VERSION | TESTSYS_API_VERSION)), Some(kind)) => {
+                let from_testsys = version == TESTSYS_API_VERSION;
+                let kind = match kind {
+                    "Test" => Kind::Test,
+                    "Resource" => Kind::Resource,
+                    _ => Kind::Suite,
+                };
+                return Ok(Self { file: file.into(), folder, kind, from_testsys, node });
+            }
+            (Some(version), Some(_)) => {
+                let version = excerpt(version);
+                ("apiVersion", format!("unknown apiVersion `{version}`; use `{API_VERSION}`"))
+            }
+            _ => (
+                "kind",
+                format!(
+                    "this is not a testrig manifest; each document needs `apiVersion: \
+                     {API_VERSION}` and `kind: Test` or `kind: Resource`"
+                ),
+            ),
+        };
+        Err(Problem::new(file, node.locate(&[field]), message))
+    }
+
+    pub fn name(&self) -> &str {
+        name_in(&self.node)
+    }
+
+    pub fn problem(&self, position: Position, message: impl Into<String>) -> Problem {
+        Problem::new(&self.file, position, message)
+    }
+
+    /// Reads `node`, which is this document with its early fields filled in.
+    pub fn read(&self, node: &Node, problems: &mut Vec<Problem>) -> Option<Object> {
+        if self.kind == Kind::Test {
+            return self.read_as(node, problems, Spec::Test);
+        }
+        let policy = node.get("spec").and_then(|spec| spec.get("destructionPolicy"));
+        self.read_as(node, problems, |mut resource: ResourceSpec| {
+            if self.from_testsys && policy.is_none_or(Node::is_null) {
+                resource.destruction_policy = DestructionPolicy::OnDeletion;
+            }
+            Spec::Resource(resource)
+        })
+    }
+
+    fn read_as<S: DeserializeOwned>(
+        &self,
+        node: &Node,
+        problems: &mut Vec<Problem>,
+        wrap: impl FnOnce(S) -> Spec,
+    ) -> Option<Object> {
+        let manifest: Manifest<S> = node.read_strictly(&self.file, problems)?;
+        let Metadata { name, labels, .. } = manifest.metadata;
+        let folder = self.folder.clone();
+        Some(Object { labels, folder, ..Object::new(name, wrap(manifest.spec)) })
+    }
+}
+
+pub(super) fn name_in(node: &Node) -> &str {
+    node.get("metadata").and_then(|it| it.get("name")?.text()).unwrap_or_default()
+}
+
+/// Reads the first of a run's Suites, and refuses any other.
+pub(super) fn head(suites: Vec<Document>, problems: &mut Vec<Problem>) -> Option<Head> {
+    let mut suites = suites.into_iter();
+    let first = suites.next()?;
+    let place = format!("{}:{}", first.file, first.node.position.line);
+    let message =
+        format!("a run has at most one Suite, and there is one at {place}; run them apart");
+    problems.extend(suites.map(|other| other.problem(other.node.position, &message)));
+    let manifest = first.node.read_strictly(&first.file, problems)?;
+    if first.name().trim().is_empty() {
+        let message = "a Suite's name titles the run, so it cannot be empty";
+        problems.push(first.problem(first.node.locate(&["metadata", "name"]), message));
+    }
+    Some((first, manifest))
+}
+
+/// JSON has no `---`, so several objects come as an array or as Kubernetes's `List`.
+pub(super) fn unpack_list(document: Node) -> Vec<Node> {
+    let is_list = document.get("kind").and_then(Node::text) == Some("List");
+    match document.get("items").filter(|_| is_list).cloned().unwrap_or(document) {
+        Node { content: Content::List(items), .. } => items,
+        single => vec![single],
+    }
+}

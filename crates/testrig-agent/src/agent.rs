@@ -6,9 +6,9 @@ use std::{env, fs};
 use anyhow::{Result, bail};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::resource::{run_create, run_destroy};
+use crate::resource::{run_create, run_sequel};
 use crate::runner::run_test;
-use crate::{Context, Destroy, Runner, Status, contract};
+use crate::{Context, Destroy, Diagnose, Runner, Status, contract};
 
 /// How a step ended, other than by failing.
 pub(crate) enum Ending {
@@ -31,12 +31,22 @@ impl Agent {
         }))
     }
 
-    /// An agent for a Resource.
+    /// An agent for a Resource. It refuses the action `diagnose`.
     pub fn resource(resource: impl Destroy + 'static) -> Self {
-        Self(Box::new(move |context| match context.action.as_str() {
-            "create" => run_create(&resource, context).map(|()| Ending::Passed),
-            "destroy" => run_destroy(&resource, context).map(|()| Ending::Passed),
-            other => bail!("this agent is for a Resource, and cannot run the action {other}"),
+        Self(Box::new(move |context| {
+            create_or_destroy(&resource, context).map(|()| Ending::Passed)
+        }))
+    }
+
+    /// An agent for a Resource that can also diagnose it. The manifest asks for that by giving this
+    /// program as its `diagnose`.
+    pub fn diagnosing_resource(resource: impl Destroy + Diagnose + 'static) -> Self {
+        Self(Box::new(move |context| {
+            match context.action.as_str() {
+                "diagnose" => run_sequel(&resource, Diagnose::diagnose, context)?,
+                _ => create_or_destroy(&resource, context)?,
+            }
+            Ok(Ending::Passed)
         }))
     }
 
@@ -68,6 +78,14 @@ impl Agent {
         let _ = writeln!(io::stderr(), "{message}");
         // A skip counts only with its reason.
         fs::write(&context.message, message).map_or(Status::Failed, |()| status)
+    }
+}
+
+fn create_or_destroy(resource: &impl Destroy, context: &Context) -> Result<()> {
+    match context.action.as_str() {
+        "create" => run_create(resource, context),
+        "destroy" => run_sequel(resource, Destroy::destroy, context),
+        other => bail!("this agent is for a Resource, and cannot run the action {other}"),
     }
 }
 

@@ -16,6 +16,6 @@ pub use anyhow::{Error, Result, bail, ensure};
 
 pub use crate::agent::Agent;
 pub use crate::context::{Cancelled, Context};
-pub use crate::resource::{Create, Destroy, MEMO_KEY, Memo};
+pub use crate::resource::{Create, Destroy, Diagnose, MEMO_KEY, Memo};
 pub use crate::runner::{Case, Outcome, Runner, Status};
 pub use crate::secret::Secret;

@@ -77,6 +77,29 @@ pub trait Destroy: Create {
     ) -> Result<()>;
 }
 
+/// Collects what a person would ask for first about a failure, before the resource is destroyed.
+///
+/// # What testrig promises
+///
+/// - `diagnose` gets what [`Destroy::destroy`] gets, and ends before that starts. It follows a
+///   create that failed, or a failed test that needed the resource.
+/// - What it prints and leaves in [`Context::results_dir`] is shown with those failures.
+/// - It has five minutes, and changes no verdict and no output.
+///
+/// # What the agent owes
+///
+/// - To change nothing, since other tests may still be using the resource.
+pub trait Diagnose: Create {
+    /// Describes the resource, or whatever part of it exists.
+    fn diagnose(
+        &self,
+        config: Self::Config,
+        memo: Option<Self::Memo>,
+        outputs: Option<Self::Outputs>,
+        context: &Context,
+    ) -> Result<()>;
+}
+
 /// Where [`Create::create`] leaves a note for [`Destroy::destroy`].
 #[derive(Debug)]
 pub struct Memo<'a, T> {
@@ -112,7 +135,17 @@ pub(crate) fn run_create<A: Create>(agent: &A, context: &Context) -> Result<()> 
     }
 }
 
-pub(crate) fn run_destroy(agent: &impl Destroy, context: &Context) -> Result<()> {
+/// A destroy or a diagnose of the agent `A`.
+type Sequel<A> = fn(
+    &A,
+    <A as Create>::Config,
+    Option<<A as Create>::Memo>,
+    Option<<A as Create>::Outputs>,
+    &Context,
+) -> Result<()>;
+
+/// Gives `sequel` what the create left, unless that is known to have made nothing.
+pub(crate) fn run_sequel<A: Create>(agent: &A, sequel: Sequel<A>, context: &Context) -> Result<()> {
     let mut saved = outputs::read(&context.outputs)?;
     if saved.get(NOTHING_CREATED_KEY) == Some(&Value::Bool(true)) {
         return Ok(());
@@ -121,5 +154,5 @@ pub(crate) fn run_destroy(agent: &impl Destroy, context: &Context) -> Result<()>
     let memo = saved.remove(MEMO_KEY).map(|memo| typed(MEMO_KEY, memo)).transpose()?;
     // A create that died may have set only some outputs, which must not stop the destroy.
     let outputs = (!saved.is_empty()).then(|| typed("outputs", saved.into()).ok()).flatten();
-    agent.destroy(context.config()?, memo, outputs, context)
+    sequel(agent, context.config()?, memo, outputs, context)
 }

@@ -120,6 +120,11 @@ impl Harness {
         self.step("destroy")
     }
 
+    /// Runs a diagnose, with what the last create saved.
+    pub fn diagnose(&self) -> Result<Step> {
+        self.step("diagnose")
+    }
+
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }

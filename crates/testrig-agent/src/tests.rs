@@ -190,3 +190,34 @@ fn an_agent_refuses_the_other_kind_of_step() {
     let message = "this agent is for a Test, and cannot create a Resource";
     assert_ended(harness(|_| cases([])).create(), Status::Failed, message);
 }
+
+impl<const MEMO_FIRST: bool> crate::Diagnose for Server<MEMO_FIRST> {
+    fn diagnose(
+        &self,
+        _: Config,
+        memo: Option<u8>,
+        out: Option<Outputs>,
+        context: &Context,
+    ) -> Result<()> {
+        context.progress(format!("{memo:?} {:?}", out.map(|it| it.port)));
+        Ok(())
+    }
+}
+
+#[test]
+fn a_diagnose_is_never_taken_for_a_create_or_a_destroy() {
+    let destroys = Destroys::default();
+    let server = || Server::<true>(destroys.clone());
+    let diagnosed = |agent| {
+        let harness = Harness::new(agent).unwrap().config(json!({"sizes": [7]})).unwrap();
+        let created = harness.create().unwrap();
+        let step = harness.diagnose().unwrap();
+        assert_eq!(step.outputs, created.outputs);
+        step
+    };
+    let step = diagnosed(Agent::diagnosing_resource(server()));
+    assert_eq!((step.status, step.progress), (Status::Passed, vec!["Some(7) Some(80)".into()]));
+    let step = diagnosed(Agent::resource(server()));
+    assert!(step.status == Status::Failed && step.message.ends_with("the action diagnose"));
+    assert!(destroys.borrow().is_empty());
+}

@@ -12,9 +12,6 @@ use crate::outcome::Verdict;
 use crate::service::Service;
 use crate::template::Scope;
 
-/// The built-in agents that have a diagnose of their own.
-pub const DIAGNOSING_AGENTS: [&str; 0] = [];
-
 /// A manifest, with what its source adds. It is stored with its run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Object {
@@ -154,11 +151,10 @@ impl Object {
         self.resource()?.service.as_ref()
     }
 
-    /// Whether it has a step to run after failures.
+    /// Whether it has a step to run after failures, as every built-in agent for a Resource has.
     pub fn diagnoses(&self) -> bool {
         let Agent { diagnose, uses, .. } = self.agent();
-        let is_built_in = uses.as_deref().is_some_and(|it| DIAGNOSING_AGENTS.contains(&it));
-        !self.is_test() && (diagnose.is_some() || is_built_in)
+        !self.is_test() && (diagnose.is_some() || uses.is_some())
     }
 
     /// The default for a Test.

@@ -7,11 +7,13 @@ use anyhow::{Result, anyhow, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use testrig_agent::{Context, Create, Destroy, Memo};
+use testrig_agent::{Context, Create, Destroy, Diagnose, Memo};
 
 use super::shared::aws::{Access, Aws, Place, refused_with, text};
 use super::shared::bottlerocket::{self, UserData};
 use super::shared::config::{Checked, Fields, Given};
+use super::shared::findings::Findings;
+use super::shared::instances::{self, state};
 use super::shared::tool::{announce, log};
 use super::shared::wait::{retry, wait_for};
 use super::shared::{OWNER_TAG, items};
@@ -104,7 +106,7 @@ impl Create for AwsEc2 {
         memo.save(&Launch { place, ids: Some(ids.clone()) })?;
 
         wait_for(context, "the instances to run", STATE_CHANGE_LIMIT, || {
-            let instances = our_instances(&aws, context)?;
+            let instances = instances::ours(&aws)?;
             let state_of = |id: &String| instances.get(id).map_or("pending", state);
             if let Some(id) = ids.iter().find(|id| !["pending", "running"].contains(&state_of(id)))
             {
@@ -127,12 +129,12 @@ impl Destroy for AwsEc2 {
         context: &Context,
     ) -> Result<()> {
         let aws = Aws::back_at(launch.as_ref().map(|it| &it.place), &config.access, context)?;
-        let mut instances = our_instances(&aws, context)?;
+        let mut instances = instances::ours(&aws)?;
         if instances.is_empty() && outputs.is_none() {
             // A launch that was cut short may not be listed yet.
             let was_answered = launch.is_some_and(|launch| launch.ids.is_some());
             context.sleep(if was_answered { PROPAGATION } else { LOST_LAUNCH_WAIT })?;
-            instances = our_instances(&aws, context)?;
+            instances = instances::ours(&aws)?;
         }
         let ids_in = |instances: &BTreeMap<String, Value>, wanted: fn(&str) -> bool| {
             Vec::from_iter(instances.keys().filter(|id| wanted(state(&instances[*id]))).cloned())
@@ -146,9 +148,24 @@ impl Destroy for AwsEc2 {
                 announce(context, format!("Terminating {}", alive.join(" ")));
                 aws.call("ec2", "terminate-instances", json!({"InstanceIds": alive}))?;
             }
-            instances = our_instances(&aws, context)?;
+            instances = instances::ours(&aws)?;
             Ok(None)
         })
+    }
+}
+
+impl Diagnose for AwsEc2 {
+    fn diagnose(
+        &self,
+        Checked(config): Checked<Config>,
+        launch: Option<Launch>,
+        _: Option<Outputs>,
+        context: &Context,
+    ) -> Result<()> {
+        let aws = Aws::back_at(launch.as_ref().map(|it| &it.place), &config.access, context)?;
+        let mut findings = Findings::new(context);
+        instances::diagnose(&aws, &mut findings);
+        findings.conclude()
     }
 }
 
@@ -246,18 +263,4 @@ fn launch(requests: Vec<Value>, aws: &Aws, context: &Context) -> Result<Vec<Stri
         }
     }
     Err(refusal.context("no instance type has room in any subnet"))
-}
-
-/// The instances tagged with `TESTRIG_ID`, by their own ids.
-fn our_instances(aws: &Aws, context: &Context) -> Result<BTreeMap<String, Value>> {
-    let filter = json!({"Name": format!("tag:{OWNER_TAG}"), "Values": [context.id()]});
-    let reply = aws.call("ec2", "describe-instances", json!({"Filters": [filter]}))?;
-    items(&reply["Reservations"])
-        .flat_map(|reservation| items(&reservation["Instances"]))
-        .map(|instance| Ok((text(instance, "/InstanceId")?, instance.clone())))
-        .collect()
-}
-
-fn state(instance: &Value) -> &str {
-    instance["State"]["Name"].as_str().unwrap_or_default()
 }

@@ -6,17 +6,20 @@ use anyhow::{Context as _, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use testrig_agent::{Context, Create, Destroy, Memo};
+use testrig_agent::{Context, Create, Destroy, Diagnose, Memo};
 
 use super::shared::aws::{
     Access, Aws, CreationPolicy, Place, Subnets, refused_with, text, unless_absent,
 };
 use super::shared::config::{Checked, Fields};
+use super::shared::findings::Findings;
 use super::shared::tool::{announce, log};
 use super::shared::wait::{retry, wait_for};
-use super::shared::{OWNER_TAG, items, unique_name};
+use super::shared::{OWNER_TAG, items, text_of, unique_name};
 
 const DELETION_LIMIT: Duration = Duration::from_mins(10);
+/// The most that one call describes.
+const DESCRIBE_LIMIT: usize = 100;
 const POLICY_NAME: &str = "join-ecs";
 
 /// What the ECS agent on an instance needs, to join and to run tasks.
@@ -129,11 +132,64 @@ impl Destroy for AwsEcs {
     }
 }
 
+impl Diagnose for AwsEcs {
+    fn diagnose(
+        &self,
+        Checked(config): Checked<Config>,
+        place: Option<Place>,
+        _: Option<Outputs>,
+        context: &Context,
+    ) -> Result<()> {
+        let aws = Aws::back_at(place.as_ref(), &config.access, context)?;
+        let name = config.cluster_name(context);
+        let mut findings = Findings::new(context);
+        findings.show("instances.txt", describe_members(&aws, &name));
+        findings.show("stopped-tasks.txt", describe_stopped_tasks(&aws, &name));
+        findings.conclude()
+    }
+}
+
 /// The cluster, unless it is absent. ECS goes on listing a deleted one as `INACTIVE`.
 pub fn describe(aws: &Aws, name: &str) -> Result<Option<Value>> {
     let input = json!({"clusters": [name], "include": ["TAGS"]});
     let reply = aws.call("ecs", "describe-clusters", input)?;
     Ok(items(&reply["clusters"]).find(|cluster| cluster["status"] != "INACTIVE").cloned())
+}
+
+fn describe_members(aws: &Aws, cluster: &str) -> Result<String> {
+    let listed = aws.call("ecs", "list-container-instances", json!({"cluster": cluster}))?;
+    let arns = Vec::from_iter(items(&listed["containerInstanceArns"]).take(DESCRIBE_LIMIT));
+    if arns.is_empty() {
+        return Ok("No instance has joined\n".into());
+    }
+    let input = json!({"cluster": cluster, "containerInstances": arns});
+    let reply = aws.call("ecs", "describe-container-instances", input)?;
+    let line = |it: &Value| {
+        let agent = if it["agentConnected"] == true { "connected" } else { "disconnected" };
+        let (id, status) = (text_of(&it["ec2InstanceId"]), text_of(&it["status"]));
+        format!("{id}  {status}  agent {agent}  {} tasks running\n", it["runningTasksCount"])
+    };
+    Ok(items(&reply["containerInstances"]).map(line).collect())
+}
+
+fn describe_stopped_tasks(aws: &Aws, cluster: &str) -> Result<String> {
+    let listed =
+        aws.call("ecs", "list-tasks", json!({"cluster": cluster, "desiredStatus": "STOPPED"}))?;
+    let arns = Vec::from_iter(items(&listed["taskArns"]).take(DESCRIBE_LIMIT));
+    if arns.is_empty() {
+        return Ok("No task has stopped\n".into());
+    }
+    let reply = aws.call("ecs", "describe-tasks", json!({"cluster": cluster, "tasks": arns}))?;
+    let line = |task: &Value| format!("{}  {}\n", text_of(&task["taskArn"]), why_stopped(task));
+    Ok(items(&reply["tasks"]).map(line).collect())
+}
+
+/// The task's own reason, and those of its containers.
+pub fn why_stopped(task: &Value) -> String {
+    let of_container =
+        |it: &Value| Some(format!("; {}: {}", text_of(&it["name"]), it["reason"].as_str()?));
+    let containers = String::from_iter(items(&task["containers"]).filter_map(of_container));
+    format!("{}{containers}", text_of(&task["stoppedReason"]))
 }
 
 fn subnets(aws: &Aws, vpc: Option<&str>) -> Result<Subnets> {

@@ -8,15 +8,17 @@ use anyhow::{Context as _, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use testrig_agent::{Context, Create, Destroy, Memo};
+use testrig_agent::{Context, Create, Destroy, Diagnose, Memo};
 
 use super::shared::aws::{Access, Aws, CreationPolicy, Place, Subnets, text, unless_absent};
 use super::shared::config::{Checked, Fields};
+use super::shared::findings::Findings;
+use super::shared::kubernetes::Kube;
 use super::shared::scratch::Scratch;
 use super::shared::tool::{Tool, announce, log};
 use super::shared::values::{EncodedDocument, Version, encode};
 use super::shared::wait::wait_for;
-use super::shared::{OWNER_TAG, items, unique_name};
+use super::shared::{OWNER_TAG, items, survey, text_of, unique_name};
 
 const STATE_CHANGE_LIMIT: Duration = Duration::from_mins(40);
 /// eksctl puts the cluster's name under this tag on each of its CloudFormation stacks.
@@ -151,7 +153,7 @@ impl Create for AwsEks {
             subnets: aws.subnets(json!({"SubnetIds": network["subnetIds"]}))?,
             security_groups: security_groups.into_iter().map(str::to_owned).collect(),
             iam_instance_profile_arn: node_profile(&aws, &name)?,
-            encoded_kubeconfig: kubeconfig(&aws, &name, &scratch)?,
+            encoded_kubeconfig: encode(kubeconfig(&aws, &name, &scratch)?),
             cluster_name: name,
         })
     }
@@ -209,6 +211,35 @@ impl Destroy for AwsEks {
     }
 }
 
+impl Diagnose for AwsEks {
+    fn diagnose(
+        &self,
+        Checked(config): Checked<Config>,
+        place: Option<Place>,
+        _: Option<Outputs>,
+        context: &Context,
+    ) -> Result<()> {
+        let aws = Aws::back_at(place.as_ref(), &config.access(), context)?;
+        let name = config.cluster_name(context);
+        let mut findings = Findings::new(context);
+        for stack in findings.tried("the stacks", stacks(&aws, &name)).unwrap_or_default() {
+            let state = failed_events(&aws, &stack)
+                .map(|it| format!("{}\n{it}", text_of(&stack["StackStatus"])));
+            findings.show(&format!("stacks/{}.txt", text_of(&stack["StackName"])), state);
+        }
+        if let Some(cluster) = findings.tried("the cluster", describe(&aws, &name)).flatten() {
+            log(format!("The cluster is {}", text_of(&cluster["status"])));
+            items(&cluster["health"]["issues"]).for_each(|issue| log(text_of(&issue["message"])));
+            let kubeconfig = kubeconfig(&aws, &name, &Scratch::new(context)?);
+            let kube = kubeconfig.and_then(|it| Kube::new(&it, "aws's answer", Some(&aws)));
+            if let Some(kube) = findings.tried("the cluster's state", kube) {
+                survey::cluster(&kube, &mut findings);
+            }
+        }
+        findings.conclude()
+    }
+}
+
 fn describe(aws: &Aws, name: &str) -> Result<Option<Value>> {
     let reply = aws.call("eks", "describe-cluster", json!({"name": name}));
     Ok(unless_absent("ResourceNotFoundException", reply)?.map(|mut it| it["cluster"].take()))
@@ -220,6 +251,25 @@ fn stacks(aws: &Aws, cluster: &str) -> Result<Vec<Value>> {
     let tag = json!({"Key": CLUSTER_TAG, "Value": cluster});
     let stacks = items(&reply["Stacks"]).filter(|stack| stack["StackStatus"] != "DELETE_COMPLETE");
     Ok(stacks.filter(|stack| items(&stack["Tags"]).any(|it| *it == tag)).cloned().collect())
+}
+
+/// What went wrong in a stack, a line for each resource, oldest first.
+fn failed_events(aws: &Aws, stack: &Value) -> Result<String> {
+    let reply = aws.call(
+        "cloudformation",
+        "describe-stack-events",
+        json!({"StackName": stack["StackId"]}),
+    )?;
+    let failed = items(&reply["StackEvents"])
+        .filter(|it| text_of(&it["ResourceStatus"]).ends_with("_FAILED"));
+    let line = |event: &Value| {
+        ["LogicalResourceId", "ResourceStatus", "ResourceStatusReason"]
+            .map(|it| text_of(&event[it]))
+            .join(": ")
+    };
+    let mut lines = Vec::from_iter(failed.map(line));
+    lines.reverse();
+    Ok(lines.join("\n"))
 }
 
 fn delete_stack(aws: &Aws, stack: &Value, context: &Context) -> Result<()> {
@@ -265,11 +315,11 @@ fn node_profile(aws: &Aws, cluster: &str) -> Result<Option<String>> {
 }
 
 /// Written by `aws`, so that it gets its tokens from `aws eks get-token` and needs no other tool.
-fn kubeconfig(aws: &Aws, cluster: &str, scratch: &Scratch) -> Result<String> {
+fn kubeconfig(aws: &Aws, cluster: &str, scratch: &Scratch) -> Result<Vec<u8>> {
     let path = scratch.path("kubeconfig");
     let (name, file) = (format!("--name={cluster}"), format!("--kubeconfig={}", path.display()));
     aws.cli()?.capture(&["eks", "update-kubeconfig", &name, &file])?;
-    Ok(encode(fs::read(path).context("`aws eks update-kubeconfig` wrote no file")?))
+    fs::read(path).context("`aws eks update-kubeconfig` wrote no file")
 }
 
 /// EKS puts its DNS service at the tenth address of the services' range.

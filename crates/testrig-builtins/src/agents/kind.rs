@@ -4,13 +4,15 @@ use anyhow::{Context as _, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use testrig_agent::{Context, Create, Destroy, Memo};
+use testrig_agent::{Context, Create, Destroy, Diagnose, Memo};
 
 use super::shared::config::{Checked, Fields};
+use super::shared::findings::Findings;
+use super::shared::kubernetes::Kube;
 use super::shared::scratch::Scratch;
 use super::shared::tool::{Tool, announce};
 use super::shared::values::{Document, encode};
-use super::shared::{items, unique_name};
+use super::shared::{items, survey, unique_name};
 
 const HOST_NAME_LIMIT: usize = 63;
 
@@ -78,7 +80,8 @@ impl Create for Kind {
         let scratch = Scratch::new(context)?;
         let file = scratch.write("kind.json", config.for_kind()?.to_string())?;
         let mut args = cluster_args("create", &cluster_name, &scratch);
-        args.extend([format!("--config={file}"), "--wait=5m".into()]);
+        // Nodes that fail to start are retained for the diagnose, and the destroy removes them.
+        args.extend([format!("--config={file}"), "--wait=5m".into(), "--retain".into()]);
         args.extend(config.node_image.map(|image| format!("--image={image}")));
 
         memo.save(&cluster_name)?;
@@ -104,6 +107,28 @@ impl Destroy for Kind {
         kind.run(&cluster_args("delete", &name, &scratch))?;
         ensure!(!exists(&kind, &name)?, "the kind cluster {name} still exists");
         Ok(())
+    }
+}
+
+impl Diagnose for Kind {
+    fn diagnose(
+        &self,
+        Checked(config): Checked<Config>,
+        name: Option<String>,
+        _: Option<Outputs>,
+        context: &Context,
+    ) -> Result<()> {
+        let kind = Tool::find(&["kind"], context)?;
+        let name = format!("--name={}", name.unwrap_or_else(|| config.cluster_name(context)));
+        let mut findings = Findings::new(context);
+        let kubeconfig = kind.capture(&["get", "kubeconfig", &name]);
+        let kube = kubeconfig.and_then(|it| Kube::new(it.as_bytes(), "kind's answer", None));
+        if let Some(kube) = findings.tried("the cluster's state", kube) {
+            survey::cluster(&kube, &mut findings);
+        }
+        let folder = context.results_dir().join("kind").display().to_string();
+        findings.tried("the nodes' logs", kind.run(&["export", "logs", &name, &folder]));
+        findings.conclude()
     }
 }
 

@@ -15,7 +15,7 @@ mod vsphere_vm;
 use std::process::ExitCode;
 
 use serde_json::Value;
-use testrig_agent::{Agent, Destroy, Runner};
+use testrig_agent::{Agent, Destroy, Diagnose, Runner};
 
 pub use self::objects::{flaws, objection_to_pods, sensitive_outputs};
 use self::shared::config::{Checked, Fields, check};
@@ -69,10 +69,10 @@ pub fn find(name: &str) -> Option<&'static Builtin> {
 
 const fn resource<A, C>(name: &'static str, sensitive_outputs: &'static [&'static str]) -> Builtin
 where
-    A: Destroy<Config = Checked<C>> + Default + 'static,
+    A: Destroy<Config = Checked<C>> + Diagnose + Default + 'static,
     C: Fields,
 {
-    let run = || Agent::resource(A::default()).run();
+    let run = || Agent::diagnosing_resource(A::default()).run();
     Builtin { name, is_test: false, local_only: false, sensitive_outputs, check: check::<C>, run }
 }
 

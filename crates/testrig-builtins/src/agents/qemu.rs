@@ -11,11 +11,12 @@ use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use rustix::process::{Flock, FlockType, Pid, Signal, fcntl_getlk, kill_process};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use testrig_agent::{Context, Create, Destroy, Memo};
+use testrig_agent::{Context, Create, Destroy, Diagnose, Memo};
 
 use super::shared::config::{Checked, Fields, Given};
+use super::shared::findings::Findings;
 use super::shared::scratch::{create_private_folder, private_folder_of, remove_folder};
-use super::shared::tool::{Tool, announce};
+use super::shared::tool::{Tool, announce, log};
 use super::shared::values::{Memory, Pattern};
 use super::shared::wait::{NO_LIMIT, retry, wait_for};
 
@@ -130,6 +131,26 @@ impl Destroy for Qemu {
     }
 }
 
+impl Diagnose for Qemu {
+    fn diagnose(
+        &self,
+        _: Checked<Config>,
+        folder: Option<PathBuf>,
+        _: Option<Outputs>,
+        context: &Context,
+    ) -> Result<()> {
+        let folder = folder.map_or_else(|| private_folder_of(context), Ok)?;
+        log(if running_qemu(&folder)?.is_some() {
+            "qemu is running"
+        } else {
+            "qemu is not running"
+        });
+        let mut findings = Findings::new(context);
+        findings.show(CONSOLE, read_console(&folder));
+        findings.conclude()
+    }
+}
+
 fn machine_args(config: &Config, folder: &Path, context: &Context) -> Result<Vec<String>> {
     // qemu leaves the current folder, and would take `name:` at the start of a path for a protocol.
     let existing = |field: &str, path: &PathBuf| -> Result<String> {
@@ -187,8 +208,7 @@ fn wait_until_ready(Pattern(ready): &Pattern, folder: &Path, context: &Context) 
     let mut last_line = String::new();
     wait_for(context, &format!("`{ready}` on the console"), NO_LIMIT, || {
         let is_running = running_qemu(folder)?.is_some();
-        let console = fs::read(folder.join(CONSOLE)).context("cannot read the guest's console")?;
-        let console = String::from_utf8_lossy(&console);
+        let console = read_console(folder)?;
         last_line =
             console.lines().rfind(|it| !it.trim().is_empty()).unwrap_or_default().to_owned();
         ensure!(is_running, "it stopped");
@@ -208,6 +228,11 @@ fn running_qemu(folder: &Path) -> Result<Option<Pid>> {
     };
     let holder = fcntl_getlk(&file, &Flock::from(FlockType::WriteLock))?;
     holder.map(|lock| lock.pid.context("qemu runs in another PID namespace")).transpose()
+}
+
+fn read_console(folder: &Path) -> Result<String> {
+    let console = fs::read(folder.join(CONSOLE)).context("cannot read the guest's console")?;
+    Ok(String::from_utf8_lossy(&console).into_owned())
 }
 
 fn keep_console(folder: &Path, context: &Context) {

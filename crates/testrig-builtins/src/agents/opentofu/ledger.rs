@@ -133,6 +133,25 @@ impl Ledger {
         self.begun.iter().map(describe).collect()
     }
 
+    /// A line for each resource, without its attributes, which may be secret.
+    pub fn inventory(&self) -> String {
+        let mut lines = String::new();
+        let resources = self.state.iter().flat_map(|state| items(&state["resources"]));
+        for resource in resources.filter(|it| it["mode"] == "managed") {
+            let address =
+                ["module", "type", "name"].into_iter().filter_map(|it| resource[it].as_str());
+            let address = Vec::from_iter(address).join(".");
+            for instance in items(&resource["instances"]) {
+                let index =
+                    instance.get("index_key").map(|it| format!("[{it}]")).unwrap_or_default();
+                let status = instance["status"].as_str().unwrap_or("made");
+                lines += &format!("{address}{index}  {status}\n");
+            }
+        }
+        lines.extend(self.begun.keys().map(|address| format!("{address}  begun\n")));
+        lines
+    }
+
     fn import(&self, workspace: &Workspace, address: &str, id: &str) -> Result<()> {
         match workspace.run(&["import", "-no-color", address, id]) {
             Err(error) if format!("{error:#}").contains("non-existent remote object") => {

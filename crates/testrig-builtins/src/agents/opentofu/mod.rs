@@ -11,12 +11,13 @@ use anyhow::{Context as _, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use testrig_agent::{Context, Create, Destroy, MEMO_KEY, Memo};
+use testrig_agent::{Context, Create, Destroy, Diagnose, MEMO_KEY, Memo};
 
 use self::apply::apply;
 use self::ledger::{Ledger, Sealed};
 use self::workspace::Workspace;
 use super::shared::config::{Checked, Fields, Given};
+use super::shared::findings::Findings;
 use super::shared::tool::announce;
 
 #[derive(Deserialize, JsonSchema)]
@@ -130,5 +131,20 @@ impl Destroy for OpenTofu {
             untracked.join(", ")
         );
         Ok(())
+    }
+}
+
+impl Diagnose for OpenTofu {
+    fn diagnose(
+        &self,
+        _: Checked<Config>,
+        memo: Option<Sealed>,
+        _: Option<Self::Outputs>,
+        context: &Context,
+    ) -> Result<()> {
+        let ledger = memo.context("no state reached this diagnose")?.open()?;
+        let mut findings = Findings::new(context);
+        findings.show("resources.txt", Ok(ledger.inventory()));
+        findings.conclude()
     }
 }

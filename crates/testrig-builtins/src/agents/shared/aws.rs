@@ -54,11 +54,12 @@ pub struct Place {
     region: String,
 }
 
-type Credentials = [(&'static str, Option<String>); 4];
+type Variable = (&'static str, Option<String>);
+type Credentials = [Variable; 4];
 
 pub struct Aws<'a> {
     pub region: String,
-    context: &'a Context,
+    pub context: &'a Context,
     cli: Tool<'a>,
     from_secret: Option<Credentials>,
     role: Option<String>,
@@ -108,23 +109,29 @@ impl<'a> Aws<'a> {
 
     /// Gives a tool the region, and credentials that are fresh now.
     pub fn equip<'t>(&self, tool: &Tool<'t>) -> Result<Tool<'t>> {
-        let Some(role) = &self.role else { return Ok(self.equip_without_role(tool)) };
+        Ok(tool.clone().envs(self.variables()?))
+    }
+
+    /// What [`Self::equip`] sets, and with `None` removes.
+    pub fn variables(&self) -> Result<Vec<Variable>> {
+        let with = |credentials: Option<&Credentials>| {
+            let region =
+                ["AWS_REGION", "AWS_DEFAULT_REGION"].map(|it| (it, Some(self.region.clone())));
+            Vec::from_iter(credentials.into_iter().flatten().cloned().chain(region))
+        };
+        let Some(role) = &self.role else { return Ok(with(self.from_secret.as_ref())) };
         let mut from_role = self.from_role.borrow_mut();
         if from_role.as_ref().is_none_or(|(since, _)| since.elapsed() > RENEW_ROLE_AFTER) {
             let name = unique_name("testrig-", self.context, 64);
             let input = json!({"RoleArn": role, "RoleSessionName": name});
-            let reply = call(&self.equip_without_role(&self.cli), "sts", "assume-role", &input)?;
+            let cli = self.cli.clone().envs(with(self.from_secret.as_ref()));
+            let reply = call(&cli, "sts", "assume-role", &input)?;
             let part = |name| text(&reply["Credentials"], name);
             let token = Some(part("/SessionToken")?);
             let fresh = credentials(part("/AccessKeyId")?, part("/SecretAccessKey")?, token);
             *from_role = Some((Instant::now(), fresh));
         }
-        Ok(self.equip_without_role(tool).envs(from_role.iter().flat_map(|(_, all)| all.clone())))
-    }
-
-    fn equip_without_role<'t>(&self, tool: &Tool<'t>) -> Tool<'t> {
-        let tool = tool.clone().envs(self.from_secret.clone().into_iter().flatten());
-        tool.env("AWS_REGION", &self.region).env("AWS_DEFAULT_REGION", &self.region)
+        Ok(with(from_role.as_ref().map(|(_, all)| all)))
     }
 
     pub fn cli(&self) -> Result<Tool<'a>> {

@@ -3,8 +3,12 @@
 pub mod aws;
 pub mod bottlerocket;
 pub mod config;
+pub mod findings;
+pub mod instances;
+pub mod kubernetes;
 pub mod leftovers;
 pub mod scratch;
+pub mod survey;
 pub mod tool;
 pub mod values;
 pub mod wait;
@@ -26,4 +30,9 @@ pub fn unique_name(prefix: &str, context: &Context, limit: usize) -> String {
 /// The items of a JSON list; anything else has none.
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+/// The text of a JSON string; anything else has none.
+pub fn text_of(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }

@@ -8,12 +8,14 @@ use anyhow::{Context as _, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use testrig_agent::{Context, Create, Destroy, Memo};
+use testrig_agent::{Context, Create, Destroy, Diagnose, Memo};
 
 use self::cluster::Cluster;
 use super::shared::bottlerocket::{self, UserData};
 use super::shared::config::{Checked, Fields, Given};
+use super::shared::findings::Findings;
 use super::shared::scratch::Scratch;
+use super::shared::survey;
 use super::shared::tool::{Tool, announce};
 use super::shared::values::encode;
 
@@ -127,6 +129,33 @@ impl Destroy for VsphereVm {
         config
             .cluster
             .map_or(Ok(()), |cluster| Cluster::connect(&cluster, context)?.forget_machines())
+    }
+}
+
+impl Diagnose for VsphereVm {
+    fn diagnose(
+        &self,
+        Checked(config): Checked<Config>,
+        _: Option<Vec<String>>,
+        _: Option<Outputs>,
+        context: &Context,
+    ) -> Result<()> {
+        let govc = govc(&config, context)?;
+        let mut findings = Findings::new(context);
+        let paths =
+            findings.tried("the machines", our_machines(&govc, context)).unwrap_or_default();
+        for path in paths.iter().filter(|path| !path.ends_with(TEMPLATE_SUFFIX)) {
+            let name = path.rsplit('/').next().unwrap_or(path);
+            findings.show(&format!("{name}.txt"), govc.capture(&["vm.info", path]));
+            let picture = context.results_dir().join(format!("{name}.png"));
+            let captured =
+                govc.capture(&["vm.console", &format!("-capture={}", picture.display()), path]);
+            findings.tried(&format!("the console of {name}"), captured);
+        }
+        if let Some(cluster) = &config.cluster {
+            survey::cluster(&Cluster::connect(cluster, context)?.kube, &mut findings);
+        }
+        findings.conclude()
     }
 }
 

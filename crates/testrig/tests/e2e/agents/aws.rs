@@ -77,6 +77,10 @@ fn ec2_tries_the_next_type_and_a_killed_launch_is_found_by_its_tag() {
         "{callers}"
     );
 
+    assert_eq!(nodes.diagnose().matches("== console/i-").count(), 2);
+    let id = instances[1]["InstanceId"].as_str().unwrap();
+    assert!(rig.read(format!("nodes/results/console/{id}.log")).contains("Linux version"));
+
     let memo = nodes.outputs().to_string();
     rig.write("nodes/outputs", memo.replace("123456789012", "999999999999"));
     nodes.step("destroy").finish().assert_code(1).assert_stderr_has("AWS account 999999999999");
@@ -133,6 +137,11 @@ fn ecs_tasks_that_cannot_be_placed_fail_and_cancelled_ones_are_stopped() {
         .interrupt("test", Signal::TERM, || rig.path("stand-ins/paused").exists())
         .assert_code(1);
     assert_eq!(aws(&rig, "ecs list-tasks --desired-status STOPPED --query length(taskArns)"), 1);
+    let found = Steps::new(&rig, "aws-ecs", "found", json!({"clusterName": "default"})).diagnose();
+    assert!(
+        found.contains("ACTIVE  agent connected") && found.contains("The test was stopped"),
+        "{found}"
+    );
     let definitions = aws(&rig, "ecs list-task-definitions").to_string();
     assert!(definitions.contains("huge:1") && !definitions.contains("cancelled"), "{definitions}");
 
@@ -163,6 +172,7 @@ fn eks_removes_the_stack_of_a_killed_create() {
             "metadata": metadata, "availabilityZones": ["a", "b"],
         })
     );
+    assert!(cluster.diagnose().contains("eksctl-given-cluster.txt\nCREATE_COMPLETE"));
     cluster.lose_outputs();
     cluster.destroy_twice();
     assert_eq!(live_stacks(&rig), json!([]));

@@ -1,4 +1,6 @@
 use serde_json::{Value, json};
+use testrig_testkit::{Access, Cluster, DEFAULT_IMAGE, Namespace, wait_until};
+use walkdir::WalkDir;
 
 use super::stand_ins::{calls, held_by, rig_with};
 use super::steps::{Steps, decode};
@@ -78,4 +80,54 @@ spec:
     assert!(decode(&rig.read("received")).starts_with("current-context: kind-"));
     assert!(!encoded.contains(rig.read("received").trim()));
     assert_eq!(held_by(&rig, "kind"), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs cluster"]
+fn a_failed_test_gets_the_nodes_pods_and_events_of_its_cluster() {
+    let (rig, cluster) =
+        (rig_with(&["kind"]), Namespace::create(Cluster::from_env(), Access::Shared));
+    rig.write("stand-ins/kubeconfig", cluster.kubectl(&["config", "view", "--flatten"]));
+    let script = "echo 'last words'; exit 3";
+    cluster.kubectl(&[
+        "run",
+        "dies",
+        "--restart=Never",
+        "--image",
+        DEFAULT_IMAGE,
+        "--env=KEY=hunter2",
+        "--",
+        "sh",
+        "-c",
+        script,
+    ]);
+    wait_until("the pod to fail", || cluster.get("pod/dies")["status"]["phase"] == "Failed");
+    let suite = r#"
+apiVersion: testrig.dev/v1
+kind: Resource
+metadata: {name: cluster}
+spec: {agent: {uses: kind}}
+---
+apiVersion: testrig.dev/v1
+kind: Test
+metadata: {name: fails}
+spec: {resources: [cluster], agent: {script: exit 1}}
+"#;
+    rig.run(suite).finish().assert_code(1);
+    let logs = rig.testrig(["logs", "latest", "cluster", "--action", "diagnose"]).finish();
+    logs.assert_stdout_has("== nodes.txt: 0 of ");
+    assert_eq!(held_by(&rig, "kind"), [""; 0]);
+
+    let kept = |name: &str| {
+        let mut files = WalkDir::new(rig.state_dir()).into_iter().flatten();
+        let file = files.find(|it| it.path().ends_with(name));
+        rig.read(file.unwrap_or_else(|| panic!("{name} is missing after {logs}")).path())
+    };
+    let pod = format!("{}/dies", cluster.name());
+    let pods = kept("pods.txt");
+    let line = pods.lines().find(|it| it.starts_with(&pod)).unwrap();
+    assert!(line.contains("dies exited with 3") && !pods.contains("hunter2"), "{line}");
+    assert!(kept("nodes.txt").contains("  Ready  v1."));
+    assert!(kept("events.txt").contains(&format!("Pod {pod}  Scheduled")));
+    assert_eq!(kept("kubelet.log"), "kubelet started\n");
 }

@@ -121,6 +121,9 @@ fn a_failed_apply_says_why_and_is_destroyed() {
         .assert_code(1)
         .assert_stderr_has("exit status 9. Output: no quota");
     assert!(rig.path("made").exists());
+    assert!(
+        module.diagnose().contains("terraform_data.marker  made\nterraform_data.second  tainted")
+    );
     module.destroy();
     assert!(!rig.path("made").exists());
 

@@ -50,6 +50,7 @@ fn guests_come_and_go_apart_and_never_change_their_disk() {
     let timed_out =
         late.interrupt("create", Signal::TERM, || fs::read(&console).is_ok_and(|it| it == b"OK"));
     timed_out.assert_code(1).assert_stderr_has("the guest was never ready");
+    assert_eq!(late.diagnose(), "qemu is running\n== console.log\nOK\n");
     late.destroy();
 
     ready.destroy_twice();

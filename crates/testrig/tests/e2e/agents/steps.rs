@@ -67,6 +67,11 @@ impl<'a> Steps<'a> {
         fs::remove_file(paused).unwrap();
     }
 
+    #[track_caller]
+    pub fn diagnose(&self) -> String {
+        self.step("diagnose").finish().assert_code(0).stdout.clone()
+    }
+
     /// Also checks that no temporary folder is left.
     #[track_caller]
     pub fn destroy(&self) {

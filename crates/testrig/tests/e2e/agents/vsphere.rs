@@ -75,6 +75,8 @@ fn a_create_that_is_killed_or_fails_leaves_only_the_users_template() {
 
     rig.write("stand-ins/no-dhcp", "");
     machines.step("create").finish().assert_code(1).assert_stderr_has("vms-1 got no IP address");
+    assert!(machines.diagnose().contains("Name: vms-1"));
+    assert_eq!(rig.read("vms/results/vms-1.png"), "PNG\n");
     machines.destroy();
     assert_eq!(held_by(&rig, "govc"), OTHERS);
 }

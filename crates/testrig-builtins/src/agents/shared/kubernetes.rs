@@ -1,0 +1,194 @@
+//! Calls the API of a cluster that an agent makes or tests, with objects as plain JSON.
+//!
+//! A `collection` is a path such as `/api/v1/nodes`.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, anyhow};
+use kube::Client;
+use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
+use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
+use kube::core::Request;
+use serde_json::Value;
+use tokio::runtime::Runtime;
+
+use super::aws::Aws;
+use super::{items, text_of};
+
+pub const NODES: &str = "/api/v1/nodes";
+
+const CALL_LIMIT: Duration = Duration::from_secs(30);
+/// The credentials that a client gives to `aws eks get-token` do not last.
+const RECONNECT_AFTER: Duration = Duration::from_mins(5);
+const PAGE_SIZE: u32 = 250;
+const LOG_LIMIT: i64 = 16 << 20;
+
+pub struct Kube<'a> {
+    kubeconfig: Kubeconfig,
+    aws: Option<&'a Aws<'a>>,
+    client: RefCell<Option<(Instant, Client)>>,
+    runtime: Runtime,
+}
+
+impl<'a> Kube<'a> {
+    /// Makes no call yet. `source` names the kubeconfig in errors.
+    pub fn new(kubeconfig: &[u8], source: &str, aws: Option<&'a Aws<'a>>) -> Result<Self> {
+        let text = String::from_utf8_lossy(kubeconfig);
+        // The parser's own error could quote a key.
+        let kubeconfig = Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}'))
+            .map_err(|_| anyhow!("{source} does not hold a kubeconfig"))?;
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        Ok(Self { kubeconfig, aws, client: RefCell::default(), runtime })
+    }
+
+    /// The kubeconfig's entry for the cluster of its current context.
+    pub fn entry(&self) -> Option<&kube::config::Cluster> {
+        let Kubeconfig { current_context, contexts, clusters, .. } = &self.kubeconfig;
+        let current = contexts.iter().find(|it| Some(&it.name) == current_context.as_ref())?;
+        let name = &current.context.as_ref()?.cluster;
+        clusters.iter().find(|it| it.name == *name)?.cluster.as_ref()
+    }
+
+    /// The objects with these labels. A kind that the cluster does not know has none.
+    pub fn list(&self, collection: &str, labels: &str) -> Result<Vec<Value>> {
+        let mut params = ListParams::default().labels(labels).limit(PAGE_SIZE);
+        let mut objects = Vec::new();
+        loop {
+            let request = Request::new(collection).list(&params)?;
+            let page = self.json(&format!("list {collection}"), |it| async move {
+                it.request_text(request).await
+            })?;
+            let page = page.unwrap_or_default();
+            objects.extend(items(&page["items"]).cloned());
+            match text_of(&page["metadata"]["continue"]) {
+                "" => return Ok(objects),
+                token => params = params.continue_token(token),
+            }
+        }
+    }
+
+    pub fn create(&self, collection: &str, object: &Value) -> Result<Value> {
+        let request =
+            Request::new(collection).create(&PostParams::default(), object.to_string().into())?;
+        let action = format!("create {collection}/{}", name_of(object));
+        self.json(&action, |it| async move { it.request_text(request).await })?
+            .with_context(|| format!("cannot {action}: the cluster has no such kind or namespace"))
+    }
+
+    /// Asks for the deletion of the objects with these labels.
+    pub fn delete_all(&self, collection: &str, labels: &str) -> Result<()> {
+        let chosen = ListParams::default().labels(labels);
+        let request =
+            Request::new(collection).delete_collection(&DeleteParams::background(), &chosen)?;
+        self.json(&format!("delete from {collection}"), |it| async move {
+            it.request_text(request).await
+        })
+        .map(drop)
+    }
+
+    /// What a container of a pod has printed, or its predecessor did.
+    pub fn log(&self, pod: &Value, container: &str, previous: bool) -> Result<String> {
+        let params = LogParams {
+            container: Some(container.into()),
+            previous,
+            limit_bytes: Some(LOG_LIMIT),
+            ..LogParams::default()
+        };
+        let pods = within(text_of(&pod["metadata"]["namespace"]), "pods");
+        let request = Request::new(pods).logs(name_of(pod), &params)?;
+        // As bytes, since a log need not be UTF-8.
+        let read = |client: Client| async move {
+            let mut bytes = Vec::new();
+            let mut stream = std::pin::pin!(client.request_stream(request).await?);
+            let read = futures::AsyncReadExt::read_to_end(&mut stream, &mut bytes).await;
+            read.map_err(kube::Error::ReadEvents)?;
+            Ok(String::from_utf8_lossy(&bytes).into_owned())
+        };
+        self.call(&format!("read the log of {}", name_of(pod)), read)?.context("the pod has gone")
+    }
+
+    fn json<F>(&self, action: &str, send: impl FnOnce(Client) -> F) -> Result<Option<Value>>
+    where
+        F: Future<Output = kube::Result<String>>,
+    {
+        let reply = self.call(action, send)?.map(|text| serde_json::from_str(&text));
+        reply.transpose().with_context(|| format!("cannot {action}: the answer is not JSON"))
+    }
+
+    /// Gives nothing for what is not found. `action` completes "cannot ...".
+    fn call<F>(&self, action: &str, send: impl FnOnce(Client) -> F) -> Result<Option<String>>
+    where
+        F: Future<Output = kube::Result<String>>,
+    {
+        let reply = send(self.client()?);
+        let error =
+            match self.runtime.block_on(async { tokio::time::timeout(CALL_LIMIT, reply).await }) {
+                Ok(Ok(text)) => return Ok(Some(text)),
+                Ok(Err(kube::Error::Api(status))) if status.code == 404 => return Ok(None),
+                Ok(Err(kube::Error::Api(status))) => anyhow!("{}", status.message),
+                Ok(Err(error)) => disclosable(error),
+                Err(_) => anyhow!("no answer within {}s", CALL_LIMIT.as_secs()),
+            };
+        Err(error.context(format!("cannot {action}")))
+    }
+
+    fn client(&self) -> Result<Client> {
+        let mut cached = self.client.borrow_mut();
+        if let Some((_, client)) = cached.as_ref().filter(|it| it.0.elapsed() < RECONNECT_AFTER) {
+            return Ok(client.clone());
+        }
+        let variables = self.aws.map(Aws::variables).transpose()?.unwrap_or_default();
+        let client = self.runtime.block_on(async {
+            let options = KubeConfigOptions::default();
+            let mut config =
+                kube::Config::from_custom_kubeconfig(self.kubeconfig.clone(), &options).await?;
+            if let Some(exec) = &mut config.auth_info.exec {
+                exec.interactive_mode = Some(ExecInteractiveMode::Never);
+                for (name, value) in variables {
+                    let entry = |value| {
+                        HashMap::from([("name".into(), name.into()), ("value".into(), value)])
+                    };
+                    match value {
+                        Some(value) => exec.env.get_or_insert_default().push(entry(value)),
+                        None => exec.drop_env.get_or_insert_default().push(name.into()),
+                    }
+                }
+            }
+            Client::try_from(config).map_err(disclosable)
+        });
+        let client = client.context("cannot use the kubeconfig")?;
+        *cached = Some((Instant::now(), client.clone()));
+        Ok(client)
+    }
+}
+
+/// The error for a failed `exec` quotes its command, with the credentials in its variables.
+fn disclosable(error: kube::Error) -> anyhow::Error {
+    let error = anyhow!(error);
+    match error.chain().find_map(|cause| cause.downcast_ref()) {
+        Some(kube::client::AuthError::AuthExecRun { out, .. }) => {
+            anyhow!(
+                "its `exec` gave no credentials: {}",
+                String::from_utf8_lossy(&out.stderr).trim()
+            )
+        }
+        _ => error,
+    }
+}
+
+/// The collection of a core kind in a namespace.
+pub fn within(namespace: &str, plural: &str) -> String {
+    format!("/api/v1/namespaces/{namespace}/{plural}")
+}
+
+pub fn name_of(object: &Value) -> &str {
+    text_of(&object["metadata"]["name"])
+}
+
+/// Whether a node or a pod has the condition `Ready`.
+pub fn is_ready(object: &Value) -> bool {
+    items(&object["status"]["conditions"]).any(|it| it["type"] == "Ready" && it["status"] == "True")
+}

@@ -293,6 +293,21 @@ spec:
                   From an output's key to an expression that its value must meet, such as `>=
                   400`.
                 type: object
+              gang:
+                description: Makes it several copies that start together, and pass only if all do.
+                properties:
+                  size:
+                    description: >-
+                      How many copies there are. Each gets `TESTRIG_RANK`, `TESTRIG_SIZE` and
+                      `TESTRIG_PEERS`.
+                    minimum: 1
+                    type: integer
+                  spread:
+                    description: Puts each on a node of its own.
+                    type: boolean
+                required:
+                - size
+                type: object
               instance:
                 description: What testrig has expanded it from. Written by testrig.
                 properties:
@@ -427,6 +442,8 @@ spec:
               rule: "has(self.dependsOn) ? has(oldSelf.dependsOn) && self.dependsOn == oldSelf.dependsOn : !has(oldSelf.dependsOn)"
             - message: expect is immutable; delete the object and apply it again
               rule: "has(self.expect) ? has(oldSelf.expect) && self.expect == oldSelf.expect : !has(oldSelf.expect)"
+            - message: gang is immutable; delete the object and apply it again
+              rule: "has(self.gang) ? has(oldSelf.gang) && self.gang == oldSelf.gang : !has(oldSelf.gang)"
             - message: instance is immutable; delete the object and apply it again
               rule: "has(self.instance) ? has(oldSelf.instance) && self.instance == oldSelf.instance : !has(oldSelf.instance)"
             - message: knownFailure is immutable; delete the object and apply it again
@@ -646,6 +663,11 @@ spec:
                             mergedStreams:
                               description: stderr is mixed into stdout.
                               type: boolean
+                            nodes:
+                              description: The node that its pod was on; for a gang, that of each rank.
+                              items:
+                                type: string
+                              type: array
                             notes:
                               description: Remarks on the evidence, such as gaps in it.
                               items:
@@ -1394,6 +1416,11 @@ spec:
                             mergedStreams:
                               description: stderr is mixed into stdout.
                               type: boolean
+                            nodes:
+                              description: The node that its pod was on; for a gang, that of each rank.
+                              items:
+                                type: string
+                              type: array
                             notes:
                               description: Remarks on the evidence, such as gaps in it.
                               items:
@@ -1517,3 +1544,160 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  labels:
+    app.kubernetes.io/managed-by: testrig
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+  name: testrig-admin
+rules:
+- apiGroups:
+  - batch
+  resources:
+  - jobs
+  verbs:
+  - create
+  - get
+  - list
+  - watch
+  - delete
+  - deletecollection
+- apiGroups:
+  - ""
+  resources:
+  - pods
+  verbs:
+  - list
+  - watch
+  - patch
+  - deletecollection
+- apiGroups:
+  - ""
+  resources:
+  - pods/exec
+  verbs:
+  - create
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - pods/log
+  verbs:
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - create
+  - get
+  - list
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - ""
+  resources:
+  - events
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - ""
+  resources:
+  - pods/portforward
+  verbs:
+  - create
+  - get
+- apiGroups:
+  - ""
+  resources:
+  - limitranges
+  verbs:
+  - list
+- apiGroups:
+  - ""
+  resources:
+  - namespaces
+  verbs:
+  - get
+- apiGroups:
+  - testrig.dev
+  resources:
+  - tests
+  verbs:
+  - create
+  - get
+  - list
+  - watch
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - testrig.dev
+  resources:
+  - resources
+  verbs:
+  - create
+  - get
+  - list
+  - watch
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - testrig.dev
+  resources:
+  - tests
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - testrig.dev
+  resources:
+  - resources
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - testrig.dev
+  resources:
+  - tests/status
+  verbs:
+  - patch
+- apiGroups:
+  - testrig.dev
+  resources:
+  - resources/status
+  verbs:
+  - patch
+- apiGroups:
+  - events.k8s.io
+  resources:
+  - events
+  verbs:
+  - create
+  - patch
+- apiGroups:
+  - coordination.k8s.io
+  resources:
+  - leases
+  verbs:
+  - create
+- apiGroups:
+  - coordination.k8s.io
+  resourceNames:
+  - testrig-controller
+  resources:
+  - leases
+  verbs:
+  - get
+  - update

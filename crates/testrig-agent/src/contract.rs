@@ -58,6 +58,15 @@ pub const SHARD_COUNT: &str = "TESTRIG_SHARD_COUNT";
 /// The variable with the path of a file that lists a shard's share of `split`, a path a line.
 pub const SHARD_FILES: &str = "TESTRIG_SHARD_FILES";
 
+/// The variable with this copy's number in its gang, counted from 0.
+pub const RANK: &str = "TESTRIG_RANK";
+
+/// The variable with the number of copies in the gang.
+pub const SIZE: &str = "TESTRIG_SIZE";
+
+/// The variable with the path of a file that has the IP address of each rank of the gang, one a line.
+pub const PEERS: &str = "TESTRIG_PEERS";
+
 /// The exit code of a test that skips itself. It counts only with a reason in [`MESSAGE`].
 pub const SKIP_EXIT_CODE: i32 = 2;
 

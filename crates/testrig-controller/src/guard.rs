@@ -40,8 +40,10 @@ impl Guarded {
     /// Judges the finished pod, so it does not matter by which field something got into it.
     async fn check_step(&self, step: &Step, evidence: &Evidence) -> anyhow::Result<()> {
         let (settings, masker) = (&self.settings, &evidence.masker());
+        let (keep, confidential, listens, plain) = Default::default();
+        let tenancy = &Default::default();
         let blueprint =
-            Blueprint { step, settings, masker, keep: false, confidential: false, listens: false };
+            Blueprint { step, settings, masker, keep, confidential, listens, tenancy, plain };
         // The executor explains a Job that cannot be built.
         let Ok(objects) = blueprint.build() else { return Ok(()) };
         let pod = &json!(objects.job)["spec"]["template"]["spec"];
@@ -147,6 +149,16 @@ impl Executor for Guarded {
             }
             self.executor.run(step, evidence, cancel).await
         })
+    }
+
+    fn in_turn<'a>(
+        &'a self,
+        step: &'a Step,
+        evidence: &'a Evidence,
+        cancel: &'a Cancel,
+        placing: BoxFuture<'a, ()>,
+    ) -> BoxFuture<'a, anyhow::Result<()>> {
+        self.executor.in_turn(step, evidence, cancel, placing)
     }
 
     fn follow<'a>(

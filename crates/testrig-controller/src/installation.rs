@@ -8,7 +8,8 @@ use testrig_core::manifest::Agent;
 use testrig_core::quantity::Quantity;
 use testrig_kube::labels;
 use testrig_kube::pod::SHARED;
-use testrig_kube::rights::{Right, STEPS};
+use testrig_kube::rights::{OPTIONAL, Right, STEPS};
+use testrig_kube::tenancy::{DEFAULT_USER, LINUX, Tenancy};
 
 use crate::NAME;
 use crate::custom::GROUP;
@@ -19,8 +20,12 @@ pub const EVIDENCE: &str = "/var/lib/testrig";
 pub const POD_LABEL: &str = "app.kubernetes.io/name";
 /// The Secret that stands for the installation as a user of sent programs.
 pub const ANCHOR: &str = "testrig-controller-programs";
+/// The ClusterRole that comes with the CRDs.
+pub const ADMIN_ROLE: &str = "testrig-admin";
 const PORT: u16 = 8080;
-const USER: u32 = 65532;
+const RBAC: &str = "rbac.authorization.k8s.io";
+/// How long the pod stays on a node that is marked as lost. Kubernetes's own choice is 5 minutes.
+const LOST_NODE_SECONDS: u32 = 15;
 
 /// What the controller does beyond running steps, but for keeping its lease.
 pub const CONTROLLER_RIGHTS: &[Right] = &[
@@ -53,6 +58,39 @@ pub struct Installation {
     pub replicas: u16,
     pub storage: Option<Quantity>,
     pub storage_class: Option<String>,
+    /// As the user gave it, for the controller's steps too.
+    pub run_as_user: Option<u32>,
+    pub job_labels: Vec<(String, String)>,
+    pub tenancy: Tenancy,
+}
+
+/// Gives whoever has the role `admin` in a namespace what it takes to install and use a controller.
+pub fn admin_role() -> Value {
+    let manage =
+        &["create", "get", "list", "watch", "update", "patch", "delete", "deletecollection"];
+    let objects =
+        ["tests", "resources"].map(|resource| Right { group: GROUP, resource, verbs: manage });
+    let labels =
+        json!({labels::MANAGED_BY: labels::TESTRIG, format!("{RBAC}/aggregate-to-admin"): "true"});
+    json!({
+        "apiVersion": format!("{RBAC}/v1"),
+        "kind": "ClusterRole",
+        "metadata": {"name": ADMIN_ROLE, "labels": labels},
+        "rules": rules(&[OPTIONAL, &objects].concat()),
+    })
+}
+
+/// The controller's rules, with `further` rights.
+fn rules(further: &[Right]) -> Vec<Value> {
+    let rule = |right: &Right| json!({"apiGroups": [right.group], "resources": [right.resource], "verbs": right.verbs});
+    let mut rules = Vec::from_iter([STEPS, further, CONTROLLER_RIGHTS].concat().iter().map(rule));
+    rules.push(json!({
+        "apiGroups": ["coordination.k8s.io"],
+        "resources": ["leases"],
+        "resourceNames": [NAME],
+        "verbs": ["get", "update"],
+    }));
+    rules
 }
 
 /// The API through which one of an installation's objects is applied.
@@ -65,23 +103,13 @@ pub fn resource_of(object: &Value) -> ApiResource {
 impl Installation {
     /// In the order in which to apply them. The controller also gets the `optional` rights.
     pub fn objects(&self, optional: &[Right]) -> Vec<Value> {
-        const RBAC: &str = "rbac.authorization.k8s.io";
-        let rule = |right: &Right| json!({"apiGroups": [right.group], "resources": [right.resource], "verbs": right.verbs});
-        let mut rules =
-            Vec::from_iter([STEPS, optional, CONTROLLER_RIGHTS].concat().iter().map(rule));
-        rules.push(json!({
-            "apiGroups": ["coordination.k8s.io"],
-            "resources": ["leases"],
-            "resourceNames": [NAME],
-            "verbs": ["get", "update"],
-        }));
         let binding = json!({
             "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": NAME},
             "subjects": [{"kind": "ServiceAccount", "name": NAME}],
         });
         let mut objects = vec![
             self.object("v1", "ServiceAccount", json!({})),
-            self.object(&format!("{RBAC}/v1"), "Role", json!({"rules": rules})),
+            self.object(&format!("{RBAC}/v1"), "Role", json!({"rules": rules(optional)})),
             self.object(&format!("{RBAC}/v1"), "RoleBinding", binding),
         ];
         if let Some(size) = &self.storage {
@@ -115,29 +143,40 @@ impl Installation {
     }
 
     fn pod(&self) -> Value {
+        let user = self.run_as_user.map(u64::from).or(self.tenancy.user).unwrap_or(DEFAULT_USER);
+        let leave_lost_node = ["unreachable", "not-ready"].map(|state| {
+            let (key, seconds) = (format!("node.kubernetes.io/{state}"), LOST_NODE_SECONDS);
+            json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": seconds})
+        });
+        let on_one_node = json!({
+            "labelSelector": {"matchLabels": {POD_LABEL: NAME}},
+            "topologyKey": "kubernetes.io/hostname",
+        });
+        let apart = json!([{"weight": 100, "podAffinityTerm": on_one_node}]);
+        let mut container = self.container();
+        self.tenancy.fit(&mut container);
         let mut pod = json!({
+            "nodeSelector": {LINUX.0: LINUX.1},
+            "tolerations": leave_lost_node,
+            "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": apart}},
             "serviceAccountName": NAME,
             "enableServiceLinks": false,
             "securityContext": {
                 "runAsNonRoot": true,
-                "runAsUser": USER,
-                "runAsGroup": USER,
-                "fsGroup": USER,
+                "runAsUser": user,
+                "runAsGroup": user,
+                "fsGroup": user,
                 "fsGroupChangePolicy": "OnRootMismatch",
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "containers": [self.container()],
+            "containers": [container],
             "volumes": [{"name": "evidence", "emptyDir": {}}],
         });
         if self.storage.is_some() {
             pod["volumes"] =
                 json!([{"name": "evidence", "persistentVolumeClaim": {"claimName": NAME}}]);
             // The volume can be attached to one node only.
-            let together = json!({
-                "labelSelector": {"matchLabels": {POD_LABEL: NAME}},
-                "topologyKey": "kubernetes.io/hostname",
-            });
-            pod["affinity"] = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [together]}});
+            pod["affinity"] = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [on_one_node]}});
         }
         if let Some(programs) = &self.programs {
             unpack_first(&mut pod, programs);
@@ -158,6 +197,10 @@ impl Installation {
             format!("--default-image={}", self.default_image),
         ];
         args.extend(self.service_accounts.iter().map(|it| format!("--allow-service-account={it}")));
+        args.extend(self.run_as_user.map(|user| format!("--run-as-user={user}")));
+        args.extend(
+            self.job_labels.iter().map(|(key, value)| format!("--job-label={key}={value}")),
+        );
         let image = if self.programs.is_some() { &self.default_image } else { &self.testrig_image };
         let probe = |path: &str, period: u32| {
             let request = json!({"path": path, "port": "metrics"});
@@ -210,6 +253,6 @@ fn unpack_first(pod: &mut Value, programs: &Programs) {
     pod["volumes"].as_array_mut().into_iter().for_each(|all| all.extend(volumes.clone()));
     pod["initContainers"] = json!([unpacker]);
     if let Some(only) = programs.only_architecture() {
-        pod["nodeSelector"] = json!({ARCHITECTURE_LABEL: only});
+        pod["nodeSelector"][ARCHITECTURE_LABEL] = json!(only);
     }
 }

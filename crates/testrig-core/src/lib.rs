@@ -11,6 +11,7 @@ pub mod duration;
 pub mod engine;
 pub mod expression;
 pub mod format;
+pub mod gang;
 pub mod instance;
 pub mod machine;
 pub mod manifest;

@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::criteria::{KnownFailure, RetryCases};
 use crate::duration::Period;
+use crate::gang::Gang;
 use crate::instance::Instance;
 use crate::process::{Shell, StopSignal};
 use crate::quantity::Amount;
@@ -39,6 +40,9 @@ pub struct TestSpec {
     /// Names of your choice. Tests that share one never run at once.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub locks: Vec<String>,
+    /// Makes it several copies that start together, and pass only if all do.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gang: Option<Gang>,
     /// Further attempts after `failed` or `other`.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::delivery::FileSet;
+use crate::gang::Gang;
 use crate::manifest::{Agent, DestructionPolicy, ResourceSpec, TestSpec, is_default};
 use crate::outcome::Verdict;
 use crate::service::Service;
@@ -149,6 +150,11 @@ impl Object {
     /// Nothing unless it is a Resource that is a server.
     pub fn service(&self) -> Option<&Service> {
         self.resource()?.service.as_ref()
+    }
+
+    /// Nothing unless it is a Test of several copies.
+    pub fn gang(&self) -> Option<Gang> {
+        self.test()?.gang
     }
 
     /// Whether it has a step to run after failures, as every built-in agent for a Resource has.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
+use futures::future::join_all;
 use testrig_core::machine::{Input, Key, Origin};
 use testrig_core::outcome::{Action, Status, Verdict};
 use testrig_core::plan::Index;
@@ -69,10 +70,11 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
             if origin == Origin::Adopted && assignment.mode == (Mode::Resume { handle: None }) {
                 // Its driver died before it had saved a handle, so the step has not had Go. But
                 // release 0.1.1 did not wait for that, so a Job that is there may have run.
-                let label = assignment.label();
-                match executor.is_absent(&label).await {
+                let labels = assignment.labels();
+                let absent = join_all(labels.iter().map(|label| executor.is_absent(label))).await;
+                match absent.contains(&true) {
                     true => assignment.mode = Mode::Start,
-                    false => host.notice(Notice::Launched(&label)),
+                    false => host.notice(Notice::Launched(&labels[0])),
                 }
             }
             // A fault of testrig's own in one step must not cost the others their teardown.
@@ -164,7 +166,8 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
         let vault = (forget && is_there).then(|| self.world.vault(&self.machine, key));
         let tidying = self.fenced(async move {
             if let Some((executor, step, status)) = step.map(|step| *step) {
-                executor.release(&step, status).await;
+                let parts = Vec::from_iter(step.parts());
+                join_all(parts.iter().map(|part| executor.release(part, status))).await;
             }
             if let Some(others) = others {
                 others.await;

@@ -47,6 +47,8 @@ pub enum Frame {
     Note(String),
     /// Evidence could not be kept, so the step cannot count as passed.
     Lost(String),
+    /// What a step with no wrapper wrote to a `TESTRIG_MESSAGE` on the shared volume.
+    Message(String),
     /// Nothing more follows. There is no exit if the wrapper did not live to record one.
     End(Option<Exit>),
     /// Nothing has changed, and the stream is alive.
@@ -68,6 +70,7 @@ enum Head {
     LastSweep,
     Note(String),
     Lost(String),
+    Message(String),
     End(Option<Exit>),
     Idle,
 }
@@ -85,6 +88,7 @@ impl Frame {
             Self::LastSweep => (Head::LastSweep, Vec::new()),
             Self::Note(note) => (Head::Note(note), Vec::new()),
             Self::Lost(what) => (Head::Lost(what), Vec::new()),
+            Self::Message(message) => (Head::Message(message), Vec::new()),
             Self::End(exit) => (Head::End(exit), Vec::new()),
             Self::Idle => (Head::Idle, Vec::new()),
         };
@@ -113,6 +117,7 @@ impl Frame {
             Head::LastSweep => Self::LastSweep,
             Head::Note(note) => Self::Note(note),
             Head::Lost(what) => Self::Lost(what),
+            Head::Message(message) => Self::Message(message),
             Head::End(exit) => Self::End(exit),
             Head::Idle => Self::Idle,
         })

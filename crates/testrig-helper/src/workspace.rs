@@ -56,6 +56,21 @@ impl Workspace {
         self.root.join("results")
     }
 
+    /// `TESTRIG_PEERS`.
+    pub fn peers(&self) -> PathBuf {
+        self.root.join("peers")
+    }
+
+    /// The first list stands, since a step that a new driver adopts may be reading it.
+    pub fn write_peers(&self, addresses: &[String]) -> io::Result<()> {
+        if self.peers().exists() {
+            return Ok(());
+        }
+        let draft = self.peers().with_extension(std::process::id().to_string());
+        create_readable(&draft)?.write_all((addresses.join("\n") + "\n").as_bytes())?;
+        fs::rename(draft, self.peers())
+    }
+
     /// An empty folder, for `TESTRIG_SECRETS` of a step that has none.
     pub fn no_secrets(&self) -> PathBuf {
         self.root.join("no-secrets")
@@ -86,8 +101,9 @@ impl Workspace {
 
     /// Lets a container write here whichever user it runs as.
     pub fn share(&self) -> io::Result<()> {
-        File::create(self.progress())?;
-        fs::set_permissions(self.progress(), Permissions::from_mode(0o666))?;
+        for path in [self.progress(), self.root.join("message")] {
+            File::create(path)?.set_permissions(Permissions::from_mode(0o666))?;
+        }
         fs::set_permissions(self.outputs(), Permissions::from_mode(0o666))?;
         fs::set_permissions(self.results(), Permissions::from_mode(0o777))
     }

@@ -12,6 +12,7 @@ use kube::{Api, Client, Config, Resource};
 use testrig_core::names;
 use testrig_core::record::Cluster;
 
+use crate::credentials;
 use crate::requests::{explain, failed_to, is_missing, or_already, patiently};
 
 const FIRST_ANSWER: Duration = Duration::from_secs(7);
@@ -71,7 +72,7 @@ impl Connection {
                 "cannot reach the cluster at {server}: {cause}; check the kubeconfig and the network"
             )
         };
-        let client = Client::try_from(config).map_err(|error| unreachable(explain(&error)))?;
+        let client = credentials::client(config).map_err(|error| unreachable(explain(&error)))?;
         let version = tokio::time::timeout(FIRST_ANSWER, client.apiserver_version())
             .await
             .map_err(|_| unreachable(format!("no answer within {}s", FIRST_ANSWER.as_secs())))?

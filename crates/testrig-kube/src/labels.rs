@@ -1,5 +1,7 @@
 //! The labels on what testrig makes in a cluster.
 
+use testrig_core::names::{LABEL_LIMIT, is_dns_subdomain};
+
 /// The run's id, on all that it makes.
 pub const RUN: &str = testrig_core::cluster_names::RUN_LABEL;
 /// The Test or Resource.
@@ -8,6 +10,8 @@ pub const NAME: &str = "testrig.dev/name";
 pub const ACTION: &str = "testrig.dev/action";
 /// The name of the Job, on the Job, its pod and its Secret.
 pub const STEP: &str = "testrig.dev/step";
+/// On each rank of a gang: the name of rank 0's Job.
+pub const GANG: &str = "testrig.dev/gang";
 /// On a step that stays until its run is deleted.
 pub const KEEP: &str = "testrig.dev/keep";
 /// On a step that is a service's server, which only its destroy removes.
@@ -39,4 +43,44 @@ pub(crate) fn not_among(jobs: &[String]) -> String {
 /// Selects the Jobs, pods and Secrets of one run's steps.
 pub fn steps_of(run: &str) -> String {
     format!("{RUN}={run},{STEP}")
+}
+
+/// Reads `KEY=VALUE` as a label that is not one of testrig's own.
+pub fn parse_foreign(text: &str) -> Result<(String, String), &'static str> {
+    let is_name = |name: &str| {
+        let is_plain = |c: char| c.is_ascii_alphanumeric();
+        name.len() <= LABEL_LIMIT
+            && name.starts_with(is_plain)
+            && name.ends_with(is_plain)
+            && name.chars().all(|c| is_plain(c) || "-_.".contains(c))
+    };
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    let is_key = match key.split_once('/') {
+        Some((prefix, name)) => is_dns_subdomain(prefix) && is_name(name),
+        None => is_name(key),
+    };
+    if !is_key || !value.is_empty() && !is_name(value) {
+        Err("a label's name and value have up to 63 letters, digits, `-`, `_` and `.`, with a \
+             letter or digit at each end; the name may follow a domain and `/`")
+    } else if key == MANAGED_BY || key.starts_with("testrig.dev/") {
+        Err("testrig sets this label itself")
+    } else {
+        Ok((key.into(), value.into()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_foreign_label_is_one_that_kubernetes_takes_and_testrig_does_not_set() {
+        for good in ["kueue.x-k8s.io/queue-name=gpu_1", "team="] {
+            assert!(parse_foreign(good).is_ok(), "{good}");
+        }
+        for bad in ["team", "=a", "a=b c", "a=b=c", "A/b=c", "a/b/c=d", "a=-b", "testrig.dev/run=a"]
+        {
+            assert!(parse_foreign(bad).is_err(), "{bad}");
+        }
+    }
 }

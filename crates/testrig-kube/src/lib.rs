@@ -4,6 +4,7 @@
 //! it to its end. [`pod`] is testrig's own part inside that Job's pod.
 
 pub mod connection;
+mod credentials;
 mod diagnosis;
 mod executor;
 mod follow;
@@ -16,6 +17,8 @@ pub mod packed;
 pub mod parcels;
 pub mod requests;
 pub mod rights;
+pub mod signs;
+pub mod tenancy;
 pub mod validation;
 pub mod watches;
 

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use testrig_step::evidence::NoRoom;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::diagnosis::is_quota;
+use crate::signs::{is_denial, is_quota};
 
 /// Reads have no timeout of their own.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
@@ -23,6 +23,14 @@ pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
 pub async fn patiently<T, F: Future<Output = kube::Result<T>>>(
     request: impl Fn() -> F,
 ) -> kube::Result<T> {
+    patiently_but_for(|_| false, request).await
+}
+
+/// As [`patiently`], but leaves failures with certain messages to the caller.
+pub(crate) async fn patiently_but_for<T, F: Future<Output = kube::Result<T>>>(
+    is_callers: fn(&str) -> bool,
+    request: impl Fn() -> F,
+) -> kube::Result<T> {
     let began = Instant::now();
     let mut forbidden_since = None;
     loop {
@@ -34,10 +42,10 @@ pub async fn patiently<T, F: Future<Output = kube::Result<T>>>(
             Some(401 | 403) => {
                 forbidden_since.get_or_insert_with(Instant::now).elapsed() < FORBIDDEN_PATIENCE
             }
-            Some(code) => code == 429 || code >= 500 && !is_webhook_failure(&error),
+            Some(code) => code == 429 || code >= 500 && !is_denial(&explain(&error)),
             None => true,
         };
-        if !passing || began.elapsed() > PATIENCE {
+        if !passing || is_callers(&explain(&error)) || began.elapsed() > PATIENCE {
             return Err(error);
         }
         sleep(RETRY_PAUSE).await;
@@ -63,10 +71,6 @@ pub fn code(error: &kube::Error) -> Option<u16> {
         kube::Error::Api(status) => Some(status.code),
         _ => None,
     }
-}
-
-fn is_webhook_failure(error: &kube::Error) -> bool {
-    explain(error).contains("webhook")
 }
 
 /// Success, also where the object is already as the request would have it: `tolerated` is 404 for

@@ -41,9 +41,12 @@ pub const STEPS: &[Right] = &[
     Right { group: "", resource: "events", verbs: &["list", "watch"] },
 ];
 
-/// With this, steps start with less work for the node.
-pub const OPTIONAL: &[Right] =
-    &[Right { group: "", resource: "pods/portforward", verbs: &["create", "get"] }];
+/// With these, steps start with less work for the node, and fit the namespace's [`crate::tenancy`].
+pub const OPTIONAL: &[Right] = &[
+    Right { group: "", resource: "pods/portforward", verbs: &["create", "get"] },
+    Right { group: "", resource: "limitranges", verbs: &["list"] },
+    Right { group: "", resource: "namespaces", verbs: &["get"] },
+];
 
 /// Fails, naming every missing verb, unless the user has all of `rights` in the namespace.
 pub async fn check(connection: &Connection, rights: &[Right]) -> anyhow::Result<()> {

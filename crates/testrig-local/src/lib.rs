@@ -136,6 +136,16 @@ impl LocalExecutor {
             let owner = if container.is_some() { Owner::Anyone } else { Owner::ThisUser };
             freight::unpack(needed, workspace.root(), owner).await?;
         }
+        if let Some(roster) = &step.roster {
+            tokio::select! {
+                peers = roster.meet(step.id.rank, HOST.to_string()) => {
+                    if step.mode == Mode::Start {
+                        workspace.write_peers(&peers)?;
+                    }
+                }
+                () = cancel.requested() => {}
+            }
+        }
         let limit = self.settings.artifact_limit;
         let mut watch = Watch::new(step, &workspace, evidence, limit, &self.testrig);
         watch.is_in_container = container.is_some();
@@ -206,6 +216,7 @@ impl LocalExecutor {
         // Left to search a changed PATH itself, the standard library would fork this process.
         let mut command = Command::new(path::find(program, &path).unwrap_or(program.into()));
         command.args(arguments).env_remove(contract::PORT).env_remove(contract::FAILED_JSON);
+        command.env_remove(contract::RANK).env_remove(contract::SIZE).env_remove(contract::PEERS);
         command.env_remove(contract::FAILED).env_remove(contract::INPUTS).envs(&step.agent.env);
         let root = workspace.root();
         command.envs(step.contract(root, workspace, &freight::unpacked(root))).env("PATH", path);

@@ -92,7 +92,8 @@ impl Workspaces {
 }
 
 fn workspace_in(parent: &Path, id: &StepId) -> Workspace {
-    Workspace::new(parent.join(format!("{}.{}-{}", id.name, id.action, id.attempt)))
+    let rank = id.rank_suffix();
+    Workspace::new(parent.join(format!("{}.{}-{}{rank}", id.name, id.action, id.attempt)))
 }
 
 /// In a folder that all users share, ours must be really ours.

@@ -11,7 +11,7 @@ use crate::memory::{Memory, bounded_outputs};
 use crate::perform::Assignment;
 use crate::step::Step;
 use crate::store::StepFolder;
-use crate::{cases, clock, environment, judge, survivor};
+use crate::{cases, clock, environment, gang, judge, survivor};
 
 /// A step whose evidence is all in its folder.
 pub(crate) struct Ended<'a> {
@@ -26,21 +26,22 @@ impl Ended<'_> {
     pub async fn conclude(
         self,
         exit: &Exit,
-        Remarks { mut notes, mut lost, merged_streams, .. }: Remarks,
+        Remarks { mut notes, mut lost, merged_streams, nodes, decider, .. }: Remarks,
         executor: &dyn Executor,
         secrets: &Secrets,
         cancel: &Cancel,
     ) -> Outcome {
         let Self { assignment, step, memory, folder } = self;
         let masker = secrets.masker();
-        let last_lines = || folder.last_words(merged_streams);
+        let last_lines = || gang::words_of(decider.as_ref(), folder.last_words(merged_streams));
         let by_exit = judge::by_exit(step, exit, cancel.reason(), last_lines);
 
         let test = assignment.object.test();
-        let reports = test
-            .map(|test| cases::read(&test.reports, &folder.artifacts(), &masker))
-            .unwrap_or_default();
+        let reports =
+            test.map(|test| cases::read(test, &folder.artifacts(), &masker)).unwrap_or_default();
         let complete_report = matches!(exit.ending, Ending::Exited(_))
+            // The other ranks of a gang were stopped.
+            && decider.is_none()
             && reports.problem.is_none()
             && !reports.cases.is_empty();
         let rule = test.map(|test| test.retry_cases).unwrap_or_default();
@@ -80,6 +81,7 @@ impl Ended<'_> {
         }
         let outputs = test.map(|_| memory.public_outputs(secrets, &assignment.sensitive_outputs));
         notes.extend(lost.filter(|it| *it != verdict.message).map(|it| masker.mask_text(&it)));
+        decider.inspect(|decider| decider.sign(&mut verdict));
         verdict.message = masker.mask_text(&verdict.message);
         Outcome {
             verdict,
@@ -91,6 +93,7 @@ impl Ended<'_> {
             outputs: bounded_outputs(outputs.unwrap_or_default()),
             merged_streams,
             notes,
+            nodes,
         }
     }
 }

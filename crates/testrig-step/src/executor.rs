@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use testrig_core::outcome::Status;
 pub use testrig_helper::exit::{Ending, Exit};
@@ -23,7 +24,8 @@ pub trait Executor: Send + Sync {
     }
 
     /// Runs a step until its process has ended, handing all that it leaves to `evidence`.
-    /// The process starts only after [`Step::go`]. A service's is left running, once
+    /// The process starts only after [`Step::go`], and a rank's only once it has the addresses
+    /// from [`crate::gang::Roster::meet`]. A service's is left running, once
     /// [`crate::service::attend`] has its say.
     fn run<'a>(
         &'a self,
@@ -31,6 +33,18 @@ pub trait Executor: Send + Sync {
         evidence: &'a mut Evidence,
         cancel: &'a Cancel,
     ) -> BoxFuture<'a, Exit>;
+
+    /// Runs `placing`, which places the ranks of the gang `step`, while no other gang is being placed.
+    /// On `cancel` it may return without having run it.
+    fn in_turn<'a>(
+        &'a self,
+        _step: &'a Step,
+        _evidence: &'a Evidence,
+        _cancel: &'a Cancel,
+        placing: BoxFuture<'a, ()>,
+    ) -> BoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(placing.map(Ok))
+    }
 
     /// The port for the service that `step` starts. An error says why it cannot have its own.
     fn port(&self, step: &Step, fixed: Option<u16>) -> anyhow::Result<u16> {
@@ -64,8 +78,9 @@ pub trait Executor: Send + Sync {
     /// What it cannot remove is left to [`Executor::close`].
     fn release<'a>(&'a self, step: &'a Step, status: Status) -> BoxFuture<'a, ()>;
 
-    /// Removes whatever the run's steps have left, but for services, and waits until it is gone. What was kept on
-    /// request goes only with `everything`, and is otherwise returned, by name.
+    /// Removes whatever the run's steps have left, but for services, and waits until it is gone.
+    /// What was kept on request goes only with `everything`, and is otherwise returned, by name. So
+    /// is what cannot go yet, as `NAME: REASON`.
     fn close(&self, everything: bool) -> BoxFuture<'_, anyhow::Result<Vec<String>>>;
 }
 

@@ -13,6 +13,7 @@ mod environment;
 pub mod evidence;
 pub mod executor;
 pub mod freight;
+pub mod gang;
 mod inputs;
 mod judge;
 mod launching;

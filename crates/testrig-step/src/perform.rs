@@ -19,6 +19,7 @@ use crate::credentials::Given;
 use crate::evidence::{Evidence, Host};
 use crate::executor::{Cancel, Ending, Executor, Exit, Gate};
 use crate::freight::{Supplies, take_inventory};
+use crate::gang;
 use crate::mask::Secrets;
 use crate::memory::Memory;
 use crate::prepare::Preparation;
@@ -138,6 +139,7 @@ pub async fn perform(
     notes.into_iter().for_each(|note| evidence.note(note));
     let mut exit = match refusal {
         Some(exit) => exit.unstarted(),
+        None if step.gang.is_some() => gang::run(&step, executor, &mut evidence, cancel).await,
         None => executor.run(&step, &mut evidence, cancel).await,
     };
     let (mut memory, remarks) = evidence.finish().await;
@@ -178,16 +180,17 @@ pub async fn perform(
 }
 
 impl Assignment {
-    /// The name of the step's Job or container.
-    pub fn label(&self) -> String {
-        self.unresolved_step().label()
+    /// The name of the step's Job or container, or of each rank's.
+    pub fn labels(&self) -> Vec<String> {
+        self.unresolved_step().parts().map(|part| part.label()).collect()
     }
 
     pub(crate) fn unresolved_step(&self) -> Step {
         let (action, attempt) = self.state.running().unwrap_or((Action::Test, self.state.attempts));
         let generation = if action == Action::Test { 1 } else { self.state.attempts };
         let failed = self.earlier.cases.iter().filter(|case| case.status.is_bad());
-        let runs_all = self.object.test().is_some_and(|it| it.retry_cases == RetryCases::All);
+        let runs_all = self.object.gang().is_some()
+            || self.object.test().is_some_and(|it| it.retry_cases == RetryCases::All);
         let (run, name) = (self.run.clone(), self.object.name.clone());
         let mut agent = self.object.agent().clone();
         if action == Action::Diagnose {
@@ -195,7 +198,7 @@ impl Assignment {
         }
         let port = self.object.service().and_then(|_| self.memory.bindings.get(PORT_TEMPLATE));
         Step {
-            id: StepId { run, name, action, attempt, generation },
+            id: StepId { run, name, action, attempt, generation, rank: 0 },
             mode: self.mode.clone(),
             gate: self.gate.clone(),
             profile: self.object.profile,
@@ -203,6 +206,8 @@ impl Assignment {
             agent,
             instance: self.object.instance().cloned(),
             service: self.object.service().filter(|_| action == Action::Create).cloned(),
+            gang: self.object.gang(),
+            roster: None,
             port: port.and_then(|port| port.as_u64()?.try_into().ok()),
             freight: self.supplies.freight(&self.object),
             secrets: BTreeMap::new(),

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use testrig_agent::contract;
+use testrig_core::gang::Gang;
 use testrig_core::instance::{Instance, Shard};
 use testrig_core::manifest::Agent;
 use testrig_core::names::{self, LABEL_LIMIT};
@@ -15,6 +16,7 @@ use testrig_core::template::Outputs;
 
 use crate::executor::{Cancel, Ending, Exit, Gate};
 use crate::freight::{self, Freight};
+use crate::gang::Roster;
 use crate::memory::SecretData;
 use crate::workspace::Workspace;
 
@@ -44,6 +46,8 @@ pub struct StepId {
     pub attempt: u32,
     /// Which of a resource's creates this step belongs to; 1 for a test.
     pub generation: u32,
+    /// Which copy of a gang it is; 0 for any other step, and for the gang as a whole.
+    pub rank: u32,
 }
 
 /// `TESTRIG_ID`. Agents put it into the names of what they make, so it leaves them room.
@@ -53,19 +57,26 @@ pub fn object_id(run: &str, name: &str, generation: u32) -> String {
 }
 
 impl StepId {
-    /// The same for a create and its destroys, and for all attempts of a test.
+    /// The same for a create and its destroys, and for all attempts of a test. Each rank has its own.
     pub fn object_id(&self) -> String {
-        object_id(&self.run, &self.name, self.generation)
+        // A test has only one generation, so its ranks can take the further numbers.
+        object_id(&self.run, &self.name, self.generation + self.rank)
+    }
+
+    /// What tells the names of a gang's further ranks from those of the first.
+    pub fn rank_suffix(&self) -> String {
+        if self.rank == 0 { String::new() } else { format!("-rank-{}", self.rank) }
     }
 
     /// The name of the step's Job or container.
     pub fn label(&self, profile: Profile) -> String {
         let Self { run, name, action, attempt, .. } = self;
+        let rank = self.rank_suffix();
         let readable = match profile {
-            Profile::Agent => format!("{action}-{name}"),
+            Profile::Agent => format!("{action}-{name}{rank}"),
             Profile::Validator => format!("aicr-{name}"),
         };
-        names::derive(&readable, &format!("{run}/{name}/{action}/{attempt}"), LABEL_LIMIT)
+        names::derive(&readable, &format!("{run}/{name}/{action}/{attempt}{rank}"), LABEL_LIMIT)
     }
 }
 
@@ -87,6 +98,7 @@ pub enum Program<'a> {
 }
 
 /// One test attempt, create, diagnose or destroy. It may have secrets in it.
+#[derive(Clone)]
 pub struct Step {
     pub id: StepId,
     pub mode: Mode,
@@ -100,6 +112,9 @@ pub struct Step {
     pub secrets: BTreeMap<String, SecretData>,
     /// Only on a service's create.
     pub service: Option<Service>,
+    pub gang: Option<Gang>,
+    /// On each rank of a gang, while it runs.
+    pub roster: Option<Arc<Roster>>,
     /// On each step of a service.
     pub port: Option<u16>,
     /// What the outputs file starts with: for a destroy, what create wrote.
@@ -112,6 +127,12 @@ impl Step {
     /// The name of its Job or container.
     pub fn label(&self) -> String {
         self.id.label(self.profile)
+    }
+
+    /// The steps that an executor gets for it: itself, or each rank of a gang.
+    pub fn parts(&self) -> impl Iterator<Item = Self> {
+        let ranks = 0..self.gang.map_or(1, |gang| gang.size.get());
+        ranks.map(|rank| Self { id: StepId { rank, ..self.id.clone() }, ..self.clone() })
     }
 
     /// Waits until the step's process may start, or else says how the step has ended.
@@ -211,6 +232,13 @@ impl Step {
             variables.push((contract::SHARD_COUNT, count.to_string()));
             let list = (!files.is_empty()).then(|| text(inputs.join(SHARD_FILES)));
             variables.extend(list.map(|list| (contract::SHARD_FILES, list)));
+        }
+        if let Some(gang) = self.gang {
+            variables.extend([
+                (contract::RANK, self.id.rank.to_string()),
+                (contract::SIZE, gang.size.to_string()),
+                (contract::PEERS, text(workspace.peers())),
+            ]);
         }
         let artifacts = self.freight.has_inputs().then(|| unpacked.join(freight::INPUTS));
         variables.extend(artifacts.map(|folder| (contract::INPUTS, text(folder))));

@@ -51,6 +51,12 @@ impl<'a> Cli<'a> {
         self
     }
 
+    /// Runs it as this user and group, which takes root.
+    pub fn user(mut self, id: u32) -> Self {
+        self.command.uid(id).gid(id);
+        self
+    }
+
     /// Adds `--ctrf FILE`, to be read by [`Finished::ctrf`].
     pub fn with_ctrf(mut self) -> Self {
         let path = self.rig.scratch_file("ctrf.json");

@@ -37,6 +37,11 @@ impl Cluster {
         ClusterLock::acquire(&path, access)
     }
 
+    /// The folder with `ca.crt` and `ca.key`. Only `scripts/cluster` has one.
+    pub fn authority(&self) -> PathBuf {
+        self.kubeconfig.with_file_name("etc/pki")
+    }
+
     /// The API server's audit log, one JSON event a line. Only `scripts/cluster` keeps one.
     pub fn audit_log(&self) -> PathBuf {
         self.kubeconfig.with_file_name("log/audit.log")

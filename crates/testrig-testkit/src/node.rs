@@ -34,9 +34,26 @@ impl Node<'_> {
         worker
     }
 
+    /// Keeps new pods off the first node, until the result is dropped.
+    #[track_caller]
+    pub fn cordon(&self) -> Cordon<'_> {
+        self.assert_exclusive("cordoning the node");
+        must(self.cluster.kubectl().args(["cordon", "node-1"]).read());
+        Cordon(self.cluster)
+    }
+
     #[track_caller]
     fn assert_exclusive(&self, purpose: &str) {
         assert_eq!(self.lock.access(), Access::Exclusive, "{purpose} needs Rig::exclusive");
+    }
+}
+
+#[must_use = "the node takes pods again when this is dropped"]
+pub struct Cordon<'a>(&'a Cluster);
+
+impl Drop for Cordon<'_> {
+    fn drop(&mut self) {
+        must(self.0.kubectl().args(["uncordon", "node-1"]).read());
     }
 }
 

@@ -76,10 +76,10 @@ pub fn leftovers(record: &Record) -> Vec<Leftover> {
             false => "it has not been destroyed yet".into(),
         }),
     });
-    let kept = record
-        .kept
-        .iter()
-        .map(|name| Leftover { name: name.clone(), reason: "it was kept on request".into() });
+    let kept = record.kept.iter().map(|kept| {
+        let (name, reason) = kept.split_once(": ").unwrap_or((kept, "it was kept on request"));
+        Leftover { name: name.into(), reason: reason.into() }
+    });
     resources.chain(kept).collect()
 }
 
@@ -245,7 +245,7 @@ impl Assembler<'_> {
             stop: span.map_or(step.started, |(_, stop)| stop),
             verdict: outcome.verdict,
             cases: cases.flatten().unwrap_or_default(),
-            nodes: Vec::new(),
+            nodes: outcome.nodes,
             stdout: tail(Channel::Stdout),
             stderr: tail(Channel::Stderr),
             merged_streams: outcome.merged_streams,

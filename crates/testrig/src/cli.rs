@@ -9,6 +9,7 @@ use testrig_core::names::is_dns_label;
 use testrig_core::quantity::Quantity;
 use testrig_core::record::{Backend, Settings};
 use testrig_kube::connection::Target;
+use testrig_kube::labels;
 
 use crate::commands::Command;
 use crate::exit::Failure;
@@ -131,6 +132,19 @@ pub struct StepOptions {
     /// The most artifacts to keep of one step
     #[arg(long, value_name = "SIZE", default_value = "1Gi")]
     pub artifact_limit: Quantity,
+    #[command(flatten)]
+    platform: PlatformOptions,
+}
+
+/// What a managed cluster may ask of Jobs and pods.
+#[derive(Args)]
+pub struct PlatformOptions {
+    /// The user of testrig's own containers [default: the first of OpenShift's range, else 65532]
+    #[arg(long, value_name = "UID", value_parser = clap::value_parser!(u32).range(1..=i64::from(i32::MAX)))]
+    pub run_as_user: Option<u32>,
+    /// A label for every Job, such as kueue.x-k8s.io/queue-name=QUEUE; repeat it for more
+    #[arg(long = "job-label", value_name = "KEY=VALUE", value_parser = labels::parse_foreign)]
+    pub job_labels: Vec<(String, String)>,
 }
 
 impl StepOptions {
@@ -139,6 +153,8 @@ impl StepOptions {
             testrig_image: globals.testrig_image().to_owned(),
             start_timeout: self.start_timeout,
             artifact_limit: self.artifact_limit.value() as u64,
+            run_as_user: self.platform.run_as_user,
+            job_labels: self.platform.job_labels.iter().cloned().collect(),
             ..Settings::default()
         }
     }

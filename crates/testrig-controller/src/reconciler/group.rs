@@ -83,6 +83,10 @@ impl Group {
             }
         }
         header.settings.programs.clone_from(&defaults.programs);
+        header.settings.run_as_user = header.settings.run_as_user.or(defaults.run_as_user);
+        for (key, value) in &defaults.job_labels {
+            header.settings.job_labels.entry(key.clone()).or_insert(value.clone());
+        }
         let run = first.membership.as_ref().map(|membership| Run {
             size: membership.size,
             has_begun: false,

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::checks::Checker;
 use super::{Flaw, Index};
+use crate::gang::{Gang, MOST_RANKS};
 use crate::manifest::{Agent, DestructionPolicy};
 use crate::object::Object;
 use crate::problem::excerpt;
@@ -68,6 +69,20 @@ impl Checker<'_> {
             self.entrypoint(agent);
         }
         self.secret_variables(agent);
+        if let Some(gang) = object.gang() {
+            self.gang(agent, gang);
+        }
+    }
+
+    fn gang(&mut self, agent: &Agent, gang: Gang) {
+        if gang.size.get() > MOST_RANKS {
+            self.refuse("spec.gang.size", format!("a gang has at most {MOST_RANKS} ranks"));
+        }
+        if agent.runs_entrypoint() && agent.image.is_some() {
+            let message = "an image's entrypoint cannot wait for the rest of its gang; name the \
+                           program in `command`";
+            self.refuse("spec.gang", message);
+        }
     }
 
     /// testrig cannot put itself before a program that only the image knows.

@@ -95,6 +95,12 @@ pub struct Settings {
     /// has an image that does neither.
     #[serde(default)]
     pub lean_pods: bool,
+    /// Whom testrig's own containers run as, whatever the namespace says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_as_user: Option<u32>,
+    /// Further labels for every Job.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub job_labels: BTreeMap<String, String>,
 }
 
 /// The values of secret parameters, by the made-up variables under which [`Settings::secret_env`] has them.
@@ -135,6 +141,8 @@ impl Default for Settings {
             no_containers: false,
             isolate: false,
             lean_pods: true,
+            run_as_user: None,
+            job_labels: BTreeMap::new(),
         }
     }
 }

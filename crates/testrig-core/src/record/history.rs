@@ -40,6 +40,9 @@ pub struct Outcome {
     /// Remarks on the evidence, such as gaps in it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// The node that its pod was on; for a gang, that of each rank.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nodes: Vec<String>,
 }
 
 impl From<Verdict> for Outcome {
@@ -54,6 +57,7 @@ impl From<Verdict> for Outcome {
             outputs: Outputs::new(),
             merged_streams: false,
             notes: Vec::new(),
+            nodes: Vec::new(),
         }
     }
 }

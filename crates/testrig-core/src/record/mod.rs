@@ -44,6 +44,8 @@ pub fn format_version(header: &Header, objects: &[Object]) -> u32 {
     };
     if !settings.secret_env.is_empty()
         || waits_for_a_test()
+        || settings.run_as_user.is_some()
+        || !settings.job_labels.is_empty()
         || settings.programs.is_some()
         || settings.isolate
         || objects.iter().any(is_new)
@@ -60,6 +62,7 @@ fn has_new_ways(object: &Object) -> bool {
     object.test().is_some_and(|test| !test.locks.is_empty())
         || object.resource().is_some_and(|it| it.retries > 0 || it.service.is_some())
         || object.diagnoses()
+        || object.gang().is_some()
         || agent.shell.is_some()
         || agent.stop_signal.is_some()
         || agent.working_dir.is_some()

@@ -44,6 +44,8 @@ pub const INSTALLED_UNDER_SHARED: &str = "bin/testrig";
 pub const AWAIT_INSTALLATION: &str = r#"trap 'exit 143' TERM
 until [ -x "$0" ]; do sleep 0.05 2>/dev/null || sleep 1; done
 exec "$0" "$@""#;
+/// What [`peers_command`] prints once it has done its work.
+pub const PEERS_WRITTEN: &[u8] = b"written\n";
 /// How long a pod waits for a driver that does not come.
 const HOLD_TIME: Duration = Duration::from_secs(3600);
 
@@ -54,6 +56,7 @@ pub enum Command {
     Wrap(wrapper::Args),
     Stream(stream::Args),
     Receive,
+    Peers { addresses: Vec<String> },
 }
 
 /// Plays one of testrig's parts in a pod.
@@ -75,6 +78,10 @@ async fn play(command: Command) -> io::Result<ExitCode> {
     match command {
         Command::Install(args) => prepare::install(args).await,
         Command::Receive => receive::receive().map(|()| ExitCode::SUCCESS),
+        Command::Peers { addresses } => {
+            workspace().write_peers(&addresses)?;
+            io::Write::write_all(&mut io::stdout(), PEERS_WRITTEN).map(|()| ExitCode::SUCCESS)
+        }
         Command::Hold(args) => hold::hold(args).await,
         Command::Wrap(args) => wrapper::wrap(args).await,
         Command::Stream(args) => {
@@ -87,7 +94,17 @@ async fn play(command: Command) -> io::Result<ExitCode> {
 
 /// The step's, as every container of its pod sees it.
 pub fn workspace() -> Workspace {
-    Workspace::new(Path::new(SHARED).join("work")).with_message(TERMINATION_LOG)
+    private_workspace().with_message(TERMINATION_LOG)
+}
+
+/// The same, but that the message is on the shared volume, and so never in the pod's status.
+pub fn private_workspace() -> Workspace {
+    Workspace::new(Path::new(SHARED).join("work"))
+}
+
+/// Writes `TESTRIG_PEERS`. `testrig` is where the collector has the program.
+pub fn peers_command(testrig: &str, addresses: Vec<String>) -> Vec<String> {
+    [testrig, SUBCOMMAND, "peers"].map(String::from).into_iter().chain(addresses).collect()
 }
 
 /// A file that appears once the wrapper has started the step's process.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crate::collect::{Collector, Sweep};
 use crate::frame::Frame;
 
-use super::{Flag, SUBCOMMAND, workspace};
+use super::{Flag, SUBCOMMAND, private_workspace};
 
 /// Passes start this close together, for steps that end at once, and slow down to the longest.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
@@ -73,7 +73,7 @@ pub(super) fn stream(
         }
     });
     let orders = read_orders(orders);
-    let workspace = workspace();
+    let workspace = private_workspace();
     let offsets = [args.stdout_offset, args.stderr_offset];
     let mut collector = Collector::new(workspace.clone(), offsets, args.artifact_limit);
     let mut out = Sender { frames, attended: Instant::now() };
@@ -96,6 +96,8 @@ pub(super) fn stream(
         }
         let exit = workspace.read_exit();
         ended = finish || exit.is_some();
+        let message = (ended && exit.is_none()).then(|| workspace.read_message());
+        let message = message.filter(|message| !message.is_empty()).map(Frame::Message);
         let (sweep, closing) = if ended {
             (Sweep::Last, Some(Frame::End(exit)))
         } else if next_sweep <= Instant::now() {
@@ -105,7 +107,7 @@ pub(super) fn stream(
             (Sweep::None, None)
         };
         collector.begin_pass(sweep);
-        collector.by_ref().chain(closing).try_for_each(|it| out.send(it))?;
+        collector.by_ref().chain(message).chain(closing).try_for_each(|it| out.send(it))?;
     }
 }
 

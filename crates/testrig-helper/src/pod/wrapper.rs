@@ -13,9 +13,10 @@ use crate::freight::Owner;
 use crate::supervise::{Supervised, Terms, signal_named};
 use crate::workspace::Workspace;
 use rustix::process::Signal;
+use testrig_agent::contract;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Flag, HOLD_TIME, SUBCOMMAND, receive, workspace};
+use super::{Flag, HOLD_TIME, SUBCOMMAND, private_workspace, receive, workspace};
 
 const GATE_POLL: Duration = Duration::from_millis(50);
 const STOP_POLL: Duration = Duration::from_millis(200);
@@ -67,9 +68,11 @@ fn duration(text: &str) -> Result<Duration, String> {
 
 pub(super) async fn wrap(args: Args) -> io::Result<ExitCode> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let workspace = workspace();
+    // An OOM kill may take this process too, so it could not wipe a message from the status.
+    let public = workspace();
+    let workspace = if args.confidential { private_workspace() } else { workspace() };
     let mut terminated = false;
-    let exit = {
+    let mut exit = {
         let mut stop = std::pin::pin!(async {
             tokio::select! {
                 _ = terminate.recv() => terminated = true,
@@ -96,7 +99,10 @@ pub(super) async fn wrap(args: Args) -> io::Result<ExitCode> {
     };
     open_up(workspace.root());
     if args.confidential {
-        let _ = fs::write(workspace.message(), "");
+        if exit.message.is_empty() {
+            exit.message = public.read_message();
+        }
+        let _ = fs::write(public.message(), "");
     }
     workspace.write_exit(&exit)?;
     if args.keep_running && !terminated {
@@ -110,7 +116,7 @@ pub(super) async fn wrap(args: Args) -> io::Result<ExitCode> {
 
 async fn run(args: &Args, workspace: &Workspace, stop: impl Future<Output = ()>) -> Exit {
     let mut command = Command::new(&args.program);
-    command.args(&args.arguments);
+    command.args(&args.arguments).env(contract::MESSAGE, workspace.message());
     if let Some(folder) = args.freight.working_folder() {
         command.current_dir(folder).env("PWD", folder);
     }

@@ -5,6 +5,8 @@ use testrig_step::executor::Ending;
 
 use crate::watches::View;
 
+const SUSPENDED: &str = "Pod was preempted: its Job was suspended, as a queue such as Kueue does";
+
 pub(crate) fn pod_not_found(job: &str) -> String {
     format!("Pod not found for Job {job}: it was deleted from outside")
 }
@@ -29,6 +31,7 @@ pub(crate) fn disruption(view: &View, job: &str) -> Option<String> {
     named(&pod.status.reason, &pod.status.message)
         .or_else(|| evicted.and_then(|it| named(&Some(it.reason), &Some(it.message))))
         .or_else(|| targeted.and_then(|it| named(&it.reason, &it.message)))
+        .or_else(|| (pod.deleted && view.is_suspended()).then(|| SUSPENDED.into()))
         .or_else(|| overdue.then(|| format!("Job {job} passed its deadline with no driver")))
         .or_else(|| pod.deleted.then(|| pod_not_found(job)))
 }

@@ -4,4 +4,4 @@ mod ending;
 mod startup;
 
 pub(crate) use ending::{disruption, ending, own_ending, pod_not_found};
-pub(crate) use startup::{Stall, Startup, is_quota, startup};
+pub(crate) use startup::{BRIEF_PATIENCE, Stall, Startup, startup};

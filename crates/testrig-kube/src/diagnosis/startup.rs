@@ -8,13 +8,15 @@ use testrig_core::record::Settings;
 
 use super::ending::{describe, disruption, pod_not_found};
 use crate::job::{COLLECTOR, INSTALLER, Shape};
+use crate::signs::{is_quota, is_refusal, is_slowness, is_throttled_pull};
 use crate::watches::{PodView, View, Warning};
 
 const PULL_PATIENCE: Duration = Duration::from_secs(30);
 /// Long enough for a ServiceAccount or Secret that is being made, or for a watch to catch up.
-const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
+pub(crate) const BRIEF_PATIENCE: Duration = Duration::from_secs(5);
 /// The kubelet makes this many in about four seconds.
 const MOUNT_ATTEMPTS: i32 = 4;
+const SUSPENDED: &str = "its Job is suspended, until a queue such as Kueue admits it";
 const OWN_IMAGE_ADVICE: &str = "\nThis is testrig's own image. Leave out --testrig-image, and testrig \
     sends itself. Or build it with `cargo xtask image`, and load or push target/testrig-image.tar.";
 const DEFAULT_IMAGE_ADVICE: &str = "\ntestrig unpacks itself in this image. Pass --default-image with \
@@ -40,10 +42,12 @@ impl Startup {
 /// A step fails once it has been in one sort of stall for too long.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stall {
+    /// A quota or a queue has no room yet.
     Quota,
     Unscheduled,
     Starting,
     Pull,
+    ThrottledPull,
     Refused,
     Hopeless,
 }
@@ -52,49 +56,48 @@ impl Stall {
     pub fn patience(self, settings: &Settings) -> Option<Duration> {
         match self {
             Self::Quota => None,
-            Self::Unscheduled | Self::Starting => Some(settings.start_timeout.0),
+            Self::Unscheduled | Self::Starting | Self::ThrottledPull => {
+                Some(settings.start_timeout.0)
+            }
             Self::Pull => Some(PULL_PATIENCE.min(settings.start_timeout.0)),
             Self::Refused => Some(BRIEF_PATIENCE),
             Self::Hopeless => Some(Duration::ZERO),
         }
     }
 
-    pub fn message(self, reason: &str, settings: &Settings) -> String {
+    pub fn message(self, reason: &str, view: &View, settings: &Settings) -> String {
         let limit = settings.start_timeout;
+        if let (Self::Unscheduled | Self::Starting, Some(failure)) = (self, &view.watch_failure) {
+            return format!("Pod not seen to start within {limit}: {}", failure.message);
+        }
         match self {
             Self::Unscheduled => format!("Pod not scheduled within {limit}: {reason}"),
-            Self::Starting => format!("Pod not started within {limit}: {reason}"),
+            Self::Starting | Self::ThrottledPull => {
+                format!("Pod not started within {limit}: {reason}")
+            }
             _ => reason.to_owned(),
         }
     }
 }
 
-/// Whether a refusal ends once a quota has room. Requests that race to count against one conflict.
-pub(crate) fn is_quota(message: &str) -> bool {
-    let signs = ["exceeded quota", "status unknown for quota", "be fulfilled on resourcequotas"];
-    has_any(message, &signs)
-}
-
-/// Whether the API server has judged the pod, rather than been away or not ready for the request.
-fn is_refusal(message: &str) -> bool {
-    has_any(message, &["is forbidden", "is invalid", "denied", "webhook"])
-        && !has_any(message, &["cannot create resource", "not yet ready to handle request"])
-}
-
-/// Whether the kubelet failed only because it, the runtime or the API server was slow.
-fn is_slowness(message: &str) -> bool {
-    has_any(message, &["failed to sync", "deadline exceeded", "failed to reserve container name"])
-}
-
-fn has_any(message: &str, signs: &[&str]) -> bool {
-    signs.iter().any(|sign| message.contains(sign))
-}
-
 pub(crate) fn startup(view: &View, job: &str, shape: Shape, settings: &Settings) -> Startup {
+    let last_seen = as_last_seen(view, job, shape, settings);
+    let stall = match last_seen.stall() {
+        // Nothing would tell of the end of this wait.
+        Some(Stall::Quota) => Stall::Unscheduled,
+        Some(stall @ (Stall::Unscheduled | Stall::Starting)) => stall,
+        _ => return last_seen,
+    };
+    let failure = view.watch_failure.as_ref().filter(|failure| failure.is_lasting);
+    failure.map_or(last_seen, |failure| Startup::Stalled(stall, failure.message.clone()))
+}
+
+fn as_last_seen(view: &View, job: &str, shape: Shape, settings: &Settings) -> Startup {
     let Some(pod) = &view.pod else {
         let (stall, reason) = match (&view.job, &view.job_warning) {
             (Some(it), _) if it.gone => (Stall::Hopeless, pod_not_found(job)),
             (Some(it), _) if it.finished.is_some() => (Stall::Refused, pod_not_found(job)),
+            (Some(it), _) if it.suspended => (Stall::Quota, SUSPENDED.into()),
             (_, Some(it)) if is_quota(&it.message) => (Stall::Quota, it.message.clone()),
             (_, Some(it)) if is_refusal(&it.message) => {
                 (Stall::Refused, format!("The pod was refused: {}", it.message))
@@ -110,7 +113,7 @@ pub(crate) fn startup(view: &View, job: &str, shape: Shape, settings: &Settings)
         return Startup::Started;
     }
     // Nothing holds a plain container back, and a pod's status stands still while it is stopped.
-    if !shape.is_wrapped() && pod.scheduled && !pod.is_over() && view.is_taken_away() {
+    if !shape.is_wrapped() && pod.node.is_some() && !pod.is_over() && view.is_taken_away() {
         return Startup::Started;
     }
     if pod.deleted || pod.is_over() {
@@ -122,24 +125,32 @@ pub(crate) fn startup(view: &View, job: &str, shape: Shape, settings: &Settings)
         let reason = disruption(view, job).or(failed);
         return Startup::Stalled(Stall::Hopeless, reason.unwrap_or("The pod ended early".into()));
     }
-    let stalled = pod.containers().find_map(|status| container_stall(status, settings));
+    let stalled = pod.containers().find_map(|status| container_stall(status, view, settings));
     stalled.map_or_else(
         || pod_stall(view, pod, settings),
         |(stall, reason)| Startup::Stalled(stall, reason),
     )
 }
 
-fn container_stall(status: &ContainerStatus, settings: &Settings) -> Option<(Stall, String)> {
+fn container_stall(
+    status: &ContainerStatus,
+    view: &View,
+    settings: &Settings,
+) -> Option<(Stall, String)> {
     let waiting = status.state.as_ref()?.waiting.as_ref()?;
     let (reason, image) = (waiting.reason.as_deref()?, &status.image);
-    let detail = waiting.message.as_deref().unwrap_or_default();
+    let mut detail = waiting.message.as_deref().unwrap_or_default();
+    if reason == "ImagePullBackOff" {
+        // Before Kubernetes 1.32, a back-off does not say what it follows.
+        detail = view.pull_failures.get(&status.name).map_or(detail, String::as_str);
+    }
     let stall = match reason {
         "InvalidImageName" | "ErrImageNeverPull" => Stall::Hopeless,
         // No registry has this one: it is there only if it was loaded.
         "ErrImagePull" | "ImagePullBackOff" if image == Settings::TESTRIG_IMAGE => Stall::Hopeless,
-        "ErrImagePull" | "ImagePullBackOff" | "RegistryUnavailable" | "ImageInspectError" => {
-            Stall::Pull
-        }
+        "ErrImagePull" | "ImagePullBackOff" if is_throttled_pull(detail) => Stall::ThrottledPull,
+        "RegistryUnavailable" => Stall::ThrottledPull,
+        "ErrImagePull" | "ImagePullBackOff" | "ImageInspectError" => Stall::Pull,
         "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => {
             let stall = if is_slowness(detail) { Stall::Starting } else { Stall::Refused };
             return Some((stall, format!("{reason}: {detail}")));
@@ -166,7 +177,7 @@ fn with_architecture(reason: String, settings: &Settings) -> String {
 }
 
 fn pod_stall(view: &View, pod: &PodView, settings: &Settings) -> Startup {
-    if !pod.scheduled {
+    if pod.node.is_none() {
         let mut conditions = pod.status.conditions.iter().flatten();
         return match conditions
             .find(|it| it.type_ == "PodScheduled")
@@ -206,6 +217,7 @@ mod tests {
 
     use super::*;
     use crate::job::Form;
+    use crate::watches::{JobView, WatchFailure};
 
     fn stall_of(view: &View) -> Stall {
         let shape = Shape { container: "agent", form: Form::Wrapped };
@@ -228,6 +240,11 @@ mod tests {
             (r#"pods "a" is forbidden: failed quota: q: must specify limits.cpu"#, Stall::Refused),
             (r#"pods "a" is forbidden: exceeded quota: q, requested: pods=1"#, Stall::Quota),
             (r#"Operation cannot be fulfilled on resourcequotas "q""#, Stall::Quota),
+            (
+                r#"pods "a" is forbidden: ValidatingAdmissionPolicy 'p' denied request"#,
+                Stall::Refused,
+            ),
+            (r#"Internal error occurred: failed calling webhook "w": refused"#, Stall::Unscheduled),
             (r#"Post "https://api": connect: connection refused"#, Stall::Unscheduled),
             (r#"pods is forbidden: User "u" cannot create resource "pods""#, Stall::Unscheduled),
         ] {
@@ -236,6 +253,32 @@ mod tests {
             let view = View { job_warning: Some(warning), ..View::default() };
             assert_eq!(stall_of(&view), expected, "{message}");
         }
+    }
+
+    #[test]
+    fn a_back_off_is_as_patient_as_the_failure_before_it() {
+        let waiting = json!({"reason": "ImagePullBackOff", "message": "Back-off pulling image"});
+        let status =
+            json!({"containerStatuses": [{"name": "agent", "state": {"waiting": waiting}}]});
+        let pod = PodView { status: serde_json::from_value(status).unwrap(), ..PodView::default() };
+        let mut view = View { pod: Some(pod), ..View::default() };
+        for (failure, expected) in
+            [("pull QPS exceeded", Stall::ThrottledPull), ("not found", Stall::Pull)]
+        {
+            view.pull_failures.insert("agent".into(), failure.into());
+            assert_eq!(stall_of(&view), expected);
+        }
+    }
+
+    #[test]
+    fn a_failing_watch_is_blamed_and_ends_the_wait_for_a_queue() {
+        let job = JobView { suspended: true, ..JobView::default() };
+        let mut view = View { job: Some(job), ..View::default() };
+        assert_eq!(stall_of(&view), Stall::Quota);
+        let message = "cannot watch pods: forbidden".to_owned();
+        view.watch_failure = Some(WatchFailure { message, is_lasting: true });
+        let verdict = stall_of(&view).message("no pod yet", &view, &Settings::default());
+        assert_eq!(verdict, "Pod not seen to start within 5m: cannot watch pods: forbidden");
     }
 
     #[test]

@@ -3,6 +3,7 @@
 mod backlog;
 mod launch;
 mod removal;
+mod turn;
 
 use std::collections::HashSet;
 use std::fmt::Debug;
@@ -10,6 +11,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::Context;
+use futures::TryFutureExt;
 use futures::future::BoxFuture;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::batch::v1::Job;
@@ -21,7 +23,7 @@ use serde::de::DeserializeOwned;
 use testrig_core::outcome::{Action, Status};
 use testrig_core::record::{Header, Settings};
 use testrig_step::evidence::Evidence;
-use testrig_step::executor::{Cancel, Executor, Exit};
+use testrig_step::executor::{Cancel, Ending, Executor, Exit};
 use testrig_step::memory::{Blob, SecretData};
 use testrig_step::step::{Mode, Step};
 use tokio::time::timeout;
@@ -30,7 +32,7 @@ use tokio_util::sync::CancellationToken;
 use crate::connection::Connection;
 use crate::follow::{Follower, Learned};
 use crate::job::{Form, Shape};
-use crate::requests::{failed_to, patiently};
+use crate::requests::{PATIENCE, failed_to, patiently};
 use crate::watches::{Watches, until_gone};
 pub(crate) use backlog::Backlog;
 use launch::Made;
@@ -67,6 +69,8 @@ struct Seen {
     /// Those of them for which [`is_gated`] holds.
     gated: HashSet<String>,
     without_secret: HashSet<String>,
+    /// Their node does not answer.
+    stranded: HashSet<String>,
 }
 
 impl Removal {
@@ -130,6 +134,12 @@ impl KubeExecutor {
         self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    /// Completes once a view that shows nothing means that there is nothing.
+    async fn until_listed(&self) -> anyhow::Result<()> {
+        let cause = || self.watches.failure().unwrap_or("the watches do not answer".into());
+        timeout(PATIENCE, self.watches.listed()).await.ok().with_context(cause)
+    }
+
     fn follower<'a>(&'a self, step: &'a Step, job: &'a str, cancel: &'a Cancel) -> Follower<'a> {
         Follower {
             connection: &self.connection,
@@ -143,6 +153,8 @@ impl KubeExecutor {
             listens: false,
             attached: Default::default(),
             had_go: Default::default(),
+            is_stranded: Default::default(),
+            message: Default::default(),
         }
     }
 
@@ -166,19 +178,13 @@ impl KubeExecutor {
         let (job, _running) = (step.label(), self.backlog.count_running());
         let listens = self.may_listen(step, evidence);
         let follower = Follower { listens, ..self.follower(step, &job, cancel) };
-        let launched = match step.mode {
-            Mode::Start => self.launch(&follower, evidence).await,
-            Mode::Resume { .. } => Ok(Made::Earlier),
-        };
-        let is_fresh = !matches!(launched, Ok(Made::Earlier));
-        let started = async {
-            if launched? == Made::Earlier {
-                self.find(&job).await?;
-            }
-            follower.until_started(evidence, &self.backlog).await
-        };
-        let is_wrapped = follower.shape.is_wrapped();
-        let mut exit = match started.await {
+        let mut made = Made::Now;
+        let started =
+            self.start(&follower, evidence, &mut made).and_then(|()| follower.introduce());
+        let started = started.await;
+        let (is_fresh, is_wrapped) = (made == Made::Now, follower.shape.is_wrapped());
+        evidence.placed_on(follower.node());
+        let mut exit = match started {
             Ok(()) if attends => return follower.until_attended(evidence).await,
             Ok(()) => follower.until_ended(evidence).await,
             // A wrapper waits for Go. A plain container does not, so it may have begun just now,
@@ -186,8 +192,16 @@ impl KubeExecutor {
             Err(exit) if is_fresh && (is_wrapped || follower.is_stuck()) => exit.unstarted(),
             Err(exit) => exit,
         };
+        exit = follower.explain_foreign_image(exit).await;
+        let is_fault = matches!(exit.ending, Ending::Fault(_));
+        exit.unstarted |= is_fault && is_fresh && is_wrapped && !follower.had_go.is_cancelled();
+        if follower.is_stranded.is_cancelled() {
+            self.seen().stranded.insert(job.clone());
+        }
         // What the driver has given up on must not run on beside the next step, or start later.
-        if follower.has_ended() || is_wrapped && (exit.unstarted || exit.duration_ms.is_some()) {
+        let is_over =
+            follower.has_ended() || is_wrapped && (exit.unstarted || exit.duration_ms.is_some());
+        if is_over && !follower.view.borrow().is_suspended() {
             self.seen().harmless.insert(job.clone());
             self.seen().gated.extend(is_gated(step).then(|| job.clone()));
             return exit;
@@ -195,6 +209,8 @@ impl KubeExecutor {
         let patience = step.agent.grace_period().0 + Duration::from_secs(30);
         let is_gone = step.gate.confirm().await.is_ok()
             && self.delete::<Job>(&job).await.is_ok()
+            && !follower.is_stranded.is_cancelled()
+            && self.watches.failure().is_none()
             && timeout(patience, until_gone(follower.view.clone())).await.is_ok();
         // Only its last status shows that a stuck container did not get going after all.
         exit.unstarted &= !follower.had_go.is_cancelled() || is_gone && !follower.has_run();
@@ -234,6 +250,16 @@ impl Executor for KubeExecutor {
         cancel: &'a Cancel,
     ) -> BoxFuture<'a, Exit> {
         Box::pin(self.run_step(step, step.service.is_some(), evidence, cancel))
+    }
+
+    fn in_turn<'a>(
+        &'a self,
+        step: &'a Step,
+        evidence: &'a Evidence,
+        cancel: &'a Cancel,
+        placing: BoxFuture<'a, ()>,
+    ) -> BoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(self.with_turn(step, evidence, cancel, placing))
     }
 
     fn follow<'a>(

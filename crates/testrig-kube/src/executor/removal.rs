@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use futures::future::join_all;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::batch::v1::Job;
@@ -13,13 +13,15 @@ use serde_json::json;
 use testrig_core::object::Profile;
 use testrig_core::outcome::Action;
 use testrig_step::step::Step;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::{KubeExecutor, Namespaced, Removal};
+use crate::follow::until_node_is_lost;
 use crate::job::Shape;
 use crate::labels;
 use crate::requests::{PATIENCE, failed_to, or_already, patiently};
-use crate::watches::until_gone;
+use crate::watches::{PodView, View, until_gone};
 
 /// So many steps go as quickly without any further request.
 const FEW: usize = 16;
@@ -57,12 +59,18 @@ impl KubeExecutor {
         let mut view = self.watches.subscribe(&job);
         self.delete::<Job>(&job).await.map_err(failed_to(format!("delete the Job {job}")))?;
         self.delete::<Secret>(&job).await.map_err(failed_to(format!("delete the Secret {job}")))?;
-        timeout(PATIENCE, self.watches.listed()).await.context("cannot watch the run's pods")?;
-        let container = Shape::of(step).container;
+        self.until_listed().await?;
+        let (container, probed) = (Shape::of(step).container, view.clone());
         let ended = view.wait_for(|it| it.pod.as_ref().is_none_or(|pod| pod.has_ended(container)));
-        let has_ended = timeout(step.agent.grace_period().0 + PATIENCE, ended).await.is_ok();
-        anyhow::ensure!(has_ended, "the pod of the Job {job} is still terminating");
-        self.seen().harmless.insert(job);
+        let ended = async { ended.await.is_ok() };
+        tokio::select! {
+            ended = timeout(step.agent.grace_period().0 + PATIENCE, ended) => {
+                anyhow::ensure!(ended.is_ok(), "the pod of the Job {job} is still terminating");
+                self.seen().harmless.insert(job);
+            }
+            // Kubernetes ends it if the node ever returns, and the clean-up lists its pod.
+            () = self.until_stranded(&job, &probed) => {}
+        }
         Ok(())
     }
 
@@ -127,7 +135,8 @@ impl KubeExecutor {
         if !services.is_empty() {
             doomed += &format!(",{}", labels::not_among(&services));
         }
-        timeout(PATIENCE, self.watches.listed()).await.context("cannot watch the run's pods")?;
+        // Without a watch the objects are still deleted, though no one can tell when they are gone.
+        let listed = self.until_listed().await;
         let (jobs, views): (Vec<_>, Vec<_>) = self
             .watches
             .existing(&self.run)
@@ -149,14 +158,39 @@ impl KubeExecutor {
             self.delete_all::<Pod>(&slices, pods),
             self.delete_all::<Secret>(std::slice::from_ref(&doomed), DeleteParams::default()),
         )?;
-        timeout(PATIENCE, join_all(views.into_iter().map(until_gone))).await.map_err(|_| {
-            anyhow!(
-                "pods are still terminating; see `kubectl get pods -l {}={}`",
-                labels::RUN,
-                self.run
-            )
+        listed?;
+        let going =
+            jobs.iter().zip(views).map(|(job, view)| self.until_gone_or_stranded(job, view));
+        let stranded = timeout(PATIENCE, join_all(going)).await.map_err(|_| {
+            let cause = self.watches.failure().unwrap_or("pods are still terminating".into());
+            anyhow!("{cause}; see `kubectl get pods -l {}={}`", labels::RUN, self.run)
         })?;
-        Ok(kept.into_iter().map(|job| format!("Job {job}")).collect())
+        let kept = kept.into_iter().map(|job| format!("Job {job}"));
+        Ok(kept.chain(stranded.into_iter().flatten()).collect())
+    }
+
+    /// Completes once the node of the step's pod is given up, which it may already be.
+    async fn until_stranded(&self, job: &str, view: &watch::Receiver<View>) {
+        if !self.seen().stranded.contains(job) {
+            until_node_is_lost(&self.connection, view).await;
+            self.seen().stranded.insert(job.to_owned());
+        }
+    }
+
+    /// Describes the step's pod if it stays. Only its node can tell that its processes have ended,
+    /// so it is not removed by force.
+    async fn until_gone_or_stranded(
+        &self,
+        job: &str,
+        view: watch::Receiver<View>,
+    ) -> Option<String> {
+        tokio::select! {
+            biased;
+            () = until_gone(view.clone()) => return None,
+            () = self.until_stranded(job, &view) => {}
+        }
+        let PodView { name, node, .. } = view.borrow().pod.clone().filter(|pod| !pod.gone)?;
+        Some(format!("Pod {name}: it goes once its lost node {} returns or is deleted", node?))
     }
 }
 

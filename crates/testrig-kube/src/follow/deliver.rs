@@ -15,7 +15,7 @@ use testrig_step::freight::{PIECE, piece};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Follower;
+use super::{Follower, Refusals};
 use crate::job::{COLLECTOR, INSTALLER};
 use crate::pod::{ARRIVED, WANTED, receive_command};
 use crate::requests::{RETRY_PAUSE, explain, once};
@@ -46,12 +46,15 @@ impl Follower<'_> {
     pub(super) async fn deliver(&self, evidence: &Evidence) -> Result<(), Exit> {
         evidence.starting("its files are being sent");
         let deliver = async {
-            let mut first_failure = None;
+            let (mut first_failure, mut refusals) = (None, Refusals::default());
             loop {
                 let cause = match self.deliver_once().await {
                     Ok(read) => return read.map_err(|error| Exit::fault(format!("{error:#}"))),
                     Err(cause) => cause,
                 };
+                if let Some(refusal) = refusals.last_word(&cause) {
+                    return Err(Exit::fault(refusal));
+                }
                 let limit = self.settings.start_timeout;
                 if first_failure.get_or_insert_with(Instant::now).elapsed() > limit.0 {
                     return Err(Exit::fault(format!(

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::link::Link;
-use super::{Follower, Frames, OVERRUN, expiry};
+use super::{Follower, Frames, OVERRUN, Refusals, expiry};
 use crate::job::COLLECTOR;
 use crate::pod::Order;
 use crate::requests::RETRY_PAUSE;
@@ -35,6 +35,7 @@ impl Follower<'_> {
             link = self.link_by_port() => link,
             () = self.cancel.requested() => None,
         };
+        let mut refusals = Refusals::default();
         loop {
             let link = by_port.take();
             let cause = match self.stream_once(link, frames, container_ended, &mut progress).await {
@@ -45,10 +46,13 @@ impl Follower<'_> {
             if timeout(RETRY_PAUSE, collector_ended).await.is_ok() {
                 return Err(Ending::Fault(self.why_the_collector_ended()));
             }
+            if let Some(refusal) = refusals.last_word(&cause) {
+                return Err(Ending::Fault(refusal));
+            }
             if self.is_out_of_reach(progress.heard) {
-                let job = self.job;
+                let (job, node) = (self.job, self.node().unwrap_or_default());
                 return Err(Ending::Fault(format!(
-                    "Lost contact with the pod of Job {job}: {cause:#}"
+                    "Lost contact with the pod of Job {job} on the node {node}: {cause:#}"
                 )));
             }
         }
@@ -92,6 +96,10 @@ impl Follower<'_> {
                         progress.offsets[*channel as usize] += bytes.len() as u64;
                         None
                     }
+                    Frame::Message(message) => {
+                        self.message.get_or_init(|| message.clone());
+                        None
+                    }
                     _ => None,
                 };
                 frames.send(frame).await?;
@@ -123,6 +131,7 @@ impl Follower<'_> {
             () = container_ended.cancelled() => {}
             go = self.step.gate.go() => {
                 go?;
+                self.had_go.cancel();
                 give(orders, Order::Go).await?;
             }
         }

@@ -5,10 +5,13 @@ mod files;
 mod lines;
 mod link;
 mod log;
+mod node;
+mod peers;
 mod service;
 mod unwrapped;
 mod wrapped;
 
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -24,11 +27,14 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::connection::Connection;
-use crate::diagnosis::{self, Stall, Startup};
+use crate::diagnosis::{self, BRIEF_PATIENCE, Stall, Startup};
 use crate::executor::Backlog;
 use crate::job::{Form, Shape};
 use crate::requests::{RETRY_PAUSE, patiently};
+use crate::signs::is_refusal;
+use crate::tenancy::Tenancy;
 use crate::watches::{PodView, View};
+pub(crate) use node::until_node_is_lost;
 
 /// How long past the grace period the driver waits for a step that was told to stop.
 const OVERRUN: Duration = Duration::from_secs(30);
@@ -50,8 +56,12 @@ pub(crate) struct Follower<'a> {
     pub listens: bool,
     /// Fires once the collector has answered.
     pub attached: CancellationToken,
-    /// Fires once the Job of a step with no wrapper may be made.
+    /// Fires before a wrapper is given Go, or the Job of a step with no wrapper is made.
     pub had_go: CancellationToken,
+    /// Fires once the pod's node is given up.
+    pub is_stranded: CancellationToken,
+    /// What a step with no wrapper has left as its message on the shared volume.
+    pub message: OnceLock<String>,
 }
 
 /// What the first step to need it finds out about the cluster.
@@ -60,6 +70,21 @@ pub(crate) struct Learned {
     /// Whether the log API can keep stdout and stderr apart.
     splits_logs: OnceCell<bool>,
     pub forwards_ports: OnceCell<bool>,
+    pub tenancy: OnceCell<Tenancy>,
+}
+
+/// Since when admission has refused every `exec`.
+#[derive(Default)]
+struct Refusals(Option<Instant>);
+
+impl Refusals {
+    /// Takes in why a try failed, and gives the step's fault once trying again is of no use.
+    fn last_word(&mut self, error: &anyhow::Error) -> Option<String> {
+        let cause = format!("{error:#}");
+        self.0 = is_refusal(&cause).then(|| self.0.unwrap_or_else(Instant::now));
+        let is_final = self.0?.elapsed() >= BRIEF_PATIENCE;
+        is_final.then(|| format!("testrig needs `exec` into the pod, which was refused: {cause}"))
+    }
 }
 
 /// Where the readers of a pod send what they get. It is bounded, so a slow disk slows them down.
@@ -96,7 +121,7 @@ impl Follower<'_> {
                 biased;
                 () = self.cancel.requested() => return Err(Ending::Terminated.into()),
                 () = expiry(since, stall.patience(self.settings)) => {
-                    return Err(Exit::fault(stall.message(&reason, self.settings)));
+                    return Err(Exit::fault(stall.message(&reason, &self.view.borrow(), self.settings)));
                 }
                 Ok(()) = view.changed() => {}
             }
@@ -110,10 +135,17 @@ impl Follower<'_> {
             evidence.streams_are_merged();
         }
         let (frames, mut received) = mpsc::channel(1);
-        let reading = async move {
+        let following = async move {
             match self.shape.form {
                 Form::Wrapped => self.follow_wrapper(&frames).await,
                 Form::Entrypoint | Form::Bare => self.follow_container(&frames, splits_logs).await,
+            }
+        };
+        let reading = async move {
+            tokio::select! {
+                exit = following => exit,
+                exit = self.until_stranded() => exit,
+                exit = self.until_unwatched() => exit,
             }
         };
         let storing = async {

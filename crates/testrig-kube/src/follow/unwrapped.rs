@@ -56,12 +56,13 @@ impl Follower<'_> {
         let ended = view.pod.as_ref().and_then(|pod| pod.end_of(self.shape.container));
         let reported = ended.and_then(running_time);
         let lost = || Ending::Fault(format!("Lost contact with the pod of Job {}", self.job));
+        let message = self.message.get().or(ended.and_then(|it| it.message.as_ref()));
         Exit {
             ending: by_the_clock(stopped_for, ended, limit)
                 .or_else(|| diagnosis::ending(&view, self.job, self.shape.container))
                 .unwrap_or_else(lost),
             duration_ms: duration(observed, reported).map(|it| it.as_millis() as u64),
-            message: ended.and_then(|it| it.message.as_deref()).unwrap_or_default().trim().into(),
+            message: message.map_or("", |it| it.trim()).into(),
             unstarted: false,
         }
     }

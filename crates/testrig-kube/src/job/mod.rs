@@ -3,6 +3,8 @@
 mod inputs;
 mod merge;
 mod own_parts;
+mod placement;
+mod platform;
 mod shape;
 mod template;
 
@@ -21,6 +23,7 @@ use testrig_step::mask::Masker;
 use testrig_step::step::Step;
 
 use crate::labels;
+use crate::tenancy::Tenancy;
 use inputs::Inputs;
 pub(crate) use shape::{Form, Shape};
 
@@ -51,6 +54,9 @@ pub struct Blueprint<'a> {
     pub confidential: bool,
     /// The collector waits on its port for the driver.
     pub listens: bool,
+    pub tenancy: &'a Tenancy,
+    /// Without what testrig only wishes for, which a platform such as GKE Autopilot may refuse.
+    pub plain: bool,
 }
 
 impl Blueprint<'_> {
@@ -77,8 +83,10 @@ impl Blueprint<'_> {
             limits.iter().chain([&timeout]).map(|it| it.whole_seconds()).sum::<u64>()
                 + BACKSTOP_SECONDS
         });
+        let mut job_labels = self.settings.job_labels.clone();
+        job_labels.extend(self.labels());
         let job = json!({
-            "metadata": metadata,
+            "metadata": {"name": name, "labels": job_labels},
             "spec": {
                 "backoffLimit": 0,
                 "podReplacementPolicy": "Failed",
@@ -116,6 +124,7 @@ impl Blueprint<'_> {
             .into_iter()
             .chain(keep)
             .chain(service)
+            .chain(self.gang_name().map(|name| (labels::GANG, name)))
             .map(|(key, value)| (key.into(), value))
             .collect()
     }

@@ -14,8 +14,8 @@ use super::inputs::{Inputs, literal};
 use super::merge::merge;
 use super::{Blueprint, COLLECTOR, Form, INSTALLER, Shape};
 use crate::pod;
+use crate::tenancy::DEFAULT_USER;
 
-const NON_ROOT_USER: u64 = 65532;
 const FILES_VOLUME: &str = "testrig-files";
 
 impl Blueprint<'_> {
@@ -103,7 +103,7 @@ impl Blueprint<'_> {
                 "readOnlyRootFilesystem": true,
                 "runAsNonRoot": true,
                 // testrig's own image names this user, and the default image may name none.
-                "runAsUser": self.settings.sent().map(|_| NON_ROOT_USER),
+                "runAsUser": self.settings.sent().map(|_| DEFAULT_USER),
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
             "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -139,22 +139,4 @@ pub(super) fn shared_mounts(writes_inputs: bool) -> [Value; 2] {
         json!({"name": "testrig", "mountPath": pod::SHARED}),
         json!({"name": "testrig-inputs", "mountPath": pod::INPUTS, "readOnly": !writes_inputs}),
     ]
-}
-
-/// testrig's containers run as the step's user where that is known, so that they can read all
-/// its files, but never as root.
-pub(super) fn choose_own_user(pod: &mut Value, shape: Shape) {
-    let user_of = |it: &Value| it["securityContext"]["runAsUser"].as_u64();
-    let containers = pod["spec"]["containers"].as_array().into_iter().flatten();
-    let step = containers.into_iter().find(|container| container["name"] == shape.container);
-    let Some(user) = step.and_then(user_of).or(user_of(&pod["spec"])) else { return };
-    let own =
-        json!({"securityContext": {"runAsUser": if user == 0 { NON_ROOT_USER } else { user }}});
-    for list in ["/spec/initContainers", "/spec/containers"] {
-        let containers = pod.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
-        for container in containers.filter(|it| it["name"] == COLLECTOR || it["name"] == INSTALLER)
-        {
-            merge(container, &own);
-        }
-    }
 }

@@ -10,9 +10,10 @@ use testrig_step::supervise::Terms;
 
 use super::inputs::{Inputs, literal};
 use super::merge::merge;
-use super::own_parts::{choose_own_user, files_mount, shared_mounts};
+use super::own_parts::{files_mount, shared_mounts};
 use super::{Blueprint, Form, Shape};
 use crate::pod;
+use crate::tenancy::LINUX;
 
 /// What the wrapper and the collector need after the step's grace period.
 const COLLECTION_SECONDS: u64 = 10;
@@ -21,13 +22,15 @@ impl Blueprint<'_> {
     pub(super) fn pod(&self, inputs: &mut Inputs) -> Value {
         let (agent, shape) = (&self.step.agent, Shape::of(self.step));
         let extra_grace = if shape.is_wrapped() { COLLECTION_SECONDS } else { 0 };
+        let mut node_selector = agent.node_selector.clone();
+        node_selector.entry(LINUX.0.into()).or_insert(LINUX.1.into());
         let mut pod = json!({
-            "metadata": {"annotations": {"kubectl.kubernetes.io/default-container": shape.container}},
+            "metadata": {"annotations": self.annotations()},
             "spec": {
                 "containers": [self.step_container(inputs)],
                 "enableServiceLinks": false,
                 "imagePullSecrets": Vec::from_iter(agent.pull_secret.iter().map(|it| json!({"name": it}))),
-                "nodeSelector": agent.node_selector,
+                "nodeSelector": node_selector,
                 "serviceAccountName": agent.service_account_name,
                 "terminationGracePeriodSeconds": agent.grace_period().whole_seconds() + extra_grace,
                 "tolerations": agent.tolerations,
@@ -60,7 +63,8 @@ impl Blueprint<'_> {
             },
         });
         merge(&mut pod, &required);
-        choose_own_user(&mut pod, shape);
+        self.place(&mut pod);
+        self.suit_to_platform(&mut pod);
         self.keep_to_own_architecture(&mut pod);
         pod
     }
@@ -74,8 +78,10 @@ impl Blueprint<'_> {
         let mut variables = agent.env.clone();
         let mut mounts = Vec::new();
         if shape.form != Form::Bare {
-            let contract =
-                step.contract(Path::new(pod::INPUTS), &pod::workspace(), pod::FREIGHT.as_ref());
+            // A wrapper makes this choice itself, so that one of any release finds the message.
+            let is_private = self.confidential && !shape.is_wrapped();
+            let workspace = if is_private { pod::private_workspace() } else { pod::workspace() };
+            let contract = step.contract(Path::new(pod::INPUTS), &workspace, pod::FREIGHT.as_ref());
             variables.extend(contract.into_iter().map(|(name, value)| (name.to_owned(), value)));
             inputs.add_files(step, self.settings);
             mounts.extend(shared_mounts(false));

@@ -2,26 +2,32 @@
 
 mod view;
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::api::batch::v1::Job;
-use k8s_openapi::api::core::v1::{Event, Pod};
+use k8s_openapi::api::core::v1::{ContainerStatus, Event, Pod};
 use kube::runtime::watcher::{self, watcher};
 use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::connection::Connection;
 use crate::labels;
-use crate::requests::RETRY_PAUSE;
-pub use view::{JobView, PodView, View, Warning};
+use crate::requests::{RETRY_PAUSE, explain};
+pub use view::{JobView, PodView, View, Warning, WatchFailure};
 
 /// A warning can arrive before the object that it is about.
 const EARLY_WARNINGS: usize = 256;
+/// How long a watch may fail before the user is told.
+const TOLERATED_FAILURE: Duration = Duration::from_secs(30);
+/// A watch that works again may have nothing to tell, while one that fails does so sooner than this.
+const RECOVERY: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Board {
@@ -30,6 +36,8 @@ struct Board {
     /// The Job's name, by the uid of the Job or of its pod.
     steps: HashMap<String, String>,
     early: VecDeque<(String, Warning)>,
+    /// By the plural of what is watched.
+    failures: BTreeMap<String, WatchFailure>,
 }
 
 /// The watches end when the last clone is dropped.
@@ -69,7 +77,19 @@ impl Watches {
     pub fn subscribe(&self, job: &str) -> watch::Receiver<View> {
         let mut board = lock(&self.board);
         board.forget_what_is_gone();
-        board.views.entry(job.to_owned()).or_default().subscribe()
+        board.view(job).subscribe()
+    }
+
+    /// Forgets a Job that is gone, since another is about to get its name.
+    pub fn start_over(&self, job: &str) {
+        let mut board = lock(&self.board);
+        board.steps.retain(|_, step| step != job);
+        board.view(job).send_modify(|view| (view.job, view.job_warning) = (None, None));
+    }
+
+    /// Why a watch shows nothing new, if one is failing.
+    pub fn failure(&self) -> Option<String> {
+        lock(&self.board).failure().map(|failure| failure.message)
     }
 
     /// Whether the step still has its Job or its pod.
@@ -118,7 +138,19 @@ async fn keep<K: Watched>(
     let mut events = watcher(api, config).boxed();
     let mut present = HashSet::new();
     let mut listed = Some(listed);
-    while let Some(event) = events.next().await {
+    let (kind, mut failing_since) = (K::plural(&()), None);
+    loop {
+        let next = match failing_since {
+            Some(_) => timeout(RECOVERY, events.next()).await,
+            None => Ok(events.next().await),
+        };
+        // Every try at a list begins with `Init`, also one that is going to fail.
+        let works = !matches!(next, Ok(Some(Err(_) | Ok(watcher::Event::Init))));
+        if works && failing_since.take().is_some() {
+            lock(&board).set_failure(&kind, None);
+        }
+        let Ok(event) = next else { continue };
+        let Some(event) = event else { return };
         match event {
             Ok(watcher::Event::Init) => present.clear(),
             Ok(watcher::Event::InitApply(object)) => {
@@ -134,17 +166,61 @@ async fn keep<K: Watched>(
             Ok(watcher::Event::Apply(object)) => object.show(&mut lock(&board), false),
             Ok(watcher::Event::Delete(object)) => object.show(&mut lock(&board), true),
             // The watcher resumes or lists again by itself; steps have their own limits.
-            Err(_) => tokio::time::sleep(RETRY_PAUSE).await,
+            Err(error) => {
+                let since = *failing_since.get_or_insert_with(Instant::now);
+                let message = format!("cannot watch {kind}: {}", cause_of(&error));
+                let is_lasting = since.elapsed() > TOLERATED_FAILURE;
+                lock(&board).set_failure(&kind, Some(WatchFailure { message, is_lasting }));
+                sleep(RETRY_PAUSE).await;
+            }
         }
     }
 }
 
+fn cause_of(error: &watcher::Error) -> String {
+    use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+    match error {
+        InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => explain(cause),
+        WatchError(status) => status.message.clone(),
+        other => other.to_string(),
+    }
+}
+
 impl Board {
+    fn view(&mut self, job: &str) -> &watch::Sender<View> {
+        let watch_failure = self.failure();
+        let fresh = || watch::Sender::new(View { watch_failure, ..View::default() });
+        self.views.entry(job.to_owned()).or_insert_with(fresh)
+    }
+
+    /// That of pods comes before that of Jobs, and that of events last.
+    fn failure(&self) -> Option<WatchFailure> {
+        self.failures.values().next_back().cloned()
+    }
+
+    fn set_failure(&mut self, kind: &str, failure: Option<WatchFailure>) {
+        let before = match &failure {
+            Some(failure) => self.failures.insert(kind.to_owned(), failure.clone()),
+            None => self.failures.remove(kind),
+        };
+        if before == failure {
+            return;
+        }
+        if let Some(failure) = failure.filter(|it| it.is_lasting)
+            && !before.is_some_and(|it| it.is_lasting)
+        {
+            tracing::warn!("{}", failure.message);
+        }
+        for view in self.views.values() {
+            view.send_modify(|view| view.watch_failure = self.failure());
+        }
+    }
+
     fn change(&mut self, object: &impl ResourceExt, change: impl FnOnce(&mut View)) {
         let (Some(job), Some(uid)) = (object.labels().get(labels::STEP), object.uid()) else {
             return;
         };
-        self.views.entry(job.clone()).or_default().send_modify(|view| {
+        self.view(job).send_modify(|view| {
             view.run = object.labels().get(labels::RUN).cloned().unwrap_or_default();
             change(view);
         });
@@ -187,7 +263,8 @@ impl Watched for Job {
             })
             .map(|it| it.reason.clone().unwrap_or_default())
             .next();
-        let job = JobView { uid: self.uid().unwrap_or_default(), gone, finished };
+        let suspended = self.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true));
+        let job = JobView { uid: self.uid().unwrap_or_default(), gone, suspended, finished };
         board.change(&self, |view| view.job = Some(job));
     }
 
@@ -203,7 +280,10 @@ impl Watched for Pod {
             uid: self.uid().unwrap_or_default(),
             deleted: gone || self.metadata.deletion_timestamp.is_some(),
             gone,
-            scheduled: self.spec.as_ref().is_some_and(|spec| spec.node_name.is_some()),
+            node: self.spec.as_ref().and_then(|spec| spec.node_name.clone()),
+            first_container: (self.spec.iter().find_map(|spec| spec.containers.first()))
+                .map(|container| container.name.clone())
+                .unwrap_or_default(),
             is_sent: (self.spec.iter().flat_map(|spec| spec.volumes.iter().flatten()))
                 .any(|volume| volume.name == testrig_core::delivery::PROGRAMS_VOLUME),
             status: self.status.take().unwrap_or_default(),
@@ -211,6 +291,7 @@ impl Watched for Pod {
         // A step is its first pod. Should the Job ever make a second, that is not the step.
         board.change(&self, |view| {
             if view.pod.as_ref().is_none_or(|first| first.uid == pod.uid) {
+                view.pull_failures.extend(pod.containers().filter_map(pull_failure));
                 view.pod = Some(pod);
             }
         });
@@ -221,6 +302,15 @@ impl Watched for Pod {
             (pod.deleted, pod.gone) = (true, true);
         }
     }
+}
+
+fn pull_failure(status: &ContainerStatus) -> Option<(String, String)> {
+    let waiting = status.state.as_ref()?.waiting.as_ref()?;
+    let message = waiting.message.as_ref().filter(|message| {
+        // From Kubernetes 1.32 a back-off quotes the failure.
+        waiting.reason.as_deref() == Some("ErrImagePull") || message.contains("ErrImagePull")
+    })?;
+    Some((status.name.clone(), message.clone()))
 }
 
 impl Watched for Event {

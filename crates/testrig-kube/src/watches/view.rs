@@ -1,5 +1,7 @@
 //! What the watches show of one step.
 
+use std::collections::BTreeMap;
+
 use k8s_openapi::api::core::v1::{
     ContainerState, ContainerStateTerminated, ContainerStatus, PodStatus,
 };
@@ -13,6 +15,18 @@ pub struct View {
     /// The latest warning on the Job, and on its pod.
     pub job_warning: Option<Warning>,
     pub pod_warning: Option<Warning>,
+    /// Why the last pull failed, by container.
+    pub pull_failures: BTreeMap<String, String>,
+    /// With this, all the rest may be out of date.
+    pub watch_failure: Option<WatchFailure>,
+}
+
+/// Why one of the watches shows nothing new.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WatchFailure {
+    pub message: String,
+    /// It has gone on for longer than a restart of the API server takes.
+    pub is_lasting: bool,
 }
 
 /// A step's Job, as last seen.
@@ -20,6 +34,7 @@ pub struct View {
 pub struct JobView {
     pub uid: String,
     pub gone: bool,
+    pub suspended: bool,
     /// It will make no further pod, for this reason.
     pub finished: Option<String>,
 }
@@ -32,7 +47,9 @@ pub struct PodView {
     /// Deletion has been asked for; true also once it is `gone`.
     pub deleted: bool,
     pub gone: bool,
-    pub scheduled: bool,
+    /// Nothing until it is scheduled.
+    pub node: Option<String>,
+    pub first_container: String,
     /// It unpacks testrig, rather than having it in an image.
     pub is_sent: bool,
     pub status: PodStatus,
@@ -96,6 +113,11 @@ impl View {
     /// The node says this before it stops the pod, whose status changes only afterwards.
     pub fn eviction(&self) -> Option<&Warning> {
         self.pod_warning.as_ref().filter(|warning| warning.reason == "Evicted")
+    }
+
+    /// Whether its Job is held back, and may make a pod later.
+    pub fn is_suspended(&self) -> bool {
+        self.job.as_ref().is_some_and(|job| job.suspended)
     }
 
     /// Whether its pod is being deleted or evicted.

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use globset::GlobBuilder;
 use serde_json::{Value, json};
 use testrig_agent::contract::CASES_FILE;
+use testrig_core::manifest::TestSpec;
 use testrig_core::outcome::{Case, Status};
 use testrig_core::yaml::FILE_LIMIT;
 use testrig_report::model::Artifact;
@@ -29,16 +30,16 @@ pub(crate) struct Reports {
     pub is_readable: bool,
 }
 
-pub(crate) fn read(patterns: &[String], artifacts: &[Artifact], masker: &Masker) -> Reports {
+pub(crate) fn read(test: &TestSpec, artifacts: &[Artifact], masker: &Masker) -> Reports {
     let mut reports = Reports::default();
-    let mut wanted = Vec::from_iter(artifacts.iter().map(|artifact| artifact.name == CASES_FILE));
-    for pattern in patterns {
+    let mut wanted = Vec::from_iter(artifacts.iter().map(|it| origin(test, it).1 == CASES_FILE));
+    for pattern in &test.reports {
         let glob =
             GlobBuilder::new(pattern.trim_start_matches("./")).literal_separator(true).build();
         let matcher = glob.map(|glob| glob.compile_matcher()).ok();
         let mut found = false;
         for (artifact, wanted) in artifacts.iter().zip(&mut wanted) {
-            if matcher.as_ref().is_some_and(|matcher| matcher.is_match(&artifact.name)) {
+            if matcher.as_ref().is_some_and(|matcher| matcher.is_match(origin(test, artifact).1)) {
                 (found, *wanted) = (true, true);
             }
         }
@@ -49,7 +50,7 @@ pub(crate) fn read(patterns: &[String], artifacts: &[Artifact], masker: &Masker)
     }
     let mut first_empty = None;
     for (artifact, _) in artifacts.iter().zip(wanted).filter(|(_, wanted)| *wanted) {
-        match read_one(artifact) {
+        match read_one(artifact).map(|cases| under(origin(test, artifact).0, cases)) {
             // One of several workers may have had nothing to do.
             Ok(cases) if cases.is_empty() => first_empty = first_empty.or(Some(&artifact.name)),
             Ok(cases) if reports.cases.is_empty() => reports.cases = cases,
@@ -68,6 +69,22 @@ pub(crate) fn read(patterns: &[String], artifacts: &[Artifact], masker: &Masker)
     }
     mark_duplicates(&mut reports.cases);
     reports
+}
+
+/// The folder of the rank that left an artifact, if it is a gang's, and the name that it was given.
+fn origin<'a>(test: &TestSpec, artifact: &'a Artifact) -> (Option<&'a str>, &'a str) {
+    let parts = artifact.name.split_once('/').filter(|_| test.gang.is_some());
+    parts.map_or((None, &artifact.name), |(rank, name)| (Some(rank), name))
+}
+
+/// Ranks run the same cases, so each gets a suite of its own.
+fn under(rank: Option<&str>, mut cases: Vec<Case>) -> Vec<Case> {
+    if let Some(rank) = rank {
+        for case in &mut cases {
+            case.suite = [rank.to_owned()].into_iter().chain(case.suite.iter().cloned()).collect();
+        }
+    }
+    cases
 }
 
 /// A tool's own rerun looks the same as two cases of one name, so the failure stands.

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
+use crate::gang::Lines;
 use crate::mask::{Masker, Stream};
 use crate::workspace::is_removed;
 
@@ -18,12 +19,18 @@ pub(super) struct Log {
     stream: Stream,
     /// A driver that takes a step over gets its output from the start; this much is stored already.
     repeated: u64,
+    /// For a rank, which shares the file with the rest of its gang.
+    lines: Option<Lines>,
 }
 
 impl Log {
     pub fn new(path: PathBuf, withheld: bool) -> Self {
         let withheld = withheld.then(|| path.with_extension("held"));
-        Self { path, withheld, file: None, stream: Stream::default(), repeated: 0 }
+        Self { path, withheld, file: None, stream: Stream::default(), repeated: 0, lines: None }
+    }
+
+    pub fn of_rank(path: PathBuf, rank: u32) -> Self {
+        Self { lines: Some(Lines::of(rank)), ..Self::new(path, false) }
     }
 
     /// Returns what may be shown, whether or not it could be stored.
@@ -31,7 +38,10 @@ impl Log {
         if self.withheld.is_some() {
             return (Vec::new(), self.append(bytes));
         }
-        let masked = self.stream.push(masker, bytes);
+        let mut masked = self.stream.push(masker, bytes);
+        if let Some(lines) = &mut self.lines {
+            masked = lines.push(&masked);
+        }
         let stored = self.append(&masked);
         (masked, stored)
     }
@@ -49,7 +59,10 @@ impl Log {
             let copied = copy_masked(withheld, &self.path, masker, show);
             return fs::remove_file(withheld).and(copied).with_context(|| cannot_write(&self.path));
         }
-        let rest = self.stream.finish(masker, &[]);
+        let mut rest = self.stream.finish(masker, &[]);
+        if let Some(lines) = &mut self.lines {
+            rest = lines.finish(&rest);
+        }
         if !rest.is_empty() {
             show(&rest);
             self.append(&rest)?;
@@ -70,7 +83,10 @@ impl Log {
                 Some(file) => file,
                 none => {
                     let file = create_private(path, OpenOptions::new().append(true))?;
-                    self.repeated = file.metadata()?.len();
+                    self.repeated = match &self.lines {
+                        Some(lines) => lines.stored_in(BufReader::new(File::open(path)?))?,
+                        None => file.metadata()?.len(),
+                    };
                     none.insert(file)
                 }
             };

@@ -3,6 +3,7 @@
 mod artifacts;
 mod log;
 mod outputs;
+mod ranks;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use testrig_core::delivery::Parcel;
 
 use crate::frame::{Channel, Frame};
 use crate::freight::Freight;
+use crate::gang::Decider;
 use crate::mask::{Masker, Secrets};
 use crate::memory::Memory;
 use crate::screening;
@@ -91,6 +93,9 @@ pub(crate) struct Remarks {
     pub merged_streams: bool,
     /// Where a service has come to stand.
     pub host: Option<std::net::IpAddr>,
+    pub nodes: Vec<String>,
+    /// The rank whose exit is its gang's, unless all have passed.
+    pub decider: Option<Decider>,
 }
 
 impl Evidence {
@@ -144,6 +149,11 @@ impl Evidence {
         self.host.notice(Notice::Running);
     }
 
+    /// The node that the step's pod was given to, if any.
+    pub fn placed_on(&mut self, node: Option<String>) {
+        self.remarks.nodes = Vec::from_iter(node);
+    }
+
     /// stderr comes as part of stdout.
     pub fn streams_are_merged(&mut self) {
         self.remarks.merged_streams = true;
@@ -187,7 +197,7 @@ impl Evidence {
             Frame::End(_) => self.artifacts.end_last_sweep(),
             Frame::Note(note) => self.note(note),
             Frame::Lost(what) => self.lose(what),
-            Frame::Progress(_) | Frame::Idle => {}
+            Frame::Progress(_) | Frame::Message(_) | Frame::Idle => {}
         }
     }
 

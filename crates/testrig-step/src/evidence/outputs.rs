@@ -13,6 +13,7 @@ const INTERIM_VALUE_LIMIT: usize = 16 << 10;
 /// Memory has to fit in a Secret, beside the outputs.
 const REMEMBERED_LIMIT: usize = 64 << 10;
 
+#[derive(Clone)]
 pub(super) struct OutputsFile {
     pub memory: Memory,
     /// A destroy that overwrites its outputs file must not cost its retry what create wrote.

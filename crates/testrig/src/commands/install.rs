@@ -10,7 +10,9 @@ use kube::api::{DynamicObject, ListParams, ObjectMeta, Patch, PatchParams};
 use kube::runtime::wait::await_condition;
 use serde_json::{Value, json};
 use testrig_controller::custom::Kind;
-use testrig_controller::installation::{ANCHOR, Installation, POD_LABEL, resource_of};
+use testrig_controller::installation::{
+    ADMIN_ROLE, ANCHOR, Installation, POD_LABEL, admin_role, resource_of,
+};
 use testrig_controller::{NAME, crd};
 use testrig_core::duration::Period;
 use testrig_core::quantity::Quantity;
@@ -21,9 +23,10 @@ use testrig_kube::labels;
 use testrig_kube::parcels::{self, Owner, Package};
 use testrig_kube::requests::{RETRY_PAUSE, code, failed_to, is_missing, once, patiently};
 use testrig_kube::rights::{self, OPTIONAL};
+use testrig_kube::tenancy::Tenancy;
 
 use super::controller::{Policy, programs_of_controller, send};
-use crate::cli::Globals;
+use crate::cli::{Globals, PlatformOptions};
 use crate::exit::Exit;
 use crate::terminal::say;
 
@@ -35,6 +38,8 @@ const CRD_POLL: Duration = Duration::from_millis(100);
 pub struct Args {
     #[command(flatten)]
     policy: Policy,
+    #[command(flatten)]
+    platform: PlatformOptions,
     /// Keep logs and artifacts on a PersistentVolumeClaim of this size
     #[arg(long, value_name = "SIZE")]
     storage: Option<Quantity>,
@@ -47,7 +52,7 @@ pub struct Args {
     /// How long to wait for it to be ready
     #[arg(long, value_name = "DURATION", default_value = "5m")]
     timeout: Period,
-    /// Only the CRDs, so that others can install with rights in their own namespaces
+    /// Only the CRDs and a ClusterRole, so that the admins of namespaces can install into them
     #[arg(long)]
     crds_only: bool,
     /// Print the YAML, and contact no cluster
@@ -64,7 +69,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         true => Vec::new(),
         false => programs_of_controller(connection.as_ref(), &mut settings).await?,
     };
-    let installation = Installation {
+    let mut installation = Installation {
         namespace: globals.namespace.clone(),
         testrig_image: settings.testrig_image,
         programs: settings.programs,
@@ -73,6 +78,9 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         replicas: args.replicas,
         storage: args.storage,
         storage_class: args.storage_class,
+        run_as_user: args.platform.run_as_user,
+        job_labels: args.platform.job_labels,
+        tenancy: Tenancy::default(),
     };
     let Some(connection) = connection else {
         return print((!args.crds_only).then_some(installation), packages);
@@ -81,6 +89,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         let [tests, resources] = Kind::BOTH.map(|kind| define(&connection, kind));
         tokio::try_join!(tests, resources)?;
         if args.crds_only {
+            empower_admins(&connection).await?;
             return Ok("The CRDs are installed.".into());
         }
         connection.ensure_namespace().await?;
@@ -91,8 +100,13 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         }
         let owner = owner?;
         // Nobody may grant a right that they lack.
-        let may_grant = rights::missing(&connection, OPTIONAL).await?.is_empty();
-        for object in installation.objects(if may_grant { OPTIONAL } else { &[] }) {
+        let mut optional = Vec::new();
+        for &right in OPTIONAL {
+            optional
+                .extend(rights::missing(&connection, &[right]).await?.is_empty().then_some(right));
+        }
+        installation.tenancy = Tenancy::read(&connection.client, connection.namespace()).await;
+        for object in installation.objects(&optional) {
             let api =
                 Api::default_namespaced_with(connection.client.clone(), &resource_of(&object));
             let kind = resource_of(&object).kind;
@@ -138,6 +152,7 @@ fn print(mut installation: Option<Installation>, mut packages: Vec<Package>) -> 
         parcel.kind.insert_str(0, "installed-");
     }
     let mut objects = Vec::from(Kind::BOTH.map(crd::definition));
+    objects.extend(installation.is_none().then(admin_role));
     if let Some(installation) = installation {
         let labels = [(labels::MANAGED_BY, labels::TESTRIG), (POD_LABEL, NAME)];
         let labels = Some(labels.map(|(key, value)| (key.into(), value.into())).into());
@@ -159,6 +174,20 @@ fn print(mut installation: Option<Installation>, mut packages: Vec<Package>) -> 
 async fn apply(api: &Api<DynamicObject>, name: &str, object: &Value) -> kube::Result<()> {
     let params = PatchParams::apply(labels::TESTRIG).force();
     api.patch_metadata(name, &params, &Patch::Apply(object)).await.map(drop)
+}
+
+async fn empower_admins(connection: &Connection) -> anyhow::Result<()> {
+    let role = admin_role();
+    let roles = Api::all_with(connection.client.clone(), &resource_of(&role));
+    match once(apply(&roles, ADMIN_ROLE, &role)).await {
+        Err(error) if code(&error) == Some(403) => {
+            say(&format!(
+                "note: you may not apply the ClusterRole {ADMIN_ROLE}, so the admins of namespaces get no rights from it"
+            ));
+            Ok(())
+        }
+        applied => applied.map_err(failed_to(format!("apply the ClusterRole {ADMIN_ROLE}"))),
+    }
 }
 
 /// Applies a CRD, and waits until its objects are served.

@@ -9,6 +9,7 @@ use testrig_core::state::Phase;
 use testrig_report::inert::Syntax;
 use testrig_report::text;
 use testrig_step::frame::Channel;
+use testrig_step::gang;
 use testrig_step::store::StepFolder;
 
 use crate::cli::{Globals, Scope};
@@ -43,6 +44,9 @@ pub struct Args {
     /// Only this stream
     #[arg(long)]
     stream: Option<Stream>,
+    /// Only this rank of a gang, from 0 [default: all, with the rank before each line]
+    #[arg(long, value_name = "N")]
+    rank: Option<u32>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -75,6 +79,13 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
             None if object.is_test() => Action::Test,
             None => Action::Create,
         };
+        let ranks = object.gang().map_or(0, |gang| gang.size.get());
+        if let Some(rank) = args.rank.filter(|&rank| rank >= ranks) {
+            return Err(Failure::bad_input(match ranks {
+                0 => format!("{} is no gang; drop --rank", args.name),
+                _ => format!("{} has no rank {rank}; its last is {}", args.name, ranks - 1),
+            }));
+        }
         let goes_on = args.follow && run.life == Life::Running;
         let wanted = |step: &&StepRecord| {
             step.action == action && args.attempt.is_none_or(|it| it == step.attempt)
@@ -88,7 +99,8 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
                     Channel::BOTH.into_iter().zip([Stream::Stdout, Stream::Stderr])
                 {
                     if args.stream.is_none_or(|only| only == stream) {
-                        print_from(&folder, channel, &mut offsets[channel as usize], &mut out)?;
+                        let offset = &mut offsets[channel as usize];
+                        print_from(&folder, channel, args.rank, offset, &mut out)?;
                     }
                 }
                 if step.outcome.is_some() && !history.is_serving(object, step) || !goes_on {
@@ -121,6 +133,7 @@ fn no_such_step(name: &str, history: &History) -> Failure {
 fn print_from(
     folder: &StepFolder,
     channel: Channel,
+    rank: Option<u32>,
     offset: &mut u64,
     out: &mut impl Write,
 ) -> io::Result<()> {
@@ -131,7 +144,16 @@ fn print_from(
     log.seek(SeekFrom::Start(*offset))?;
     let mut chunk = Vec::new();
     while (&mut log).take(CHUNK).read_to_end(&mut chunk)? > 0 {
-        *offset += chunk.len() as u64;
+        if let Some(rank) = rank {
+            // The rest of a line is read again with what follows it.
+            let Some(last) = chunk.iter().rposition(|&byte| byte == b'\n') else { break };
+            *offset = log.seek(SeekFrom::Start(*offset + last as u64 + 1))?;
+            let (tag, lines) = (gang::tag(rank), chunk[..=last].split_inclusive(|&it| it == b'\n'));
+            chunk =
+                lines.filter_map(|it| it.strip_prefix(tag.as_bytes())).flatten().copied().collect();
+        } else {
+            *offset += chunk.len() as u64;
+        }
         match io::stdout().is_terminal() {
             true => out.write_all(text::plain(&String::from_utf8_lossy(&chunk)).as_bytes())?,
             false => out.write_all(&chunk)?,

@@ -6,7 +6,9 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod, Secret};
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams};
 use kube::{Api, ResourceExt};
 use testrig_controller::custom::{Custom, Kind};
-use testrig_controller::installation::{ANCHOR, POD_LABEL, REMOVED, resource_of};
+use testrig_controller::installation::{
+    ADMIN_ROLE, ANCHOR, POD_LABEL, REMOVED, admin_role, resource_of,
+};
 use testrig_controller::{NAME, crd};
 use testrig_kube::connection::Connection;
 use testrig_kube::parcels::Owner;
@@ -114,5 +116,7 @@ async fn remove_definitions(connection: &Connection) -> anyhow::Result<()> {
         let api = Api::all_with(connection.client.clone(), &resource_of(&crd::definition(kind)));
         delete(&api, &crd::name(kind)).await.map_err(failed_to("delete the CRDs"))?;
     }
-    Ok(())
+    let roles = Api::all_with(connection.client.clone(), &resource_of(&admin_role()));
+    or_already(delete(&roles, ADMIN_ROLE).await, 403)
+        .map_err(failed_to(format!("delete the ClusterRole {ADMIN_ROLE}")))
 }

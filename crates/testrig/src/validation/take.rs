@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use testrig_builtins::snapshot::api::{self, SourceNode};
 use testrig_builtins::snapshot::machine::{self, Kernel};
 use testrig_builtins::snapshot::{Collection, smi};
+use testrig_core::cluster_names::BUILT_IN_ANNOTATION;
 use testrig_core::delivery::{Program, TESTRIG};
 use testrig_core::duration::Period;
 use testrig_core::manifest::{Agent, PodTemplate, TestSpec};
@@ -136,12 +137,14 @@ fn readers(node: &SourceNode, testrig_image: &str, pods: &PodArgs) -> Vec<Object
             "limits": {"cpu": "1", "memory": "256Mi"},
         });
         let spec = spec.as_object().cloned().unwrap_or_default();
+        let metadata = [("annotations".into(), json!({BUILT_IN_ANNOTATION: "true"}))];
+        let metadata = metadata.into_iter().collect();
         let agent = Agent {
             image: Some(image.to_owned()).filter(|image| !image.is_empty()),
             command: command.iter().map(|&word| word.to_owned()).collect(),
             timeout: Some(READING_TIMEOUT),
             tolerations: vec![Toleration::default().for_pod()],
-            pod_template: Some(PodTemplate { spec, ..PodTemplate::default() }),
+            pod_template: Some(PodTemplate { spec, metadata }),
             ..Agent::default()
         };
         Object::new(name, Spec::Test(TestSpec { agent, ..TestSpec::default() }))

@@ -143,7 +143,10 @@ fn nodes_of_another_architecture_are_refused_unless_the_archive_has_their_progra
     let run = rig.run(&script("t", "true")).arg("--no-cleanup").into_command();
     assert!(rig.command(other).args(run.get_args()).status().unwrap().success());
     assert_eq!(parcels(&rig, "helper").len(), 2);
-    assert_eq!(rig.namespace().list("pods")[0]["spec"]["nodeSelector"], Value::Null);
+    assert_eq!(
+        rig.namespace().list("pods")[0]["spec"]["nodeSelector"],
+        json!({"kubernetes.io/os": "linux"})
+    );
     rig.testrig(["delete", "latest"]).finish().assert_code(0);
     rig.assert_nothing_left();
 }

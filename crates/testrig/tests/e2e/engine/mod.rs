@@ -6,6 +6,7 @@ mod diagnose;
 mod expansion;
 mod fencing;
 mod full_disk;
+mod gangs;
 mod input;
 mod launching;
 mod lost_evidence;

@@ -11,13 +11,13 @@ use tokio::net::TcpSocket;
 use super::IDLE;
 use super::suite::{Form, Suite};
 
-fn one_test() -> String {
+pub(super) fn one_test() -> String {
     let mut suite = Suite::default();
     suite.script("anything", "true");
     suite.to_string()
 }
 
-fn kubeconfig(cluster: Value, user: Value) -> String {
+pub(super) fn kubeconfig(cluster: Value, user: Value) -> String {
     json!({
         "current-context": "test",
         "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
@@ -27,11 +27,16 @@ fn kubeconfig(cluster: Value, user: Value) -> String {
     .to_string()
 }
 
-/// A kubeconfig for the rig's cluster with the rights of a ServiceAccount.
-fn log_in_as(rig: &Rig, account: &str) -> PathBuf {
+/// The rig's cluster, as a kubeconfig has it.
+pub(super) fn cluster_of(rig: &Rig) -> Value {
     let view =
         ["config", "view", "--minify", "--flatten", "--output=jsonpath={.clusters[0].cluster}"];
-    let cluster = serde_json::from_str(&rig.namespace().kubectl(&view)).unwrap();
+    serde_json::from_str(&rig.namespace().kubectl(&view)).unwrap()
+}
+
+/// A kubeconfig for the rig's cluster with the rights of a ServiceAccount.
+pub(super) fn log_in_as(rig: &Rig, account: &str) -> PathBuf {
+    let cluster = cluster_of(rig);
     let token = rig.namespace().kubectl(&["create", "token", account]);
     rig.write("account.kubeconfig", kubeconfig(cluster, json!({"token": token.trim()})))
 }
@@ -90,7 +95,8 @@ fn the_documented_role_is_enough_and_has_nothing_to_spare() {
         json!({"apiGroups": [right.group], "resources": [right.resource], "verbs": right.verbs})
     });
     assert_eq!(namespace.get("role/testrig")["rules"], checked.collect::<Value>());
-    let without_optional = json!([{"op": "remove", "path": format!("/rules/{}", STEPS.len())}]);
+    let without_optional = json!({"op": "remove", "path": format!("/rules/{}", STEPS.len())});
+    let without_optional = json!(vec![without_optional; OPTIONAL.len()]);
     namespace.kubectl(&["patch", "role/testrig", "--type=json", &format!("-p={without_optional}")]);
     let account = format!("--serviceaccount={}:default", namespace.name());
     namespace.kubectl(&["create", "rolebinding", "testrig", "--role=testrig", &account]);

@@ -4,13 +4,18 @@
 
 mod access;
 mod admission;
+mod credentials;
 mod disruptions;
 mod endings;
+mod lost_node;
 mod outages;
 mod output;
+mod platforms;
 mod pods;
+mod relay;
 mod startup;
 mod suite;
+mod unprivileged;
 mod webhook;
 
 use serde_json::{Value, json};

@@ -40,6 +40,7 @@ impl<'a> Webhook<'a> {
                 "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace.name()}},
                 "objectSelector": {"matchExpressions": [{"key": "testrig.dev/name", "operator": "Exists"}]},
                 "rules": [
+                    {"apiGroups": ["batch"], "apiVersions": ["v1"], "resources": ["jobs"], "operations": ["CREATE"]},
                     {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]},
                     {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/status"], "operations": ["UPDATE"]},
                 ],

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Answers one admission review, as HTTP on stdin and stdout. The name of a pod's Test says what
-# happens to it.
+# happens to it. A Job that names a queue is suspended, as by Kueue.
 set -euo pipefail
 
 length=0
@@ -16,7 +16,10 @@ head -c "$length" | jq -c '
     .request
     | (.object.metadata.labels["testrig.dev/name"] // "" | split("-")[0]) as $scenario
     | {uid} + (
-        if $scenario == "refused" then {allowed: false, status: {message: "not on a Friday"}}
+        if .kind.kind == "Job" then
+            if .object.metadata.labels["kueue.x-k8s.io/queue-name"]
+            then patch({op: "add", path: "/spec/suspend", value: true}) else {allowed: true} end
+        elif $scenario == "refused" then {allowed: false, status: {message: "not on a Friday"}}
         elif $scenario == "meshed" and .operation == "CREATE" then
             patch({op: "add", path: "/spec/containers/0", value: {
                 name: "proxy", command: ["sleep", "1000"],

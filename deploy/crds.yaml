@@ -195,6 +195,7 @@ spec:
                   tolerations:
                     description: The pod's tolerations.
                     items:
+                      description: As in Kubernetes.
                       properties:
                         effect:
                           type: string
@@ -485,6 +486,7 @@ spec:
                 type: object
               conditions:
                 items:
+                  description: As `kubectl wait --for=condition` reads it.
                   properties:
                     lastTransitionTime:
                       type: string
@@ -511,6 +513,7 @@ spec:
                 x-kubernetes-list-type: map
               excerpts:
                 additionalProperties:
+                  description: What outlives the controller's volume of one step's evidence.
                   properties:
                     artifacts:
                       description: How many artifacts the step left.
@@ -522,6 +525,7 @@ spec:
                         come first.
                       type: string
                     stderr:
+                      description: The end of what a step printed to one stream.
                       properties:
                         cut:
                           description: The bytes before `text`.
@@ -531,6 +535,7 @@ spec:
                           type: string
                       type: object
                     stdout:
+                      description: The end of what a step printed to one stream.
                       properties:
                         cut:
                           description: The bytes before `text`.
@@ -565,6 +570,7 @@ spec:
                     - status
                     type: object
                   state:
+                    description: All that scheduling needs to know of an object's past.
                     properties:
                       attempts:
                         description: Test attempts or creates started.
@@ -584,6 +590,13 @@ spec:
                         description: Diagnoses started.
                         minimum: 0
                         type: integer
+                      expired:
+                        description: It is being reaped, or has been.
+                        type: boolean
+                      expires:
+                        description: When a resource may be reaped, in milliseconds since 1970.
+                        minimum: 0
+                        type: integer
                       failedCreates:
                         description: Creates that ended without passing.
                         minimum: 0
@@ -593,6 +606,7 @@ spec:
                         minimum: 0
                         type: integer
                       phase:
+                        description: What an object is doing, or has last done.
                         enum:
                         - testing
                         - finished
@@ -615,6 +629,7 @@ spec:
                     type: object
                   steps:
                     items:
+                      description: One step, from its intent on.
                       properties:
                         action:
                           description: What a step is asked to do.
@@ -725,6 +740,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               phase:
+                description: What an object is doing, or has last done.
                 enum:
                 - testing
                 - finished
@@ -988,6 +1004,7 @@ spec:
                   tolerations:
                     description: The pod's tolerations.
                     items:
+                      description: As in Kubernetes.
                       properties:
                         effect:
                           type: string
@@ -1097,6 +1114,12 @@ spec:
                 - onDeletion
                 - never
                 type: string
+              expiresAfter:
+                description: >-
+                  How long after its create began `testrig reap` and the controller may destroy
+                  it, such as `8h`.
+                pattern: ^([0-9.]+|([0-9.]+(d|h|ms|m|s) *)+)$
+                x-kubernetes-int-or-string: true
               instance:
                 description: What testrig has expanded it from. Written by testrig.
                 properties:
@@ -1203,6 +1226,8 @@ spec:
               rule: "has(self.conflictsWith) ? has(oldSelf.conflictsWith) && self.conflictsWith == oldSelf.conflictsWith : !has(oldSelf.conflictsWith)"
             - message: dependsOn is immutable; delete the object and apply it again
               rule: "has(self.dependsOn) ? has(oldSelf.dependsOn) && self.dependsOn == oldSelf.dependsOn : !has(oldSelf.dependsOn)"
+            - message: expiresAfter is immutable; delete the object and apply it again
+              rule: "has(self.expiresAfter) ? has(oldSelf.expiresAfter) && self.expiresAfter == oldSelf.expiresAfter : !has(oldSelf.expiresAfter)"
             - message: instance is immutable; delete the object and apply it again
               rule: "has(self.instance) ? has(oldSelf.instance) && self.instance == oldSelf.instance : !has(oldSelf.instance)"
             - message: retries is immutable; delete the object and apply it again
@@ -1238,6 +1263,7 @@ spec:
                 type: object
               conditions:
                 items:
+                  description: As `kubectl wait --for=condition` reads it.
                   properties:
                     lastTransitionTime:
                       type: string
@@ -1264,6 +1290,7 @@ spec:
                 x-kubernetes-list-type: map
               excerpts:
                 additionalProperties:
+                  description: What outlives the controller's volume of one step's evidence.
                   properties:
                     artifacts:
                       description: How many artifacts the step left.
@@ -1275,6 +1302,7 @@ spec:
                         come first.
                       type: string
                     stderr:
+                      description: The end of what a step printed to one stream.
                       properties:
                         cut:
                           description: The bytes before `text`.
@@ -1284,6 +1312,7 @@ spec:
                           type: string
                       type: object
                     stdout:
+                      description: The end of what a step printed to one stream.
                       properties:
                         cut:
                           description: The bytes before `text`.
@@ -1318,6 +1347,7 @@ spec:
                     - status
                     type: object
                   state:
+                    description: All that scheduling needs to know of an object's past.
                     properties:
                       attempts:
                         description: Test attempts or creates started.
@@ -1337,6 +1367,13 @@ spec:
                         description: Diagnoses started.
                         minimum: 0
                         type: integer
+                      expired:
+                        description: It is being reaped, or has been.
+                        type: boolean
+                      expires:
+                        description: When a resource may be reaped, in milliseconds since 1970.
+                        minimum: 0
+                        type: integer
                       failedCreates:
                         description: Creates that ended without passing.
                         minimum: 0
@@ -1346,6 +1383,7 @@ spec:
                         minimum: 0
                         type: integer
                       phase:
+                        description: What an object is doing, or has last done.
                         enum:
                         - testing
                         - finished
@@ -1368,6 +1406,7 @@ spec:
                     type: object
                   steps:
                     items:
+                      description: One step, from its intent on.
                       properties:
                         action:
                           description: What a step is asked to do.
@@ -1478,6 +1517,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               phase:
+                description: What an object is doing, or has last done.
                 enum:
                 - testing
                 - finished
@@ -1623,6 +1663,12 @@ rules:
   - namespaces
   verbs:
   - get
+- apiGroups:
+  - ""
+  resources:
+  - secrets
+  verbs:
+  - watch
 - apiGroups:
   - testrig.dev
   resources:

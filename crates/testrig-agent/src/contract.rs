@@ -67,6 +67,9 @@ pub const SIZE: &str = "TESTRIG_SIZE";
 /// The variable with the path of a file that has the IP address of each rank of the gang, one a line.
 pub const PEERS: &str = "TESTRIG_PEERS";
 
+/// The variable with the time, in RFC 3339, from which a resource may be reaped. Tag things with it.
+pub const EXPIRES: &str = "TESTRIG_EXPIRES";
+
 /// The exit code of a test that skips itself. It counts only with a reason in [`MESSAGE`].
 pub const SKIP_EXIT_CODE: i32 = 2;
 

@@ -15,8 +15,9 @@ use testrig_core::record::{Header, Record};
 use testrig_core::template;
 use testrig_kube::connection::Connection;
 use testrig_kube::labels;
+use testrig_step::clock;
 
-use crate::membership::{self, Membership};
+use crate::membership::{self, Membership, Traits};
 use crate::status::{self, ObjectStatus};
 
 /// The API group of Tests and Resources.
@@ -97,6 +98,7 @@ pub struct Custom {
     pub asks_to_stop: bool,
     pub asks_to_delete: Option<String>,
     pub asks_for_image: Option<String>,
+    pub asks_to_expire: Option<Millis>,
     pub is_abandoned: bool,
 }
 
@@ -154,27 +156,13 @@ impl Custom {
         let mut object = Object::new(meta.name.clone().unwrap_or_default(), spec);
         object.labels = own_labels;
         if let Some(membership) = membership.clone() {
-            (object.labels, object.requested) = (membership.labels.clone(), membership.requested);
-            let Membership {
-                name,
-                stage,
-                preset,
-                report,
-                profile,
-                configuration,
-                files,
-                command_scope,
-                ..
-            } = membership;
-            object =
-                Object { name, stage, preset, report, profile, files, command_scope, ..object };
-            let agent = object.agent_mut();
-            agent.configuration = configuration.or(agent.configuration.take());
+            object = membership.traits.onto(Object { name: membership.name, ..object });
         }
         Self {
             asks_to_stop: annotations.contains_key(STOP),
             asks_to_delete: annotations.remove(DELETE),
             asks_for_image: annotations.remove(IMAGE),
+            asks_to_expire: annotations.get(labels::EXPIRES).and_then(|text| clock::parse(text)),
             is_abandoned: annotations.get(ABANDON).is_some_and(|value| value == "true"),
             kind,
             meta,
@@ -301,9 +289,8 @@ pub fn submission(
     let (plan, run) = (&record.plan, &record.header.id);
     let mut object = plan.object(index).clone();
     object.rename_references(|name| plan.find(name).map(|_| name_in_cluster(run, name)));
-    let configuration = object.agent_mut().configuration.take_if(|it| !it.is_object());
-    let kind = Kind::of(&object);
-    let Object { name, spec, stage, preset, report, profile, files, command_scope, .. } = object;
+    let (kind, traits) = (Kind::of(&object), Traits::take(&mut object));
+    let Object { name, spec, .. } = object;
     let spec = match spec {
         Spec::Test(spec) => json!(spec),
         Spec::Resource(spec) => json!(spec),
@@ -318,15 +305,7 @@ pub fn submission(
         position: index,
         resources: Some(resources),
         name,
-        stage,
-        preset,
-        report,
-        profile,
-        configuration,
-        files,
-        command_scope,
-        labels: object.labels,
-        requested: object.requested,
+        traits,
         inherited,
     };
     custom.metadata.annotations =
@@ -335,7 +314,7 @@ pub fn submission(
 }
 
 /// A DNS label, so that templates can name it.
-fn name_in_cluster(run: &str, name: &str) -> String {
+pub(crate) fn name_in_cluster(run: &str, name: &str) -> String {
     let plain = format!("{run}-{name}");
     if plain.len() <= LABEL_LIMIT { plain } else { names::derive(&plain, &plain, LABEL_LIMIT) }
 }

@@ -19,6 +19,7 @@ pub const STEPS_KEPT: u32 = 3;
 const TAIL_BYTES: u64 = 16 << 10;
 const PACKED_LIMIT: usize = 128 << 10;
 
+/// What outlives the controller's volume of one step's evidence.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Excerpt {
@@ -32,6 +33,7 @@ pub struct Excerpt {
     pub artifacts: usize,
 }
 
+/// The end of what a step printed to one stream.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct LogTail {

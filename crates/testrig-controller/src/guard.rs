@@ -171,6 +171,10 @@ impl Executor for Guarded {
         self.executor.follow(step, evidence, stop, leave)
     }
 
+    fn ask_again<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>> {
+        self.executor.ask_again(step)
+    }
+
     fn remove_service<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>> {
         self.executor.remove_service(step)
     }

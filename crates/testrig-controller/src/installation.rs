@@ -37,6 +37,9 @@ pub const CONTROLLER_RIGHTS: &[Right] = &[
     Right { group: "coordination.k8s.io", resource: "leases", verbs: &["create"] },
 ];
 
+/// With this the controller hears of runs `--on kubernetes`. Without it, it keeps asking.
+pub const REAPING: &[Right] = &[Right { group: "", resource: "secrets", verbs: &["watch"] }];
+
 /// What `uninstall` removes, in order: group, version and kind.
 pub const REMOVED: [(&str, &str, &str); 5] = [
     ("apps", "v1", "Deployment"),
@@ -76,7 +79,7 @@ pub fn admin_role() -> Value {
         "apiVersion": format!("{RBAC}/v1"),
         "kind": "ClusterRole",
         "metadata": {"name": ADMIN_ROLE, "labels": labels},
-        "rules": rules(&[OPTIONAL, &objects].concat()),
+        "rules": rules(&[OPTIONAL, REAPING, &objects].concat()),
     })
 }
 

@@ -21,6 +21,7 @@ mod vault;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use testrig_core::record::Settings;
@@ -29,6 +30,7 @@ use testrig_kube::rights;
 
 use lease::Election;
 use monitoring::Monitor;
+pub use vault::recall;
 
 /// Of the Deployment and all that goes with it.
 pub const NAME: &str = "testrig-controller";
@@ -45,6 +47,8 @@ pub struct Config {
     pub listen: Option<SocketAddr>,
     /// Tells this replica from the others.
     pub identity: String,
+    /// How long the driver of a run `--on kubernetes` must have been silent for the run to be reaped.
+    pub silence: Duration,
 }
 
 /// Serves the connection's namespace until `shutdown`. Steps go on, for the next leader to adopt.

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use testrig_core::delivery::FileSet;
 use testrig_core::format::Format;
-use testrig_core::object::{Profile, ReportAs};
+use testrig_core::loan::{Ingredients, Loan};
+use testrig_core::object::{Object, Profile, ReportAs};
 use testrig_core::outcome::Verdict;
 use testrig_core::record::Header;
 use testrig_core::template::Scope;
@@ -27,21 +28,98 @@ pub struct Membership {
     pub resources: Option<usize>,
     /// Its name in the suite.
     pub(crate) name: String,
-    pub(crate) stage: u32,
-    pub(crate) preset: Option<Verdict>,
-    pub(crate) report: ReportAs,
-    pub(crate) profile: Profile,
-    /// A `configuration` that is not a map, which the CRD does not take.
-    pub(crate) configuration: Option<Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) files: Option<FileSet>,
-    #[serde(skip_serializing_if = "Scope::is_empty")]
-    pub(crate) command_scope: Scope,
-    /// They need not be valid in Kubernetes.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub(crate) labels: BTreeMap<String, String>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) requested: bool,
+    #[serde(flatten)]
+    pub(crate) traits: Traits,
     /// The packed cases that a rerun's test inherits.
     pub inherited: Option<String>,
+}
+
+/// The parts of an [`Object`] that its custom resource has no place for.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Traits {
+    stage: u32,
+    preset: Option<Verdict>,
+    report: ReportAs,
+    profile: Profile,
+    /// A `configuration` that is not a map, which the CRD does not take.
+    configuration: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    files: Option<FileSet>,
+    #[serde(skip_serializing_if = "Scope::is_empty")]
+    command_scope: Scope,
+    /// They need not be valid in Kubernetes.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    labels: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    requested: bool,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    ingredients: Ingredients,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    loan: Option<Loan>,
+}
+
+impl Traits {
+    pub fn take(object: &mut Object) -> Self {
+        let configuration = object.agent_mut().configuration.take_if(|it| !it.is_object());
+        let Object {
+            stage,
+            preset,
+            report,
+            profile,
+            files,
+            command_scope,
+            labels,
+            requested,
+            ingredients,
+            loan,
+            name: _,
+            spec: _,
+            folder: _,
+        } = object.clone();
+        Self {
+            stage,
+            preset,
+            report,
+            profile,
+            configuration,
+            files,
+            command_scope,
+            labels,
+            requested,
+            ingredients,
+            loan,
+        }
+    }
+
+    pub fn onto(self, mut object: Object) -> Object {
+        let Self {
+            stage,
+            preset,
+            report,
+            profile,
+            configuration,
+            files,
+            command_scope,
+            labels,
+            requested,
+            ingredients,
+            loan,
+        } = self;
+        let agent = object.agent_mut();
+        agent.configuration = configuration.or(agent.configuration.take());
+        Object {
+            stage,
+            preset,
+            report,
+            profile,
+            files,
+            command_scope,
+            labels,
+            requested,
+            ingredients,
+            loan,
+            ..object
+        }
+    }
 }

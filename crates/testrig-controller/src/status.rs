@@ -53,6 +53,7 @@ pub struct ObjectStatus {
     pub run: Option<RunStatus>,
 }
 
+/// As `kubectl wait --for=condition` reads it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
@@ -64,6 +65,7 @@ pub struct Condition {
     pub observed_generation: Option<i64>,
 }
 
+/// The state of a run as a whole.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RunStatus {

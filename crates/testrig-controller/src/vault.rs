@@ -24,7 +24,7 @@ use testrig_step::freight::Freight;
 use testrig_step::memory::Memory;
 use tokio::sync::Mutex;
 
-use crate::custom::Custom;
+use crate::custom::{self, Custom, Kind};
 use crate::insist;
 
 pub const NAME_PREFIX: &str = "testrig-memory-";
@@ -47,6 +47,26 @@ pub struct MemorySecret {
     version: Version,
     lease: Arc<dyn Lease>,
     may_have_inputs: bool,
+}
+
+/// What the controller remembers of the Resource `name` of a run.
+pub async fn recall(
+    connection: &Connection,
+    run: &str,
+    name: &str,
+) -> anyhow::Result<Option<Memory>> {
+    let (resources, name) = (Kind::Resource.api(connection), custom::name_in_cluster(run, name));
+    let object = patiently(|| resources.get_metadata_opt(&name)).await;
+    let uid =
+        object.map_err(failed_to(format!("read the Resource {name}")))?.and_then(|it| it.uid());
+    let Some(name) = uid.map(|uid| format!("{NAME_PREFIX}{uid}")) else { return Ok(None) };
+    let secrets = connection.api::<Secret>();
+    let secret = patiently(|| secrets.get_opt(&name)).await;
+    let secret = secret.map_err(failed_to(format!("read the Secret {name}")))?;
+    let packed = secret.and_then(|secret| secret.data?.remove(KEY));
+    packed
+        .map(|it| unpack(&it.0).with_context(|| format!("the Secret {name} is damaged")))
+        .transpose()
 }
 
 impl MemorySecret {

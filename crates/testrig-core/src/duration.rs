@@ -21,6 +21,12 @@ const UNITS: [(&str, u64); 5] =
 const LONGEST_MS: f64 = 3650.0 * 86_400_000.0;
 
 impl Period {
+    /// The time so long after `start`, at most the year 9000.
+    pub fn after(self, start: crate::outcome::Millis) -> crate::outcome::Millis {
+        const LATEST: u128 = 221_845_392_000_000;
+        (u128::from(start) + self.0.as_millis()).min(LATEST) as u64
+    }
+
     /// For constants.
     pub const fn from_secs(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))

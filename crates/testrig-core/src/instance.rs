@@ -10,8 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::object::{Object, Spec};
 
-/// The fields of a `spec` that the CLI expands, for a Resource and for a Test.
+/// The fields of a `spec` that the CLI expands, for a Resource.
 pub const EXPANDED_IN_RESOURCES: &[&str] = &["matrix", "maxParallel"];
+/// The same for a Test.
 pub const EXPANDED_IN_TESTS: &[&str] = &["matrix", "maxParallel", "shards", "nodes"];
 
 /// What testrig has expanded it from. Written by testrig.

@@ -13,6 +13,7 @@ pub mod expression;
 pub mod format;
 pub mod gang;
 pub mod instance;
+pub mod loan;
 pub mod machine;
 pub mod manifest;
 pub mod names;

@@ -85,6 +85,9 @@ pub struct ResourceSpec {
     /// `never`.
     #[serde(default)]
     pub destruction_policy: DestructionPolicy,
+    /// How long after its create began `testrig reap` and the controller may destroy it, such as `8h`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_after: Option<Period>,
     /// Output keys whose values are secret.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sensitive_outputs: Vec<String>,
@@ -96,6 +99,7 @@ pub struct ResourceSpec {
     pub service: Option<Service>,
 }
 
+/// When a Resource is destroyed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum DestructionPolicy {
@@ -119,6 +123,7 @@ impl DestructionPolicy {
     }
 }
 
+/// As in Kubernetes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum PullPolicy {
     Always,
@@ -247,6 +252,7 @@ impl Agent {
     }
 }
 
+/// What is merged into a step's pod.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PodTemplate {
     #[serde(default, skip_serializing_if = "Map::is_empty")]
@@ -257,6 +263,7 @@ pub struct PodTemplate {
     pub spec: Map<String, Value>,
 }
 
+/// As in Kubernetes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Toleration {

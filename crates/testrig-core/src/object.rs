@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use crate::delivery::FileSet;
 use crate::gang::Gang;
+use crate::loan::{Ingredients, Loan};
 use crate::manifest::{Agent, DestructionPolicy, ResourceSpec, TestSpec, is_default};
 use crate::outcome::Verdict;
 use crate::service::Service;
@@ -42,6 +43,11 @@ pub struct Object {
     /// A Resource that `--only` names, so that it is created although no test needs it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub requested: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ingredients: Ingredients,
+    /// A Resource that another run has made. This one neither creates nor destroys it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loan: Option<Loan>,
 }
 
 /// What a manifest says under `spec`.
@@ -86,6 +92,8 @@ impl Object {
             command_scope: Scope::new(),
             labels: BTreeMap::new(),
             requested: false,
+            ingredients: Ingredients::new(),
+            loan: None,
         }
     }
 

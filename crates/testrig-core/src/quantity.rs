@@ -76,6 +76,7 @@ impl<'de> Deserialize<'de> for Quantity {
 pub struct Amount(pub String);
 
 impl Amount {
+    /// Reads it, or says why it is no quantity.
     pub fn quantity(&self) -> Result<Quantity, String> {
         self.0.parse()
     }

@@ -26,6 +26,7 @@ pub fn for_editors() -> Value {
         "/TestSpec/properties/shards",
         "/TestSpec/properties/shards/anyOf/0/properties/count",
         "/ResourceSpec/properties/retries",
+        "/ResourceSpec/properties/expiresAfter",
         "/ResourceSpec/properties/maxParallel",
     ] {
         if let Some(Value::Object(schema)) = definitions.pointer_mut(field) {

@@ -18,6 +18,8 @@ pub struct Selection {
     pub skip: Vec<String>,
     pub selectors: Vec<Selector>,
     pub matrix: Narrowing,
+    /// Chooses Resources, all unless `only` names some, and only the Tests that they need.
+    pub resources: bool,
 }
 
 /// The values that remain of each axis that is named.
@@ -35,6 +37,7 @@ impl Selection {
             && self.skip.is_empty()
             && self.selectors.is_empty()
             && self.matrix.is_empty()
+            && !self.resources
     }
 
     /// What is chosen and what that needs. The other tests stay, as skipped.
@@ -43,7 +46,10 @@ impl Selection {
             return Ok(plan);
         }
         self.check_axes(&plan)?;
-        let named = matching(&plan, "--only", &self.only)?;
+        let mut named = matching(&plan, if self.resources { "up" } else { "--only" }, &self.only)?;
+        for (named, object) in named.iter_mut().zip(plan.objects()).filter(|_| self.resources) {
+            *named = (*named || self.only.is_empty()) && !object.is_test();
+        }
         let mut skipped = matching(&plan, "--skip", &self.skip)?;
         for &index in plan.order() {
             skipped[index] |= plan.links(index).dependencies.iter().any(|&it| skipped[it]);
@@ -59,6 +65,7 @@ impl Selection {
             let object = plan.object(index);
             let is_requested = named[index] && !object.is_test();
             [
+                ("`testrig up`", self.resources && !named[index]),
                 ("--only", !self.only.is_empty() && !named[index]),
                 ("-l", !self.selectors.is_empty() && !is_selected(object) && !is_requested),
                 ("--matrix", !admits(&self.matrix, object.coordinates())),

@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::is_default;
-use crate::outcome::{Action, Status};
+use crate::outcome::{Action, Millis, Status};
 
+/// What an object is doing, or has last done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Phase {
@@ -25,6 +26,7 @@ pub enum Phase {
     Abandoned,
 }
 
+/// All that scheduling needs to know of an object's past.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct State {
@@ -46,6 +48,12 @@ pub struct State {
     /// How many failures, of its creates and of tests that needed it, want no further diagnose.
     #[serde(skip_serializing_if = "is_default")]
     pub diagnosed: u32,
+    /// When a resource may be reaped, in milliseconds since 1970.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Millis>,
+    /// It is being reaped, or has been.
+    #[serde(skip_serializing_if = "is_default")]
+    pub expired: bool,
 }
 
 impl State {

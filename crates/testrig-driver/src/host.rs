@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use testrig_core::delivery::Parcel;
+use testrig_core::loan::Loan;
 use testrig_core::machine::{Input, Key};
 use testrig_core::record::Stop;
-use testrig_step::evidence::{Host, Kept, Notice};
+use testrig_step::evidence::{Host, Kept, Lent, Notice};
 use testrig_step::executor::Gate;
 use testrig_step::freight::Freight;
 use testrig_step::memory::Memory;
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
 
-use crate::{Lease, Listener, News, Vault};
+use crate::{Lease, Listener, Neighbours, News, Vault};
 
 pub(crate) struct StepHost {
     pub key: Key,
@@ -24,6 +25,7 @@ pub(crate) struct StepHost {
     pub vault: Arc<dyn Vault>,
     pub remembered: Mutex<Option<Arc<Memory>>>,
     pub lease: Arc<dyn Lease>,
+    pub neighbours: Arc<dyn Neighbours>,
     pub listener: Listener,
     pub go: CancellationToken,
     pub news: mpsc::UnboundedSender<News>,
@@ -64,6 +66,10 @@ impl Host for StepHost {
 
     fn inputs<'a>(&'a self, parcel: &'a Parcel) -> BoxFuture<'a, anyhow::Result<Vec<u8>>> {
         self.vault.inputs(parcel)
+    }
+
+    fn lent<'a>(&'a self, name: &'a str, loan: &'a Loan) -> BoxFuture<'a, anyhow::Result<Lent>> {
+        self.neighbours.lent(name, loan)
     }
 
     fn notice(&self, notice: Notice) {

@@ -23,7 +23,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
-pub use ports::{Lease, Listener, Observer, Place, Site, Store, Vault};
+pub use ports::{Lease, Listener, Neighbours, Observer, Place, Site, Store, Vault};
 use steps::{Attended, Unreleased};
 pub use tenure::Tenure;
 
@@ -147,6 +147,7 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
             }
             Effect::Prepare(key, origin) => self.prepare(key, origin),
             Effect::Renew(key) => self.renew(key),
+            Effect::Recall(key) => self.recall(key),
             Effect::Go(key) => self.attended.get(&key).into_iter().for_each(|it| it.go.cancel()),
             Effect::Cancel(key, reason) => {
                 self.attended.get(&key).inspect(|step| step.cancel.request(reason));

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use testrig_core::delivery::Parcel;
+use testrig_core::loan::Loan;
 use testrig_core::machine::{Changes, Input, Key, RunMachine, Saved};
 use testrig_core::outcome::Millis;
 use testrig_core::record::{ObjectEvent, RunEvent};
 use testrig_step::credentials::Given;
-use testrig_step::evidence::{Kept, Notice};
+use testrig_step::evidence::{Kept, Lent, Notice};
 use testrig_step::executor::Executor;
 use testrig_step::freight::{Freight, Supplies};
 use testrig_step::mask::Secrets;
@@ -63,6 +64,15 @@ pub trait Lease: Send + Sync {
     }
 }
 
+/// The runs that this one borrows from, and those that borrow from it.
+pub trait Neighbours: Send + Sync {
+    /// See [`testrig_step::evidence::Host::lent`].
+    fn lent<'a>(&'a self, name: &'a str, loan: &'a Loan) -> BoxFuture<'a, anyhow::Result<Lent>>;
+
+    /// The ids of those for which [`testrig_core::record::Record::borrows_from`] this run holds.
+    fn borrowers(&self) -> BoxFuture<'_, anyhow::Result<Vec<String>>>;
+}
+
 /// Who is told of a run as it goes. Nothing depends on what it does, and it must not block.
 pub trait Observer {
     /// The event is in the record, but may not be saved yet.
@@ -92,6 +102,9 @@ pub trait Site {
     /// Takes over the memory of a step that has ended; there is none if testrig itself failed.
     /// Returns whether a later driver would need the vault for the step's outputs.
     fn keep(&mut self, run: &RunMachine, key: Key, memory: Option<Memory>) -> bool;
+
+    /// For borrowing and lending.
+    fn neighbours(&self) -> Arc<dyn Neighbours>;
 
     /// All that is to be masked in the run.
     fn secrets(&self) -> &Secrets;

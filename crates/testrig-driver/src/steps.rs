@@ -20,6 +20,7 @@ use crate::host::StepHost;
 use crate::{Driver, News, Observer, Place, Site, Store};
 
 const RENEWAL_PAUSE: Duration = Duration::from_millis(500);
+const RECALL_PAUSE: Duration = Duration::from_secs(2);
 
 /// A step whose task is under way.
 pub(crate) struct Attended {
@@ -52,6 +53,7 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
             vault: self.world.vault(&self.machine, key),
             remembered: place.remembered.clone().into(),
             lease: self.lease.clone(),
+            neighbours: self.world.neighbours(),
             listener: self.world.listener(&self.machine, key),
             go: go.clone(),
             news: self.sender.clone(),
@@ -117,17 +119,38 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
         }
     }
 
-    /// Goes on trying for as long as the step waits.
     pub(crate) fn renew(&mut self, key: Key) {
-        let Some(attended) = self.attended.get(&key) else { return };
-        let (over, lease, news) =
-            (attended.over.token().clone(), self.lease.clone(), self.sender.clone());
-        self.tasks.spawn(async move {
-            while lease.renew().await.is_err() && !over.is_cancelled() {
+        let lease = self.lease.clone();
+        self.clear(key, Input::Renewed(key), async move {
+            while lease.renew().await.is_err() {
                 tokio::time::sleep(RENEWAL_PAUSE).await;
             }
-            if !over.is_cancelled() {
-                let _ = news.send(News::Input(Input::Renewed(key)));
+        });
+    }
+
+    pub(crate) fn recall(&mut self, key: Key) {
+        let (neighbours, listener) =
+            (self.world.neighbours(), self.world.listener(&self.machine, key));
+        self.clear(key, Input::Recalled(key), async move {
+            loop {
+                let obstacle = match neighbours.borrowers().await {
+                    Ok(borrowers) if borrowers.is_empty() => return,
+                    Ok(borrowers) => format!("the run {} borrows it", borrowers.join(", ")),
+                    Err(error) => format!("whether it is borrowed is unknown: {error:#}"),
+                };
+                listener(Notice::Waiting(&obstacle));
+                tokio::time::sleep(RECALL_PAUSE).await;
+            }
+        });
+    }
+
+    /// Gives the `answer` once `work` is done, unless the step is over before.
+    fn clear(&mut self, key: Key, answer: Input, work: impl Future<Output = ()> + Send + 'static) {
+        let Some(attended) = self.attended.get(&key) else { return };
+        let (over, news) = (attended.over.token().clone(), self.sender.clone());
+        self.tasks.spawn(async move {
+            if over.run_until_cancelled(work).await.is_some() && !over.is_cancelled() {
+                let _ = news.send(News::Input(answer));
             }
         });
     }
@@ -136,8 +159,11 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
         let executor = self.attended.remove(&key).map(|attended| attended.executor);
         let action = performed.as_ref().map(|it| it.step.id.action);
         let (outcome, memory) = match performed.map(|it| *it).zip(executor) {
-            // A service's step is the resource itself, which its destroy removes.
-            Some((Performed { step, outcome, memory }, _)) if step.service.is_some() => {
+            // A service's step is the resource itself, which its destroy removes. Borrowing makes nothing.
+            Some((Performed { step, outcome, memory }, _))
+                if step.service.is_some()
+                    || step.loan.is_some() && step.id.action == Action::Create =>
+            {
                 (outcome, Some(memory))
             }
             Some((Performed { step, outcome, memory }, executor)) => {

@@ -35,7 +35,10 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
         }
         let (index, place) = (self.machine.index(key)?, self.world.place(&self.machine, key));
         let (executor, record) = (place.executor.clone(), self.machine.record());
-        if record.plan.object(index).service().is_none() && !executor.creates_leave_processes() {
+        let object = record.plan.object(index);
+        if object.loan.is_some()
+            || object.service().is_none() && !executor.creates_leave_processes()
+        {
             return None;
         }
         let last = record.histories[index].steps.iter().rfind(|it| it.action == Action::Create);

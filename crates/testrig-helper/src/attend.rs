@@ -51,6 +51,9 @@ pub struct Args {
     setup: Option<PathBuf>,
     #[arg(long)]
     setup_millis: Option<u64>,
+    /// Only ask whether it is still ready.
+    #[arg(long)]
+    again: bool,
     /// What runs a script.
     shell: OsString,
     arguments: Vec<OsString>,
@@ -79,8 +82,15 @@ pub fn main(args: &Args) -> anyhow::Result<()> {
     let lock = File::create(args.workspace.join("attending"))?;
     lock.lock()?;
     let kept = args.workspace.join("attended");
-    if !kept.exists() {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    if args.again {
+        let patience = Duration::from_millis(args.ready_millis);
+        let failure = runtime.block_on(ask(args, patience)).err().map(Failure::NotReady);
+        return Ok(serde_json::to_writer(
+            std::io::stdout(),
+            &Report { failure, outputs: String::new() },
+        )?);
+    } else if !kept.exists() {
         let failure = runtime.block_on(attend(args)).err();
         let outputs = Workspace::new(&args.workspace).outputs();
         let outputs = read_end(&outputs, OUTPUTS_LIMIT as u64 + 1).unwrap_or_default();

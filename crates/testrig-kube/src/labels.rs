@@ -18,6 +18,8 @@ pub const KEEP: &str = "testrig.dev/keep";
 pub const SERVICE: &str = "testrig.dev/service";
 /// On the Secrets of [`crate::ledger`].
 pub const LEDGER: &str = "testrig.dev/ledger";
+/// An annotation on a Resource or a debt: the time, in RFC 3339, to which its expiry is moved.
+pub const EXPIRES: &str = "testrig.dev/expires";
 /// On the Secrets of [`crate::parcels`]. Its value is the parcel's kind.
 pub const PARCEL: &str = "testrig.dev/parcel";
 /// On a validation's stored report, which outlives the run. Its value is the phase.

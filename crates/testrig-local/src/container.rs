@@ -100,7 +100,7 @@ impl Container<'_> {
     }
 
     /// Runs a service's attendant in it.
-    pub async fn attend(&self) -> anyhow::Result<Vec<u8>> {
+    pub fn attendant(&self) -> Vec<String> {
         let around = Surroundings {
             inputs: WORKSPACE.as_ref(),
             workspace: &Workspace::new(WORKSPACE),
@@ -109,8 +109,12 @@ impl Container<'_> {
             started_flag: None,
             folder: None,
         };
+        service::attendant(self.step, &around)
+    }
+
+    pub async fn exec(&self, words: Vec<String>) -> anyhow::Result<Vec<u8>> {
         let mut command = self.command(&["exec"]);
-        command.args(service::attendant(self.step, &around));
+        command.args(words);
         output(command).await
     }
 

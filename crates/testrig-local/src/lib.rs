@@ -1,6 +1,7 @@
 //! Runs steps as processes and containers. Internal to testrig, with no stable interface.
 
 mod container;
+mod foreground;
 mod freight;
 mod path;
 mod ports;
@@ -151,8 +152,15 @@ impl LocalExecutor {
         watch.is_in_container = container.is_some();
         let attend = || async {
             match &container {
-                Some((container, _)) => container.attend().await,
-                None => container::output(self.attendant(step, &workspace)?).await,
+                Some((container, _)) => container.exec(container.attendant()).await,
+                None => {
+                    container::output(self.host_command(
+                        step,
+                        &workspace,
+                        &self.attendant(step, &workspace),
+                    )?)
+                    .await
+                }
             }
         };
         let attending = service::attend(step, HOST, attend);
@@ -184,7 +192,7 @@ impl LocalExecutor {
         Ok(exit)
     }
 
-    fn attendant(&self, step: &Step, workspace: &Workspace) -> anyhow::Result<Command> {
+    fn attendant(&self, step: &Step, workspace: &Workspace) -> Vec<String> {
         let (inputs, testrig) = (workspace.root(), &self.testrig);
         let around = Surroundings {
             inputs,
@@ -194,7 +202,7 @@ impl LocalExecutor {
             started_flag: None,
             folder: None,
         };
-        self.host_command(step, workspace, &service::attendant(step, &around))
+        service::attendant(step, &around)
     }
 
     /// Whether a process starts in a copy of its `files`, rather than in the manifest's folder.
@@ -215,9 +223,23 @@ impl LocalExecutor {
         let path = self.workspaces.path_with_testrig(path);
         // Left to search a changed PATH itself, the standard library would fork this process.
         let mut command = Command::new(path::find(program, &path).unwrap_or(program.into()));
-        command.args(arguments).env_remove(contract::PORT).env_remove(contract::FAILED_JSON);
-        command.env_remove(contract::RANK).env_remove(contract::SIZE).env_remove(contract::PEERS);
-        command.env_remove(contract::FAILED).env_remove(contract::INPUTS).envs(&step.agent.env);
+        // A step of an outer run may have started this one.
+        for name in [
+            contract::PORT,
+            contract::EXPIRES,
+            contract::FAILED,
+            contract::FAILED_JSON,
+            contract::INPUTS,
+            contract::SHARD_INDEX,
+            contract::SHARD_COUNT,
+            contract::SHARD_FILES,
+            contract::RANK,
+            contract::SIZE,
+            contract::PEERS,
+        ] {
+            command.env_remove(name);
+        }
+        command.args(arguments).envs(&step.agent.env);
         let root = workspace.root();
         command.envs(step.contract(root, workspace, &freight::unpacked(root))).env("PATH", path);
         match &step.folder {
@@ -285,6 +307,24 @@ impl Executor for LocalExecutor {
 
     fn lag(&self) -> Duration {
         Duration::from_secs(1)
+    }
+
+    fn ask_again<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async move {
+            let workspace = self.workspaces.find(&step.id);
+            // Another server may have its port by now.
+            anyhow::ensure!(!process::has_ended(step, &workspace), "it has ended");
+            let printed = match self.container(step)? {
+                Some((container, _)) => {
+                    container.exec(service::asking_again(container.attendant())).await
+                }
+                None => {
+                    let words = service::asking_again(self.attendant(step, &workspace));
+                    container::output(self.host_command(step, &workspace, &words)?).await
+                }
+            };
+            service::answer(&printed?)
+        })
     }
 
     fn remove_service<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>> {

@@ -121,11 +121,7 @@ impl<'a> Watch<'a> {
         let (step, workspace) = (self.step, self.workspace);
         let Mode::Resume { handle } = &step.mode else { return None };
         let ended = async {
-            // Without /proc no process is known to live.
-            let is_known = handle.as_ref().is_some_and(|handle| !handle.ends_with("@0"));
-            let is_gone =
-                || is_known && handle.as_deref().and_then(processes::from_handle).is_none();
-            while step.service.is_none() || !is_gone() && workspace.read_exit().is_none() {
+            while step.service.is_none() || !has_ended(step, workspace) {
                 sleep(POLL).await;
             }
         };
@@ -217,6 +213,14 @@ impl<'a> Watch<'a> {
             tokio::task::yield_now().await;
         }
     }
+}
+
+/// Whether the process of a step that is taken up again is over.
+pub(crate) fn has_ended(step: &Step, workspace: &Workspace) -> bool {
+    let Mode::Resume { handle } = &step.mode else { return false };
+    // Without /proc no process is known to live.
+    let known = handle.as_deref().filter(|handle| !handle.ends_with("@0"));
+    known.is_some_and(|it| processes::from_handle(it).is_none()) || workspace.read_exit().is_some()
 }
 
 /// Kills until none is left, since one may fork while another is being killed.

@@ -21,6 +21,7 @@ use tokio::signal::unix::{SignalKind, signal};
 pub const SUBCOMMAND: &str = "wrap";
 const SERVER_POLL: Duration = Duration::from_secs(2);
 
+/// The command line of [`main`].
 #[derive(clap::Args)]
 pub struct Args {
     #[arg(long)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use testrig_core::manifest::DestructionPolicy;
-use testrig_core::outcome::{Action, Status};
+use testrig_core::outcome::{Action, Millis, Status};
 use testrig_core::plan::{Index, Plan};
 use testrig_core::record::{Conclusion, Record};
 use testrig_core::state::{Phase, State};
@@ -72,6 +72,41 @@ impl World {
         }
     }
 
+    /// After a reaping that `began` then.
+    pub fn check_reaping(&mut self, record: &Record, began: Millis) {
+        self.check_listing(record);
+        let is_payable =
+            !self.is_disturbed && !record.histories.iter().any(|it| it.state.is_stuck());
+        if let Some(&index) = record.to_reap(began).first().filter(|_| is_payable) {
+            self.fail(format!("{} was due, and was not reaped", self.name(index)));
+        }
+    }
+
+    /// Why the resource must not be destroyed now, whoever would do it.
+    fn protection(&self, index: Index) -> Option<&'static str> {
+        let (plan, record) = (&self.scenario.record.plan, self.record());
+        let is_short_lived = |it: Index| {
+            plan.object(it)
+                .resource()
+                .and_then(|it| it.expires_after)
+                .is_some_and(|it| it.0.as_secs() < 2)
+        };
+        let is_kept = plan.object(index).policy().is_lasting() || record.header.options.keep;
+        let is_spared = is_kept
+            && record.histories[index].state.status == Some(Status::Passed)
+            && !plan.resources_under(index).into_iter().chain([index]).any(is_short_lived);
+        let is_destroying = |it: &Process| (it.index, it.id.action) == (index, Action::Destroy);
+        if self.borrowed.as_ref().is_some_and(|borrowed| borrowed.contains(&index)) {
+            Some("while another run borrowed it")
+        } else if self.running_processes().any(is_destroying) && !self.is_disturbed {
+            Some("beside another destroy")
+        } else if is_spared && !record.deleted && !self.is_disturbed {
+            Some("although it is kept and has not expired")
+        } else {
+            None
+        }
+    }
+
     /// After `testrig delete`.
     pub fn check_deletion(&mut self, record: &Record) {
         self.check_listing(record);
@@ -117,9 +152,14 @@ impl World {
     /// The engine's rules must hold of real processes too, whichever drivers started them.
     fn broken_rule(&self, process: &Process) -> Option<&'static str> {
         let (plan, index) = (&self.scenario.record.plan, process.index);
-        let shares_a_lock = |other: &Process| {
-            let locks = plan.bounds().containing(other.index);
-            plan.bounds().containing(index).iter().any(|lock| locks.contains(lock))
+        let shares_a_bound = |other: Index| {
+            let bounds = plan.bounds().containing(other);
+            plan.bounds().containing(index).iter().any(|bound| bounds.contains(bound))
+        };
+        let shares_a_lock =
+            |other: &Process| plan.object(index).is_test() && shares_a_bound(other.index);
+        let takes_its_room = |&(other, _): &(Index, u32)| {
+            other != index && shares_a_bound(other) && !self.customs[other].is_gone
         };
         let has_passed = |&test: &Index| {
             let last = self.processes.iter().rfind(|it| it.index == test);
@@ -128,10 +168,18 @@ impl World {
         let mut tests =
             plan.links(index).dependencies.iter().filter(|&&it| plan.object(it).is_test());
         let is_new_create = process.id.action == Action::Create;
-        if self.running_processes().any(shares_a_lock) {
+        if plan.object(index).loan.is_some() && process.id.action != Action::Diagnose {
+            Some("for what is only borrowed")
+        } else if let Some(why) =
+            self.protection(index).filter(|_| process.id.action == Action::Destroy)
+        {
+            Some(why)
+        } else if self.running_processes().any(shares_a_lock) {
             Some("beside a test with the same lock")
         } else if is_new_create && self.things.iter().any(|thing| thing.0 == index) {
             Some("before the last create was destroyed")
+        } else if is_new_create && self.things.iter().any(takes_its_room) {
+            Some("beyond its maxParallel")
         } else if is_new_create && !tests.all(has_passed) {
             Some("before a test that it depends on had passed")
         } else if process.id.action == Action::Destroy && self.lacks_diagnose(index) {
@@ -176,7 +224,9 @@ impl World {
         let plan = self.scenario.record.plan.clone();
         let Some(index) = plan.find(&id.name).filter(|_| !self.is_disturbed) else { return };
         let uses_it = |it: &Process| plan.resources_under(it.index).contains(&index);
-        if driver == self.holder() && self.running_processes().any(uses_it) {
+        if let Some(why) = self.protection(index).filter(|_| driver == self.holder()) {
+            self.fail(format!("the service {} was stopped {why}", id.name));
+        } else if driver == self.holder() && self.running_processes().any(uses_it) {
             self.fail(format!("the service {} was stopped while it was in use", id.name));
         } else if self.lacks_diagnose(index) {
             self.fail(format!("the service {} was stopped before its diagnose", id.name));

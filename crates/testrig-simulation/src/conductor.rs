@@ -11,6 +11,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::checks::Verdicts;
+use crate::loans;
 use crate::replica::{Replica, SILENCE};
 use crate::scenario::{Kind, Scenario};
 use crate::stores::Surroundings;
@@ -55,8 +56,22 @@ async fn with_a_journal(world: &Shared) -> Option<Verdicts> {
     if let Some(record) = unless_silenced(world, &mut driver).await {
         verdicts = world.lock().check_report(&record);
     }
-    let abandon = world.lock().scenario.abandons;
-    let deleted = loop {
+    let scenario = world.lock().scenario.clone();
+    loans::start_borrower(world);
+    if scenario.reaps {
+        let began = world.lock().now();
+        let reaped = take_over(world, || Input::TakeOverToReap).await;
+        world.lock().check_reaping(&reaped, began);
+    }
+    let deleted = take_over(world, || Input::TakeOverToDelete { abandon: scenario.abandons }).await;
+    let_sleepers_wake(world).await;
+    world.lock().check_deletion(&deleted);
+    verdicts
+}
+
+/// One command after another, until one sees its work through.
+async fn take_over(world: &Shared, first: impl Fn() -> Input) -> Record {
+    loop {
         world.change(|world| {
             // A driver that is only paused keeps its journal, so another machine must step in.
             if matches!(world.drivers[world.holder()], Life::Paused(_)) {
@@ -64,16 +79,13 @@ async fn with_a_journal(world: &Shared) -> Option<Verdicts> {
             }
             (world.asks_to_stop, world.is_disk_full) = (false, false);
         });
-        let mut driver = start(world, Some(Input::TakeOverToDelete { abandon }));
+        let mut driver = start(world, Some(first()));
         if let Some(record) = unless_silenced(world, &mut driver).await {
-            break record;
+            return record;
         } else if world.lock().record().is_paid_off() {
-            break world.lock().record().clone();
+            return world.lock().record().clone();
         }
-    };
-    let_sleepers_wake(world).await;
-    world.lock().check_deletion(&deleted);
-    verdicts
+    }
 }
 
 async fn with_statuses(world: &Shared) -> Option<Verdicts> {
@@ -90,10 +102,26 @@ async fn with_statuses(world: &Shared) -> Option<Verdicts> {
         }
     };
     lead_until(|world| world.record().at_rest).await;
-    let verdicts = world.change(|world| {
-        world.asks_to_delete = true;
-        world.check_report(&world.as_read())
-    });
+    let (verdicts, reaps) =
+        world.change(|world| (world.check_report(&world.as_read()), world.scenario.reaps));
+    loans::start_borrower(world);
+    if reaps {
+        let began = world.change(|world| {
+            world.asks_to_reap = Some(world.now());
+            world.now()
+        });
+        lead_until(|world| {
+            let (record, is_taken) =
+                (world.as_read(), |&it: &usize| world.record().histories[it].state.expired);
+            record.at_rest
+                && record.expired(world.asks_to_reap.unwrap_or(0), false).iter().all(is_taken)
+                && record.existing().values().all(Option::is_some)
+                || world.is_disturbed
+        })
+        .await;
+        world.change(|world| world.check_reaping(&world.as_read(), began));
+    }
+    world.change(|world| world.asks_to_delete = true);
     lead_until(|world| world.record().deleted && world.record().at_rest).await;
     let_sleepers_wake(world).await;
     world.change(|world| world.check_deletion(&world.as_read()));
@@ -160,6 +188,7 @@ async fn let_sleepers_wake(world: &Shared) {
 /// All that another machine can know of a run: its debts.
 fn from_the_ledger(world: &World) -> Record {
     let mut record = world.scenario.record.clone();
+    record.header.options.lacks_tests = true;
     for (&index, debt) in &world.vault {
         let state = debt.state.as_debt(debt.memory.created);
         record.apply(&ObjectEvent::Restored { at: 0, state }.of(world.name(index)));

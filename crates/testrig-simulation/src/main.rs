@@ -5,6 +5,7 @@
 
 mod checks;
 mod conductor;
+mod loans;
 mod pods;
 mod replica;
 mod scenario;
@@ -102,6 +103,7 @@ mod tests {
             (Bug::CancelledEntrypointUnstarted, "was forgotten"),
             (Bug::ReleasedBeforeRecorded, "released before"),
             (Bug::LatePatchWins, "overwrote"),
+            (Bug::BorrowerOverlooked, "borrowed it"),
         ] {
             let mut failures = (0..3000).filter_map(|seed| play(seed, Some(bug), false).err());
             assert!(failures.any(|(promise, _)| promise.contains(broken)), "{bug:?} goes unseen");

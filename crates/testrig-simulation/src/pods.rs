@@ -256,6 +256,10 @@ impl Executor for Pods {
         }))
     }
 
+    fn ask_again<'a>(&'a self, _: &'a Step) -> BoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(self.replica.request(|_| Ok(())))
+    }
+
     fn remove_service<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>> {
         Box::pin(async move {
             self.replica.awake().await;

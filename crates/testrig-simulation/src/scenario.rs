@@ -1,10 +1,15 @@
 //! What a seed stands for: a suite, what its processes do, and what goes wrong around them.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Duration;
 
 use fastrand::Rng;
+use testrig_core::duration::Period;
 use testrig_core::engine::Options;
+use testrig_core::instance::Instance;
+use testrig_core::loan::Loan;
 use testrig_core::manifest::{DestructionPolicy, ResourceSpec, TestSpec};
 use testrig_core::object::{Object, Spec};
 use testrig_core::outcome::Status;
@@ -30,6 +35,8 @@ pub enum Bug {
     CancelledEntrypointUnstarted,
     ReleasedBeforeRecorded,
     LatePatchWins,
+    /// No release has had this one: a destroy does not look for borrowers.
+    BorrowerOverlooked,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +78,10 @@ pub struct Scenario {
     pub mishaps: Option<u32>,
     /// The deletion at the end gives up on what cannot be destroyed.
     pub abandons: bool,
+    /// The run is reaped before it is deleted.
+    pub reaps: bool,
+    /// So many milliseconds after its first driver is done, another run borrows for so many.
+    pub borrower: Option<(u64, u64)>,
 }
 
 impl Scenario {
@@ -95,8 +106,12 @@ impl Scenario {
         };
         let faults = (0..rng.u8(..4)).map(|_| (rng.u32(..18 * size as u32), fault(&mut rng)));
         let faults = Vec::from_iter(faults);
-        let options =
-            Options { jobs: rng.usize(1..=4), fail_fast: rng.u8(..8) == 0, ..Options::default() };
+        let options = Options {
+            jobs: rng.usize(1..=4),
+            fail_fast: rng.u8(..8) == 0,
+            keep: rng.u8(..5) == 0,
+            ..Options::default()
+        };
         let header = Header { id: "run".into(), options, ..Header::default() };
         Self {
             seed,
@@ -106,6 +121,8 @@ impl Scenario {
             faults,
             mishaps: rng.bool().then(|| rng.u32(4..20)),
             abandons: rng.bool(),
+            reaps: rng.u8(..3) == 0,
+            borrower: (rng.u8(..3) == 0).then(|| (rng.u64(..40), rng.u64(..100_000))),
         }
     }
 
@@ -114,9 +131,12 @@ impl Scenario {
         let plan = &self.record.plan;
         let may_stay = |index: Index| {
             plan.object(index).policy() != DestructionPolicy::OnTestCompletion
+                || self.record.header.options.keep
                 || self.scripts[index].failing_destroys > 0
         };
-        let has_conflicts = plan.indices().any(|index| !plan.links(index).conflicts.is_empty());
+        let has_conflicts = plan
+            .indices()
+            .any(|it| !plan.links(it).conflicts.is_empty() || plan.object(it).group().is_some());
         !(self.record.header.options.fail_fast || has_conflicts && plan.indices().any(may_stay))
     }
 }
@@ -128,6 +148,9 @@ fn objects(rng: &mut Rng) -> Vec<Object> {
         Vec::from_iter((0..below).filter(|_| rng.u8(..odds) == 0).map(|it| format!("{prefix}{it}")))
     };
     let mut objects = Vec::new();
+    let one_at_a_time =
+        Instance { of: "r".into(), max_parallel: Some(NonZeroU32::MIN), ..Instance::default() };
+    let instance = (rng.u8(..4) == 0).then_some(one_at_a_time);
     for number in 0..resources {
         let mut spec = ResourceSpec {
             depends_on: some(rng, "r", number, 2),
@@ -136,6 +159,10 @@ fn objects(rng: &mut Rng) -> Vec<Object> {
                 .get(rng.usize(..8))
                 .unwrap_or(&OnTestCompletion),
             retries: u32::from(rng.u8(..4) == 0),
+            expires_after: [50, 100_000_000]
+                .get(rng.usize(..4))
+                .map(|&it| Period(Duration::from_millis(it))),
+            instance: instance.clone(),
             service: (rng.u8(..4) == 0).then(Default::default),
             ..Default::default()
         };
@@ -148,7 +175,9 @@ fn objects(rng: &mut Rng) -> Vec<Object> {
                 (spec.agent.create, spec.agent.destroy) = (Some("up".into()), Some("down".into()))
             }
         }
-        objects.push(Object::new(format!("r{number}"), Spec::Resource(spec)));
+        let loan =
+            (rng.u8(..10) == 0).then(|| Loan { run: "lender".into(), generation: 1, handle: None });
+        objects.push(Object { loan, ..Object::new(format!("r{number}"), Spec::Resource(spec)) });
     }
     for number in 0..tests {
         let mut spec = TestSpec {
@@ -182,7 +211,9 @@ impl fmt::Display for Scenario {
             let (name, policy, links) = (&object.name, object.policy(), plan.links(index));
             writeln!(f, "{index} {name}: {policy}, {} retries, {links:?}", object.retries())?;
             let (is_service, diagnoses) = (object.service().is_some(), object.diagnoses());
+            let lifespan = object.resource().and_then(|it| it.expires_after);
             writeln!(f, "     {script:?}, service {is_service}, diagnose {diagnoses}")?;
+            writeln!(f, "     expires after {lifespan:?}, {:?}", object.loan)?;
         }
         writeln!(f, "{options:?}\nfaults {:?}, mishaps {:?}", self.faults, self.mishaps)
     }

@@ -10,7 +10,7 @@ use testrig_core::manifest::DestructionPolicy;
 use testrig_core::outcome::Millis;
 use testrig_core::plan::Plan;
 use testrig_core::record::{Event, ObjectEvent, Outcome, RunEvent, Stop};
-use testrig_driver::{Lease, Listener, Observer, Place, Site, Store, Vault};
+use testrig_driver::{Lease, Listener, Neighbours, Observer, Place, Site, Store, Vault};
 use testrig_step::executor::Executor;
 use testrig_step::mask::Secrets;
 use testrig_step::memory::Memory;
@@ -190,16 +190,21 @@ impl Store for Surroundings {
             () => (world.customs.iter().any(|it| it.wishes.deleted))
                 .then(|| Stop::Broken("an object was deleted".into())),
         };
+        let is_new = |&index: &usize| !record.histories[index].state.expired;
+        let reaps = |world: &World| {
+            world.asks_to_reap.is_some() && run.to_expire(world.now()).iter().any(is_new)
+        };
         tokio::select! {
             biased;
-            () = replica.world.until(|it| stop(it).is_some() || is_changed(it, &self.seen)) => {}
+            () = replica.world.until(|it| stop(it).is_some() || reaps(it) || is_changed(it, &self.seen)) => {}
             () = sleep_until(self.retry.unwrap_or_else(Instant::now)), if self.retry.is_some() => {}
         }
         replica.awake().await;
         let world = replica.world.lock();
         let replan = is_changed(&world, &self.seen).then(|| self.replan(&world));
         let resave = self.retry.take().map(|_| Input::Resave(Vec::new()));
-        [stop(&world).map(Input::Stop), replan, resave].into_iter().flatten().collect()
+        let reap = reaps(&world).then_some(Input::Reap);
+        [stop(&world).map(Input::Stop), replan, reap, resave].into_iter().flatten().collect()
     }
 }
 
@@ -256,6 +261,10 @@ impl Site for Surroundings {
             None => self.pods.replica.world.lock().fail("a step panicked".into()),
         }
         key.0.is_multiple_of(2)
+    }
+
+    fn neighbours(&self) -> Arc<dyn Neighbours> {
+        Arc::new(self.pods.clone())
     }
 
     fn secrets(&self) -> &Secrets {

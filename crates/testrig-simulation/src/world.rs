@@ -71,6 +71,10 @@ pub struct World {
     pub things: BTreeSet<(Index, u32)>,
     pub asks_to_stop: bool,
     pub asks_to_delete: bool,
+    /// Since when.
+    pub asks_to_reap: Option<Millis>,
+    /// What another run has borrowed, from when it has made itself known until it ends.
+    pub borrowed: Option<BTreeSet<Index>>,
     pub is_disk_full: bool,
     /// Something has happened that may change verdicts.
     pub is_disturbed: bool,
@@ -101,6 +105,8 @@ impl Shared {
             things: BTreeSet::new(),
             asks_to_stop: false,
             asks_to_delete: false,
+            asks_to_reap: None,
+            borrowed: None,
             is_disk_full: false,
             is_disturbed: false,
             touches: 0,

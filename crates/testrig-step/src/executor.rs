@@ -71,6 +71,9 @@ pub trait Executor: Send + Sync {
         Duration::from_secs(3)
     }
 
+    /// Fails unless the service that the create `step` started still runs, and is ready.
+    fn ask_again<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>>;
+
     /// Removes the service that the create `step` started. Success means that it is gone.
     fn remove_service<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>>;
 

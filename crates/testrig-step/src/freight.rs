@@ -1,6 +1,6 @@
 //! The driver's side of a step's freight: its `files`, and the artifacts of its `artifactsFrom`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -11,11 +11,13 @@ use anyhow::{Context, ensure};
 use flate2::read::GzDecoder;
 use tar::{Builder, EntryType, Header};
 use testrig_core::delivery::{FileSet, Parcel};
+use testrig_core::names::is_dns_label;
 use testrig_core::object::Object;
 use testrig_core::outcome::Action;
 use testrig_core::plan::{Index, Plan};
 pub use testrig_helper::freight::{FILES, INPUTS, Owner, PIECE, digest, piece, unpack};
 
+use crate::fingerprint::Fingerprint;
 use crate::store::StepFolder;
 
 /// The year 2000: fixed, so that equal files give an equal archive, and late enough for ZIP.
@@ -31,6 +33,8 @@ pub struct Supplies {
     pub archives: PathBuf,
     /// The last attempt or create of each object in `artifactsFrom`.
     pub sources: Vec<(String, StepFolder)>,
+    /// By its name as it was written, each source that is the only instance of that.
+    pub aliases: BTreeMap<String, String>,
     /// Whether another object may ask for this one's artifacts.
     pub is_source: bool,
 }
@@ -51,9 +55,23 @@ impl Supplies {
             Some((name.clone(), StepFolder::new(&steps, name, action, attempt)))
         };
         let mut dependents = plan.links(index).dependents.iter();
+        let mut families = BTreeMap::<_, BTreeSet<_>>::new();
+        for source in
+            object.artifacts_from().iter().filter_map(|name| Some(plan.object(plan.find(name)?)))
+        {
+            families.entry(source.written_name()).or_default().insert(&source.name);
+        }
+        let alias = |(written, mut names): (&str, BTreeSet<&String>)| {
+            let is_free = is_dns_label(written) && plan.find(written).is_none();
+            Some((
+                written.into(),
+                names.pop_first().filter(|_| names.is_empty() && is_free)?.clone(),
+            ))
+        };
         Self {
             archives,
             sources: object.artifacts_from().iter().filter_map(source).collect(),
+            aliases: families.into_iter().filter_map(alias).collect(),
             is_source: dependents
                 .any(|&it| plan.object(it).artifacts_from().contains(&object.name)),
         }
@@ -63,6 +81,7 @@ impl Supplies {
         Freight {
             files: object.files.clone().map(|set| (archive_path(&self.archives, set.number), set)),
             sources: self.sources.clone(),
+            aliases: self.aliases.clone(),
             stored_inputs: None,
         }
     }
@@ -78,6 +97,7 @@ pub fn archive_path(archives: &Path, number: usize) -> PathBuf {
 pub struct Freight {
     files: Option<(PathBuf, FileSet)>,
     sources: Vec<(String, StepFolder)>,
+    aliases: BTreeMap<String, String>,
     /// Or else what those once came to, in gzip.
     stored_inputs: Option<Arc<[u8]>>,
 }
@@ -94,7 +114,8 @@ impl Freight {
     }
 
     pub(crate) fn replace_inputs(&mut self, stored: Option<Vec<u8>>) {
-        (self.sources, self.stored_inputs) = (Vec::new(), stored.map(Arc::from));
+        (self.sources, self.aliases) = Default::default();
+        self.stored_inputs = stored.map(Arc::from);
     }
 
     /// Where the step starts, if it has `files` and they are unpacked in `root`.
@@ -124,6 +145,26 @@ impl Freight {
         self.sources.iter().try_for_each(|(name, folder)| whole_inventory(name, folder).map(drop))
     }
 
+    /// For each source, a digest of its artifacts' names and content.
+    pub(crate) async fn digests(&self) -> Result<BTreeMap<String, String>, String> {
+        let sources = self.sources.clone();
+        let of_source = |(name, folder): (String, StepFolder)| {
+            let mut all = Fingerprint::default();
+            for artifact in whole_inventory(&name, &folder)?.keys() {
+                all.add(artifact.as_bytes());
+                all.add_file(&folder.results().join(artifact))?;
+            }
+            anyhow::Ok((name, all.finish()))
+        };
+        if sources.is_empty() {
+            return Ok(BTreeMap::new());
+        }
+        let hashing =
+            tokio::task::spawn_blocking(move || sources.into_iter().map(of_source).collect());
+        let digests: anyhow::Result<_> = hashing.await.unwrap_or_else(|error| Err(error.into()));
+        digests.map_err(|error| format!("{error:#}"))
+    }
+
     /// Writes the archives of all that is in no parcel.
     pub fn write(&self, mut out: impl Write) -> anyhow::Result<()> {
         if let Some((path, set)) = self.files.as_ref().filter(|(_, set)| set.parcel.is_none()) {
@@ -143,6 +184,9 @@ impl Freight {
                 add_file(&mut archive, &home.join(artifact), &folder.results().join(artifact))
                     .with_context(|| format!("Cannot hand on the artifact {artifact} of {name}"))?;
             }
+        }
+        for (alias, name) in &self.aliases {
+            add_link(&mut archive, &Path::new(INPUTS).join(alias), name.as_ref())?;
         }
         Ok(archive.into_inner()?.flush()?)
     }

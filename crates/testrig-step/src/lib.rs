@@ -4,6 +4,7 @@
 //! reads that back as [`frame`]s. Beside the driver, [`evidence`] masks and [`store`]s the frames.
 //! An [`executor`] connects the two sides, and [`perform`] takes a step from templates to verdict.
 
+mod borrow;
 mod cases;
 pub mod clock;
 mod conclude;
@@ -12,6 +13,7 @@ mod criteria;
 mod environment;
 pub mod evidence;
 pub mod executor;
+pub mod fingerprint;
 pub mod freight;
 pub mod gang;
 mod inputs;
@@ -20,7 +22,7 @@ mod launching;
 pub mod mask;
 pub mod memory;
 pub mod perform;
-mod prepare;
+pub mod prepare;
 mod resolve;
 pub mod screening;
 pub mod service;

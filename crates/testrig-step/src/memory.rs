@@ -44,6 +44,12 @@ pub struct Memory {
     pub outputs: Outputs,
     /// Whether the create succeeded.
     pub created: bool,
+    /// Whether a destroy is about to start, or has, so that no run may borrow it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub withdrawn: bool,
+    /// A digest of the artifacts that the create got from each source.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub artifacts: BTreeMap<String, String>,
     /// A resource's `secrets` by role, for a destroy that finds them gone.
     pub secrets: BTreeMap<String, SecretData>,
     /// Where the cluster has the artifacts that the create got.
@@ -54,6 +60,11 @@ pub struct Memory {
 }
 
 impl Memory {
+    /// Whether its resource stands whole.
+    pub fn is_lendable(&self) -> bool {
+        self.created && !self.withdrawn
+    }
+
     /// Teaches `secrets` what an earlier driver knew.
     pub fn recall_into(&self, secrets: &Secrets) {
         secrets.learn(self.sensitive.iter().map(|blob| blob.0.as_slice()));

@@ -117,7 +117,16 @@ pub async fn perform(
         let pause = destroy_backoff(assignment.state.failed_destroys);
         let _ = tokio::time::timeout(pause, cancel.requested()).await;
     }
+    if let Some(loan) = assignment.object.loan.as_ref().filter(|_| action == Action::Create) {
+        let (assignment, host) = (&assignment, host.as_ref());
+        let (outcome, memory) =
+            Preparation { assignment, executor, host, secrets, cancel }.borrow(loan).await;
+        return Performed { step, outcome, memory };
+    }
     if let (Some(_), Some(server)) = (assignment.object.service(), &assignment.survivor) {
+        memory.withdrawn = true;
+        // A destroy goes on whether or not anything can be saved.
+        let _ = host.remember(&memory).await;
         let outcome = server.stop(&step, assignment.state.status, executor, cancel).await;
         return Performed { step, outcome, memory };
     }
@@ -205,6 +214,8 @@ impl Assignment {
             folder: self.object.folder.clone(),
             agent,
             instance: self.object.instance().cloned(),
+            loan: self.object.loan.clone(),
+            expires: self.state.expires,
             service: self.object.service().filter(|_| action == Action::Create).cloned(),
             gang: self.object.gang(),
             roster: None,

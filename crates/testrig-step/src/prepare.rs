@@ -16,6 +16,19 @@ use crate::{credentials, environment, inputs, survivor};
 
 const ROOM_POLL: Duration = Duration::from_millis(500);
 
+/// The step as it would start now, for someone who runs it by hand. Nothing is saved.
+pub async fn rehearse(
+    assignment: &Assignment,
+    executor: &dyn Executor,
+    secrets: &Secrets,
+) -> Result<Step, String> {
+    let (mut step, host, cancel) =
+        (assignment.unresolved_step(), &survivor::Bystander, &Cancel::default());
+    assignment.dependencies.values().for_each(|memory| memory.recall_into(secrets));
+    let preparation = Preparation { assignment, executor, host, secrets, cancel };
+    preparation.prepare(&mut step, &mut Memory::default()).await.map(|_| step)
+}
+
 /// What a step is prepared with.
 pub(crate) struct Preparation<'a> {
     pub assignment: &'a Assignment,
@@ -53,6 +66,11 @@ impl Preparation<'_> {
             notes.extend(inputs::recall(step, memory, host, sources).await);
         }
         step.freight.check().map_err(|error| error.to_string())?;
+        match action {
+            Action::Create => memory.artifacts = step.freight.digests().await?,
+            Action::Destroy => memory.withdrawn = true,
+            Action::Test | Action::Diagnose => {}
+        }
         step.gate.confirm().await.map_err(|error| format!("Not started: {error:#}"))?;
         credentials::fetch(step, memory, (executor, &assignment.given), secrets).await?;
         notes.extend(environment::fit(step)?);

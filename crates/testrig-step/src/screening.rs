@@ -111,6 +111,7 @@ impl<'a> Screening<'a> {
         Some(Self { folder, record })
     }
 
+    /// Each of the step's artifacts, with what was found in it.
     pub fn artifacts(&self) -> impl Iterator<Item = Screened> {
         self.folder.artifacts().into_iter().map(|Artifact { name, path, .. }| {
             let (masked_name, content) = match self.record.0.get(&name) {

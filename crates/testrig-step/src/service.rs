@@ -63,6 +63,20 @@ pub fn attendant(step: &Step, around: &Surroundings) -> Vec<String> {
     words.into_iter().flatten().chain(step.launched(around.testrig, None, step.shell())).collect()
 }
 
+/// The same, to ask once more whether a server that stood is ready.
+pub fn asking_again(mut attendant: Vec<String>) -> Vec<String> {
+    attendant.insert(2, "--again".into());
+    attendant
+}
+
+/// Reads what that has printed.
+pub fn answer(printed: &[u8]) -> anyhow::Result<()> {
+    match serde_json::from_slice::<Report>(printed)?.failure {
+        Some(Failure::NotReady(heard) | Failure::Setup(heard)) => anyhow::bail!(heard),
+        None => Ok(()),
+    }
+}
+
 /// What came of the wait for a server that is still running.
 pub struct Attended(IpAddr, Result<Report, String>);
 

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use testrig_agent::contract;
 use testrig_core::gang::Gang;
 use testrig_core::instance::{Instance, Shard};
+use testrig_core::loan::Loan;
 use testrig_core::manifest::Agent;
 use testrig_core::names::{self, LABEL_LIMIT};
 use testrig_core::object::Profile;
-use testrig_core::outcome::{Action, Case};
+use testrig_core::outcome::{Action, Case, Millis};
 use testrig_core::service::Service;
 use testrig_core::template::Outputs;
 
@@ -68,6 +69,12 @@ impl StepId {
         if self.rank == 0 { String::new() } else { format!("-rank-{}", self.rank) }
     }
 
+    /// The create that made what is borrowed.
+    pub(crate) fn of_lender(&self, Loan { run, generation, .. }: &Loan) -> Self {
+        let (run, name, attempt) = (run.clone(), self.name.clone(), *generation);
+        Self { run, name, action: Action::Create, attempt, generation: attempt, rank: 0 }
+    }
+
     /// The name of the step's Job or container.
     pub fn label(&self, profile: Profile) -> String {
         let Self { run, name, action, attempt, .. } = self;
@@ -107,6 +114,8 @@ pub struct Step {
     pub folder: Option<PathBuf>,
     pub agent: Agent,
     pub instance: Option<Instance>,
+    pub loan: Option<Loan>,
+    pub expires: Option<Millis>,
     pub freight: Freight,
     /// By role.
     pub secrets: BTreeMap<String, SecretData>,
@@ -214,7 +223,10 @@ impl Step {
             (contract::NAME, self.id.name.clone()),
             (contract::RUN_ID, self.id.run.clone()),
             (contract::ATTEMPT, self.id.attempt.to_string()),
-            (contract::ID, self.id.object_id()),
+            (
+                contract::ID,
+                self.loan.as_ref().map_or(self.id.clone(), |it| self.id.of_lender(it)).object_id(),
+            ),
             (contract::CONFIG, text(inputs.join(CONFIG))),
             (contract::SECRETS, text(secrets)),
             (contract::OUTPUTS, text(workspace.outputs())),
@@ -227,6 +239,7 @@ impl Step {
             variables.push((contract::FAILED_JSON, text(inputs.join(FAILED_JSON))));
         }
         variables.extend(self.port.map(|port| (contract::PORT, port.to_string())));
+        variables.extend(self.expires.map(|then| (contract::EXPIRES, crate::clock::text(then))));
         if let Some(Shard { index, count, files, .. }) = self.shard() {
             variables.push((contract::SHARD_INDEX, index.to_string()));
             variables.push((contract::SHARD_COUNT, count.to_string()));

@@ -39,7 +39,7 @@ struct Fate {
 }
 
 /// A driver that keeps no memory of a step, and shows nothing of it.
-struct Bystander;
+pub(crate) struct Bystander;
 
 impl Host for Bystander {
     fn remember<'a>(&'a self, _: &'a Memory) -> BoxFuture<'a, anyhow::Result<()>> {

@@ -49,7 +49,7 @@ pub struct Process {
 }
 
 impl Process {
-    pub(crate) fn kill(&self) {
+    pub fn kill(&self) {
         // It may have ended by itself since it was found.
         let _ = kill_process(self.pid, Signal::KILL);
     }

@@ -8,9 +8,10 @@ use testrig_core::object::Object;
 use testrig_core::outcome::{Action, Status, Verdict};
 use testrig_core::plan::Index;
 use testrig_core::record::{CaseCounts, History, Record, StepRecord};
+use testrig_core::state::State;
 use testrig_core::template::as_text;
 use testrig_report::model::{Artifact, Entry, Kind, Leftover, Node, Report, Step};
-use testrig_step::clock::now;
+use testrig_step::clock::{self, now};
 use testrig_step::frame::Channel;
 use testrig_step::mask::{Masker, Secrets};
 use testrig_step::perform::Earlier;
@@ -74,13 +75,21 @@ pub fn leftovers(record: &Record) -> Vec<Leftover> {
         reason: reason.unwrap_or_else(|| match record.vanished.contains(&index) {
             true => "it may never have been destroyed: its object is gone".into(),
             false => "it has not been destroyed yet".into(),
-        }),
+        }) + &expiry(record.histories[index].state),
     });
     let kept = record.kept.iter().map(|kept| {
         let (name, reason) = kept.split_once(": ").unwrap_or((kept, "it was kept on request"));
         Leftover { name: name.into(), reason: reason.into() }
     });
     resources.chain(kept).collect()
+}
+
+fn expiry(state: State) -> String {
+    let verb = |then| if then <= now() { "expired" } else { "expires" };
+    state
+        .expires
+        .map(|then| format!("; it {} at {}", verb(then), clock::text(then)))
+        .unwrap_or_default()
 }
 
 fn node(record: &Record, index: Index) -> Node {

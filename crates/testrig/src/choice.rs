@@ -14,12 +14,8 @@ use crate::input::read_bounded;
 
 #[derive(clap::Args)]
 pub struct Choice {
-    /// The value of ${params.KEY}
-    #[arg(long = "param", value_name = "KEY=VALUE")]
-    params: Vec<String>,
-    /// A YAML map of parameters; --param wins over it
-    #[arg(long, value_name = "FILE")]
-    param_file: Vec<PathBuf>,
+    #[command(flatten)]
+    parameters: ParamArgs,
     /// Only the Tests and Resources that match, and what they need
     #[arg(long, value_name = "GLOB")]
     only: Vec<String>,
@@ -34,13 +30,23 @@ pub struct Choice {
     matrix: Vec<(String, String)>,
 }
 
+#[derive(clap::Args)]
+pub struct ParamArgs {
+    /// The value of ${params.KEY}
+    #[arg(long = "param", value_name = "KEY=VALUE")]
+    params: Vec<String>,
+    /// A YAML map of parameters; --param wins over it
+    #[arg(long, value_name = "FILE")]
+    param_file: Vec<PathBuf>,
+}
+
 fn axis(text: &str) -> Result<(String, String), &'static str> {
     let (axis, values) = text.split_once('=').ok_or("write it as AXIS=VALUE or AXIS=V1,V2")?;
     Ok((axis.into(), values.into()))
 }
 
-impl Choice {
-    pub fn request(&self) -> Result<Request, Failure> {
+impl ParamArgs {
+    pub fn values(&self) -> Result<BTreeMap<String, String>, Failure> {
         let mut params = BTreeMap::new();
         for path in &self.param_file {
             let name = path.to_string_lossy();
@@ -57,16 +63,26 @@ impl Choice {
             let (key, value) = pair.ok_or_else(|| Failure::bad_input(malformed))?;
             params.insert(key.into(), value.into());
         }
+        Ok(params)
+    }
+}
+
+impl Choice {
+    pub fn request(&self) -> Result<Request, Failure> {
+        let params = self.parameters.values()?;
         let mut matrix = BTreeMap::<_, BTreeSet<_>>::new();
         for (axis, values) in &self.matrix {
             matrix.entry(axis.clone()).or_default().extend(values.split(',').map(String::from));
         }
         let (only, skip, selectors) = (self.only.clone(), self.skip.clone(), self.selector.clone());
-        Ok(Request { params, selection: Selection { only, skip, selectors, matrix } })
+        Ok(Request {
+            params,
+            selection: Selection { only, skip, selectors, matrix, resources: false },
+        })
     }
 
     /// Whether `path` is one of the files of parameters, which may lie among the manifests.
     pub fn reads(&self, path: &std::path::Path) -> bool {
-        self.param_file.iter().any(|it| it.canonicalize().is_ok_and(|it| it == path))
+        self.parameters.param_file.iter().any(|it| it.canonicalize().is_ok_and(|it| it == path))
     }
 }

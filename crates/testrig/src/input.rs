@@ -41,29 +41,39 @@ pub struct Loaded {
 impl SuiteArgs {
     /// Reads and checks the suite, and prints its warnings.
     pub fn load(&self, globals: &Globals) -> Result<Loaded, Failure> {
-        let request = self.choice.request()?;
-        let (mut loader, mut seen, mut manifests) = (Loader::default(), HashSet::new(), Vec::new());
-        for path in &self.paths {
-            for file in files_at(path).map_err(|it| loader.refuse(it)).unwrap_or_default() {
-                let real = file.canonicalize().unwrap_or(file.clone());
-                if !self.choice.reads(&real) && seen.insert(real) {
-                    manifests.extend(read_file(&mut loader, &file));
-                }
+        load(globals, &self.paths, &self.choice, self.choice.request()?)
+    }
+}
+
+/// The same, for a `request` that has been made of the `choice`.
+pub fn load(
+    globals: &Globals,
+    paths: &[PathBuf],
+    choice: &Choice,
+    request: Request,
+) -> Result<Loaded, Failure> {
+    let (mut loader, mut seen, mut manifests) = (Loader::default(), HashSet::new(), Vec::new());
+    for path in paths {
+        for file in files_at(path).map_err(|it| loader.refuse(it)).unwrap_or_default() {
+            let real = file.canonicalize().unwrap_or(file.clone());
+            if !choice.reads(&real) && seen.insert(real) {
+                manifests.extend(read_file(&mut loader, &file));
             }
         }
-        let Suite { name, params, plan, origins, .. } = finish(loader, &request, globals)?;
-        let paths = Vec::from_iter(self.paths.iter().map(|path| path.to_string_lossy())).join(" ");
-        if plan.is_idle() {
-            let advice = match request.selection.is_empty() {
-                true => "add a Test, or a Resource whose destructionPolicy keeps it",
-                false => "the options together leave out everything",
-            };
-            return Err(Failure::bad_input(format!("{paths}: nothing to run; {advice}")));
-        }
-        let files = Files::select(&plan, globals).map_err(|it| origins.locate_all(&plan, &it))?;
-        let source = Source::new(manifests, request, &params);
-        Ok(Loaded { title: name.unwrap_or(paths), params, plan, files, source })
     }
+    let Suite { name, params, plan, origins, .. } = finish(loader, &request, globals)?;
+    let paths = Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())).join(" ");
+    if plan.is_idle() {
+        let advice = match request.selection.is_empty() {
+            true => "add a Test, or a Resource whose destructionPolicy keeps it",
+            false if request.selection.resources => "name a Resource of the suite",
+            false => "the options together leave out everything",
+        };
+        return Err(Failure::bad_input(format!("{paths}: nothing to run; {advice}")));
+    }
+    let files = Files::select(&plan, globals).map_err(|it| origins.locate_all(&plan, &it))?;
+    let source = Source::new(manifests, request, &params);
+    Ok(Loaded { title: name.unwrap_or(paths), params, plan, files, source })
 }
 
 /// Expands what the `loader` has been given, and prints the warnings.

@@ -1,11 +1,9 @@
 //! Past and live runs, wherever they are recorded.
 
-use std::sync::Arc;
-
 use serde::Serialize;
-use testrig_core::plan::{Index, Plan};
+use testrig_core::plan::Index;
 use testrig_core::problem::nearest;
-use testrig_core::record::{Backend, Event, ObjectEvent, Record};
+use testrig_core::record::{Backend, Record};
 use testrig_kube::connection::Connection;
 use testrig_kube::ledger::{Driver, Entry, Ledger};
 
@@ -50,11 +48,7 @@ impl Run {
 
     /// A run as its namespace knows it: only its debts.
     pub fn from_ledger(entry: &Entry, state: &StateDir) -> Self {
-        let objects = entry.debts.iter().map(|debt| debt.object.clone()).collect();
-        let mut record = Record::new(entry.header.clone(), Arc::new(Plan::new(objects).0));
-        for event in restoring(entry) {
-            record.apply(&event);
-        }
+        let record = entry.record();
         let life = match entry.driver {
             Driver::Alive => Life::Running,
             Driver::Ended => Life::Ended,
@@ -65,6 +59,15 @@ impl Run {
 
     pub fn id(&self) -> &str {
         &self.record.header.id
+    }
+
+    /// Nothing for a local run.
+    pub async fn connect(&self, globals: &Globals) -> anyhow::Result<Option<Connection>> {
+        match (&self.remote, &self.record.header.cluster) {
+            (Some(remote), _) => Ok(Some(remote.connection.clone())),
+            (None, Some(cluster)) => Connection::reopen(cluster, &globals.target()).await.map(Some),
+            (None, None) => Ok(None),
+        }
     }
 
     /// Whether `testrig delete` has anything to do.
@@ -105,19 +108,14 @@ impl Run {
     }
 }
 
-/// The events that give a new journal the debts of `entry`.
-pub fn restoring(entry: &Entry) -> impl Iterator<Item = Event> {
-    let at = entry.header.started;
-    entry
-        .debts
-        .iter()
-        .map(move |it| ObjectEvent::Restored { at, state: it.state }.of(&it.object.name))
-}
-
 pub async fn ledger_entries(connection: &Connection) -> anyhow::Result<Vec<Entry>> {
     let (entries, unreadable) = Ledger::list(connection).await?;
     unreadable.iter().for_each(|error| say(&format!("warning: {error:#}")));
     Ok(entries)
+}
+
+pub async fn ledger_entry(connection: &Connection, run: &str) -> anyhow::Result<Option<Entry>> {
+    Ok(ledger_entries(connection).await?.into_iter().find(|entry| entry.header.id == run))
 }
 
 /// Every run in `scope`, oldest first.

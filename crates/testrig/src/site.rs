@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use testrig_core::record::{Header, Record, Settings};
+use testrig_driver::Neighbours;
 use testrig_kube::connection::Connection;
-use testrig_kube::ledger::Ledger;
+use testrig_kube::ledger::{Heartbeat, Ledger, Loans};
 use testrig_kube::parcels::Package;
 use testrig_kube::watches::Watches;
 use testrig_kube::{KubeExecutor, Removal, labels, validation};
@@ -12,7 +13,7 @@ use testrig_local::LocalExecutor;
 use testrig_step::executor::Executor;
 use testrig_validation::contract::access_name;
 
-use crate::driver::Heartbeat;
+use crate::lending::LocalLoans;
 use crate::state::RunFolder;
 
 #[derive(Clone)]
@@ -21,6 +22,7 @@ pub struct Site {
     /// In a cluster, the copy of the debts that other machines can read.
     pub ledger: Option<Ledger>,
     pub heartbeat: Arc<Heartbeat>,
+    pub neighbours: Arc<dyn Neighbours>,
     /// A validation in a cluster has more to remove than its steps.
     validation: Option<(Connection, Header)>,
 }
@@ -43,9 +45,12 @@ impl Site {
                 executor,
                 ledger: None,
                 heartbeat: Heartbeat::start(None),
+                neighbours: Arc::new(LocalLoans(folder.clone())),
                 validation: None,
             });
         };
+        let loans =
+            Loans { connection: connection.clone(), run: run.clone(), settings: settings.clone() };
         let watches = Watches::start(connection, &labels::steps_of(run));
         let removal = Removal::of_run(header);
         let executor = KubeExecutor::new(connection.clone(), watches, run, settings, removal);
@@ -63,7 +68,13 @@ impl Site {
             return Err(error);
         }
         let validation = header.validation.then(|| (connection.clone(), header.clone()));
-        Ok(Self { executor: Arc::new(executor), ledger: Some(ledger), heartbeat, validation })
+        Ok(Self {
+            executor: Arc::new(executor),
+            ledger: Some(ledger),
+            heartbeat,
+            neighbours: Arc::new(loans),
+            validation,
+        })
     }
 
     /// Removes what the run has left here, but for its resources, and returns what was kept on

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use testrig_builtins::agents;
 use testrig_core::machine::{Input, Key, Lifetime, RunMachine, Seat, Wishes};
+use testrig_core::outcome::Millis;
 use testrig_core::plan::Flaw;
-use testrig_core::record::{Header, Record, Settings, Stop};
+use testrig_core::record::{Header, Record, Stop};
 use testrig_driver::Driver;
 use testrig_kube::Removal;
 use testrig_step::clock::now;
@@ -48,6 +49,8 @@ pub struct Group {
     is_stale: bool,
     /// When waiting messages are written, and failed writes tried again.
     pub leisure: Option<Instant>,
+    /// When destroys that have failed to reap are next tried.
+    pub next_reaping: Millis,
     /// Its share of the metric of running steps.
     pub running: i64,
     pub sender: mpsc::UnboundedSender<Message>,
@@ -74,19 +77,8 @@ impl Group {
             || Header { id: first.run().into(), settings: defaults.clone(), ..Header::default() },
             |membership| membership.header.clone(),
         );
-        let Settings { default_image, testrig_image, .. } = &mut header.settings;
-        for (image, default) in
-            [(default_image, &defaults.default_image), (testrig_image, &defaults.testrig_image)]
-        {
-            if image.is_empty() {
-                image.clone_from(default);
-            }
-        }
-        header.settings.programs.clone_from(&defaults.programs);
-        header.settings.run_as_user = header.settings.run_as_user.or(defaults.run_as_user);
-        for (key, value) in &defaults.job_labels {
-            header.settings.job_labels.entry(key.clone()).or_insert(value.clone());
-        }
+        world.complete(&mut header.settings);
+        world.loans.enter(&header.id, header.lenders.clone());
         let run = first.membership.as_ref().map(|membership| Run {
             size: membership.size,
             has_begun: false,
@@ -96,7 +88,7 @@ impl Group {
             executor: world.executor(&header.id, header.settings.clone(), Removal::of_run(&header)),
         });
         let (sender, inbox) = mpsc::unbounded_channel();
-        let (members, keys, next_key, secrets, leisure, running) = Default::default();
+        let (members, keys, next_key, secrets, leisure, next_reaping, running) = Default::default();
         let is_stale = true;
         Self {
             world,
@@ -108,6 +100,7 @@ impl Group {
             secrets,
             is_stale,
             leisure,
+            next_reaping,
             running,
             sender,
             inbox,
@@ -248,7 +241,8 @@ impl Group {
             let member = self.members.get_mut(&key)?;
             member.flaw = flaws.remove(&index);
             let (deleted, abandoned) = (member.custom.is_deleted(), member.custom.is_abandoned);
-            let wishes = Wishes { deleted, abandoned, barred: member.flaw.is_some() };
+            let (barred, expires) = (member.flaw.is_some(), member.custom.asks_to_expire);
+            let wishes = Wishes { deleted, abandoned, barred, expires };
             Some(Seat { key, past: member.past.take(), wishes, is_untidy })
         };
         Input::Replan(Arc::new(plan), order.iter().enumerate().filter_map(seat).collect())
@@ -258,5 +252,6 @@ impl Group {
 impl Drop for Group {
     fn drop(&mut self) {
         self.world.monitor.running.dec_by(self.running);
+        self.world.loans.enter(&self.header.id, Vec::new());
     }
 }

@@ -103,7 +103,8 @@ impl Member {
     /// Returns whether a user has changed anything, as opposed to the echo of a write.
     pub fn refresh(&mut self, seen: Custom) -> bool {
         let wishes = |it: &Custom| {
-            let requests = (it.asks_to_stop, it.asks_to_delete.clone(), it.is_abandoned);
+            let requests =
+                (it.asks_to_stop, it.asks_to_delete.clone(), it.asks_to_expire, it.is_abandoned);
             (it.meta.generation, it.is_deleted(), requests)
         };
         let is_changed = wishes(&self.custom) != wishes(&seen);

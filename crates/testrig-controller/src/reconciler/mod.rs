@@ -4,6 +4,8 @@
 
 mod announce;
 mod group;
+mod ledgers;
+mod loans;
 mod member;
 mod show;
 mod site;
@@ -15,6 +17,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use futures::StreamExt;
+use testrig_core::record::Settings;
 use testrig_kube::connection::Connection;
 use testrig_kube::labels;
 use testrig_kube::requests::{RETRY_PAUSE, explain};
@@ -39,9 +42,28 @@ struct World {
     term: Arc<Term>,
     watches: Watches,
     announcer: announce::Announcer,
+    loans: loans::Register,
 }
 
 impl World {
+    /// The controller's own programs, and its other settings where a run has none.
+    fn complete(&self, settings: &mut Settings) {
+        let Settings { default_image, testrig_image, programs, .. } = settings;
+        let defaults = &self.config.settings;
+        for (image, default) in
+            [(default_image, &defaults.default_image), (testrig_image, &defaults.testrig_image)]
+        {
+            if image.is_empty() {
+                image.clone_from(default);
+            }
+        }
+        programs.clone_from(&defaults.programs);
+        settings.run_as_user = settings.run_as_user.or(defaults.run_as_user);
+        for (key, value) in &defaults.job_labels {
+            settings.job_labels.entry(key.clone()).or_insert(value.clone());
+        }
+    }
+
     fn steps_folder(&self, custom: &Custom) -> PathBuf {
         self.config.evidence.join(custom.run_of_steps())
     }
@@ -84,7 +106,9 @@ pub async fn lead(
         term: term.clone(),
         watches: Watches::start(connection, labels::STEP),
         announcer: announce::start(connection, &config.identity, &mut tasks),
+        loans: Default::default(),
     });
+    tasks.spawn(ledgers::reap(world.clone()));
     // New members look there for the Jobs that an earlier leader has left.
     world.watches.listed().await;
     let (groups, homes, new, wanted) = Default::default();

@@ -10,7 +10,7 @@ use kube::api::{DeleteParams, ListParams};
 use testrig_builtins::agents;
 use testrig_core::machine::{Key, RunMachine};
 use testrig_core::record::Settings;
-use testrig_driver::{Place, Site, Vault};
+use testrig_driver::{Neighbours, Place, Site, Vault};
 use testrig_kube::parcels::Owner;
 use testrig_kube::requests::{failed_to, patiently};
 use testrig_kube::{KubeExecutor, Removal, labels};
@@ -22,6 +22,7 @@ use testrig_step::perform::Earlier;
 
 use super::World;
 use super::group::Group;
+use super::loans::Loans;
 use super::member::Member;
 use crate::custom::{Custom, files_anchor, has_anchor};
 use crate::guard::Guarded;
@@ -134,6 +135,11 @@ impl Site for Group {
             member.memory = Arc::new(memory);
         }
         member.memory.outputs != member.outputs
+    }
+
+    fn neighbours(&self) -> Arc<dyn Neighbours> {
+        let (run, settings) = (self.header.id.clone(), self.header.settings.clone());
+        Arc::new(Loans { world: self.world.clone(), run, settings })
     }
 
     fn secrets(&self) -> &Secrets {

@@ -59,6 +59,7 @@ impl Store for Group {
     async fn requests(&mut self, machine: &RunMachine) -> Vec<Input> {
         let running = machine.engine().running() as i64;
         self.world.monitor.running.inc_by(running - std::mem::replace(&mut self.running, running));
+        self.register_loans(machine.record());
         loop {
             self.read_inbox();
             let wishes = self.wishes(machine);
@@ -68,7 +69,13 @@ impl Store for Group {
             if self.leisure.take_if(|due| *due <= Instant::now()).is_some() {
                 return vec![Input::Resave(self.stale_messages(machine))];
             }
-            let message = match self.leisure {
+            let next_expiry = self.next_expiry(machine);
+            if next_expiry == Some(Duration::ZERO) {
+                return vec![Input::Reap];
+            }
+            let wake =
+                self.leisure.into_iter().chain(next_expiry.map(|it| Instant::now() + it)).min();
+            let message = match wake {
                 Some(due) => timeout_at(due, self.inbox.recv()).await.ok().flatten(),
                 None => self.inbox.recv().await,
             };

@@ -43,12 +43,17 @@ impl Engine {
                 Verdict::skipped(format!("Depends on {}, which {ending}", self.name(test)))
             }
             Cause::NotCreated { resource } => {
-                Verdict::other(format!("Resource {} could not be created", self.name(resource)))
+                let how =
+                    if self.plan.object(resource).loan.is_some() { "borrowed" } else { "created" };
+                Verdict::other(format!("Resource {} could not be {how}", self.name(resource)))
             }
             Cause::NotDestroyed { resource } => Verdict::other(format!(
                 "Resource {} could not be destroyed, so it cannot be created again",
                 self.name(resource)
             )),
+            Cause::Expired { resource } => {
+                Verdict::other(format!("Resource {} has expired", self.name(resource)))
+            }
             Cause::NoRoom { pool } => Verdict::other(format!(
                 "The instances that are kept leave no room under {}",
                 self.plan.bounds().all[pool].title
@@ -101,6 +106,7 @@ impl Engine {
             (DestructionPolicy::Never, _) => "its destructionPolicy is never".into(),
             (_, Some(keeper)) => format!("it is needed by {keeper}"),
             _ if self.options.no_cleanup => "--no-cleanup was given".into(),
+            _ if self.options.keep => "it was asked to be kept".into(),
             (DestructionPolicy::OnTestSuccess, _) => "a test that needs it did not pass".into(),
             _ => "its destructionPolicy is onDeletion".into(),
         })

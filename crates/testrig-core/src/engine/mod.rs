@@ -36,6 +36,12 @@ pub struct Options {
     pub keep_going: bool,
     /// Resources are kept until the run is deleted.
     pub no_cleanup: bool,
+    /// The same for those that were created whole, and for nothing else.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keep: bool,
+    /// The plan lacks the run's tests, so any of them may have failed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_tests: bool,
     /// Failed destroys in a row after which a resource is left standing.
     pub destroy_tries: u32,
 }
@@ -47,6 +53,8 @@ impl Default for Options {
             fail_fast: false,
             keep_going: false,
             no_cleanup: false,
+            keep: false,
+            lacks_tests: false,
             destroy_tries: 3,
         }
     }
@@ -160,6 +168,7 @@ impl Engine {
     pub fn update(&mut self, index: Index, state: State) {
         let node = &mut self.nodes[index];
         let before = std::mem::replace(&mut node.state, state);
+        node.deleted |= state.expired;
         node.cancelled &= state.running() == before.running();
         self.running -= usize::from(before.running().is_some());
         self.running += usize::from(state.running().is_some());

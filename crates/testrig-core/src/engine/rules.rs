@@ -35,6 +35,7 @@ pub(super) enum Cause {
     NotPassed { test: Index },
     NotCreated { resource: Index },
     NotDestroyed { resource: Index },
+    Expired { resource: Index },
     ShutOut { resource: Index, kept: Index },
     NoRoom { pool: usize },
 }
@@ -53,6 +54,7 @@ impl Engine {
             }
             Phase::Abandoned => Some(Cause::NotDestroyed { resource: index }),
             _ if self.is_stuck(index) => Some(Cause::NotDestroyed { resource: index }),
+            _ if state.expired => Some(Cause::Expired { resource: index }),
             _ if state.exists() || state.phase == Phase::Testing => None,
             _ if heard.dependencies.any(Doomed) => {
                 cause.or_else(|| self.nodes[self.first_raising(&links.dependencies, Doomed)?].cause)
@@ -82,7 +84,9 @@ impl Engine {
         let below = |signal| heard.dependencies.any(signal);
         let above = |signal| heard.dependents.any(signal);
         let beside = |signal| heard.conflicts.any(signal);
-        let lasting = self.plan.object(index).policy().is_lasting() || self.options.no_cleanup;
+        let lasting = self.plan.object(index).policy().is_lasting()
+            || self.options.no_cleanup
+            || self.options.keep;
         let rivalled = beside(Needed) || below(Rivalled);
         let claimed = above(Claimed) || *claims && self.wants_creating(index);
         let is_spare = state.exists() && !claimed && self.is_crowded(index);
@@ -191,13 +195,17 @@ impl Engine {
     fn is_kept(&self, index: Index) -> bool {
         let Node { state, heard, deleted, .. } = &self.nodes[index];
         let by_policy = match self.plan.object(index).policy() {
+            _ if self.plan.object(index).loan.is_some() => false,
             DestructionPolicy::Never => true,
             _ if *deleted || self.may_retry(index) => false,
             _ if self.options.no_cleanup => true,
             // A half-made resource is of no use to anyone.
             _ if !state.is_ready() => false,
+            _ if self.options.keep => true,
             DestructionPolicy::OnDeletion => true,
-            DestructionPolicy::OnTestSuccess => heard.dependents.any(Blamed),
+            DestructionPolicy::OnTestSuccess => {
+                heard.dependents.any(Blamed) || self.options.lacks_tests
+            }
             DestructionPolicy::OnTestCompletion => false,
         };
         state.stands() && (by_policy || self.is_stuck(index) || heard.dependents.any(Kept))

@@ -9,7 +9,7 @@ const TAKEN_OVER: &str = "the run was taken over by another driver, which answer
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Course {
-    /// The steps of a dead driver are being stopped, so that the run can be deleted.
+    /// The steps of a dead driver are being stopped, so that the run can be deleted or reaped.
     Collecting,
     Sweeping(Request),
     /// The only course in which the engine decides.
@@ -70,14 +70,14 @@ impl RunMachine {
         self.rebuild_engine();
     }
 
-    pub(super) fn take_over(&mut self, abandon: bool) {
-        (self.course, self.abandons) = (Course::Collecting, abandon);
+    pub(super) fn take_over(&mut self, reason: Stop, abandon: bool) {
+        (self.course, self.abandons, self.successor) = (Course::Collecting, abandon, reason);
         for key in self.keys.clone() {
             let Some(slot) = self.slots.get_mut(&key) else { continue };
             if slot.stage == Stage::Intended(Origin::Adopted) {
                 slot.stage = Stage::Intended(Origin::Orphaned);
             }
-            self.cancel(key, Stop::Deleted.verdict().message);
+            self.cancel(key, self.successor.verdict().message);
         }
     }
 
@@ -108,7 +108,10 @@ impl RunMachine {
         let failure = self.unsaved.failure().map(String::from);
         match (self.course, failure) {
             (Course::Collecting, _) => {
-                self.stop(Stop::Deleted, now);
+                self.stop(self.successor.clone(), now);
+                if !self.record.deleted {
+                    self.reap(self.record.expired(now, false), now);
+                }
                 self.course = Course::Sweeping(Request::Due);
             }
             (Course::Sweeping(Request::Due), Some(_)) => self.course = Course::Driving,

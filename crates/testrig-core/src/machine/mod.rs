@@ -5,11 +5,14 @@
 //! | This waits | Until this is saved |
 //! |---|---|
 //! | Preparing a create or a destroy | Its intent |
-//! | Go | The step's intent and handle. A create then waits for the lease to be renewed |
+//! | Go | The step's intent and handle. A create then waits for the lease to be renewed, and a destroy until no run borrows |
 //! | Whatever the engine makes of a step's end | Its outcome |
 //! | Any decision | The run's stop |
 //! | Releasing a step, forgetting a memory | The object's whole history |
 //! | Sweeping and closing | Everything |
+//!
+//! A run that borrows makes itself known to the lender and then reads the lender's memory, while a
+//! destroy marks that memory and then looks for borrowers. So one of the two always sees the other.
 //!
 //! A store that has become unwritable delays neither a cancellation nor a destroy, since those
 //! are safe to repeat.
@@ -17,6 +20,7 @@
 mod course;
 mod objects;
 mod protocol;
+mod reaping;
 mod saving;
 mod steps;
 
@@ -25,7 +29,7 @@ use std::collections::{BTreeMap, VecDeque};
 use crate::engine::{Decision, Engine};
 use crate::outcome::{Action, Millis};
 use crate::plan::Index;
-use crate::record::{History, ObjectEvent, Record};
+use crate::record::{History, ObjectEvent, Record, Stop};
 use course::Course;
 use objects::Slot;
 pub use protocol::{
@@ -39,6 +43,8 @@ pub struct RunMachine {
     engine: Engine,
     lifetime: Lifetime,
     course: Course,
+    /// Why a run that was taken over stops.
+    successor: Stop,
     /// Resources that cannot be destroyed are given up.
     abandons: bool,
     /// The objects with the wish to be abandoned.
@@ -70,6 +76,7 @@ impl RunMachine {
             record,
             lifetime,
             course: Course::Driving,
+            successor: Stop::Deleted,
             abandons: false,
             given_up: Vec::new(),
             discharged: false,
@@ -95,13 +102,15 @@ impl RunMachine {
             _ if self.course == Course::Deposed => {}
             Input::Replan(plan, seats) => self.replan(plan, seats),
             Input::Stop(reason) => self.stop(reason, now),
-            Input::TakeOverToDelete { abandon } => self.take_over(abandon),
+            Input::TakeOverToDelete { abandon } => self.take_over(Stop::Deleted, abandon),
+            Input::TakeOverToReap => self.take_over_to_reap(now),
+            Input::Reap => self.reap(self.to_expire(now), now),
             Input::Resave(keys) => self.resave(keys),
             Input::Saved(saved) => self.saved(saved, now),
             Input::Remembered(key) => self.remembered(key),
             Input::Launched(key, handle) => self.launched(key, handle, now),
             Input::Ready(key) => self.ready(key),
-            Input::Renewed(key) => self.renewed(key),
+            Input::Renewed(key) | Input::Recalled(key) => self.cleared(key),
             Input::Ended(key, outcome, private) => self.ended(key, *outcome, private, now),
             Input::Tidied(key) => self.tidied(key),
             Input::Swept => self.swept(),
@@ -166,12 +175,24 @@ impl RunMachine {
         }
         let Some(decision) = self.engine.decide() else { return false };
         match decision {
+            Decision::Start(index, Action::Destroy)
+                if self.record.plan.object(index).loan.is_some() =>
+            {
+                self.note(index, ObjectEvent::Returned { at: now });
+                self.inform_engine(index);
+            }
             Decision::Start(index, Action::Destroy) if self.wishes(index).abandoned => {
                 self.abandon(index, now);
             }
             Decision::Start(index, Action::Diagnose) => {
                 self.note(index, ObjectEvent::Covered { failures: self.engine.failures(index) });
                 self.intend(index, Action::Diagnose, now);
+            }
+            Decision::Start(index, Action::Create) => {
+                if let Some(lifespan) = self.record.lifespan(index) {
+                    self.note(index, ObjectEvent::Expires { then: lifespan.after(now) });
+                }
+                self.intend(index, Action::Create, now);
             }
             Decision::Start(index, action) => self.intend(index, action, now),
             Decision::Settle(index, verdict) => {

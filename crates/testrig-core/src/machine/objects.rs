@@ -59,6 +59,7 @@ impl RunMachine {
             self.unsaved.remove(key);
         }
         self.rebuild_engine();
+        self.extend();
         if self.is_endless() {
             self.forget_departed_failures();
         }

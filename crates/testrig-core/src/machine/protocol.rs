@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::outcome::Millis;
 use crate::plan::Plan;
 use crate::record::{Event, History, ObjectEvent, Outcome, RunEvent, Stop};
 
@@ -32,6 +33,11 @@ pub enum Input {
         /// Give up on what cannot be destroyed.
         abandon: bool,
     },
+    /// The run has no driver: destroy what has expired and, if its driver died, what that owed and
+    /// would not have kept.
+    TakeOverToReap,
+    /// Destroy what has expired, of a run that this driver looks after.
+    Reap,
     /// Save these objects though their histories are unchanged, and all that the store refused.
     Resave(Vec<Key>),
     /// Answers [`Effect::Save`].
@@ -44,6 +50,8 @@ pub enum Input {
     Ready(Key),
     /// Answers [`Effect::Renew`].
     Renewed(Key),
+    /// Answers [`Effect::Recall`].
+    Recalled(Key),
     /// Answers [`Effect::Prepare`]. With `true`, only the vault has all of the step's outputs.
     Ended(Key, Box<Outcome>, bool),
     /// Answers [`Effect::Tidy`].
@@ -69,6 +77,8 @@ pub enum Effect {
     Prepare(Key, Origin),
     /// Renew the lease by a write, which fails if another driver has taken over.
     Renew(Key),
+    /// Wait until no run borrows from this one.
+    Recall(Key),
     /// Let the step's process start.
     Go(Key),
     /// End the step, for this reason.
@@ -143,6 +153,8 @@ pub struct Wishes {
     pub barred: bool,
     /// It is given up instead of destroyed.
     pub abandoned: bool,
+    /// Its expiry is moved to then.
+    pub expires: Option<Millis>,
 }
 
 /// What the vault may have of an object.

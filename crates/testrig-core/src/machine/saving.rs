@@ -83,7 +83,9 @@ impl RunMachine {
         self.record.histories[index].apply(&event, object.retries());
         self.unsaved.durably |= match &event {
             ObjectEvent::Started { action, .. } => *action == Action::Create,
-            ObjectEvent::Finished { .. } | ObjectEvent::Abandoned { .. } => !object.is_test(),
+            ObjectEvent::Finished { .. }
+            | ObjectEvent::Abandoned { .. }
+            | ObjectEvent::Expired { .. } => !object.is_test(),
             _ => false,
         };
         self.unsaved.add(key, !matches!(event, ObjectEvent::Started { action: Action::Test, .. }));

@@ -15,7 +15,8 @@ pub(super) enum Stage {
     Intended(Origin),
     Preparing,
     Ready,
-    Renewing,
+    /// Its lease is being renewed, or its loans recalled.
+    Clearing,
     Running,
 }
 
@@ -55,7 +56,8 @@ impl RunMachine {
             }
             Stage::Ready if may_act && slot.cancel.is_none() => {
                 let (stage, effect) = match action {
-                    Action::Create => (Stage::Renewing, Effect::Renew(key)),
+                    Action::Create => (Stage::Clearing, Effect::Renew(key)),
+                    Action::Destroy => (Stage::Clearing, Effect::Recall(key)),
                     _ => (Stage::Running, Effect::Go(key)),
                 };
                 slot.stage = stage;
@@ -84,9 +86,9 @@ impl RunMachine {
         }
     }
 
-    pub(super) fn renewed(&mut self, key: Key) {
+    pub(super) fn cleared(&mut self, key: Key) {
         let Some(slot) = self.slots.get_mut(&key) else { return };
-        if slot.stage == Stage::Renewing && slot.cancel.is_none() {
+        if slot.stage == Stage::Clearing && slot.cancel.is_none() {
             slot.stage = Stage::Running;
             self.effects.push_back(Effect::Go(key));
         }

@@ -10,6 +10,7 @@ mod process;
 use std::collections::{BTreeSet, HashMap};
 
 use crate::delivery::FileSet;
+use crate::loan::{Ingredients, Loan};
 use crate::manifest::TestSpec;
 use crate::object::{Object, Spec};
 use crate::outcome::Verdict;
@@ -49,6 +50,7 @@ impl Flaw {
         Self { object, path, message: message.into(), missing: None }
     }
 
+    /// The same flaw, one key or index deeper.
     #[must_use]
     pub fn under(mut self, key: impl ToString) -> Self {
         self.path.push(key.to_string());
@@ -110,6 +112,15 @@ impl Plan {
     /// Gives an object its `files`, once they are packed.
     pub fn set_files(&mut self, index: Index, files: FileSet) {
         self.objects[index].files = Some(files);
+    }
+
+    pub(crate) fn set_origin(
+        &mut self,
+        index: Index,
+        ingredients: Ingredients,
+        loan: Option<Loan>,
+    ) {
+        (self.objects[index].ingredients, self.objects[index].loan) = (ingredients, loan);
     }
 
     /// Has a Resource created although no test needs it.

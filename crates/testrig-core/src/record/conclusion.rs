@@ -95,7 +95,7 @@ impl Record {
         let state = &mut history.state;
         let is_done = matches!(state.phase, Phase::Destroyed | Phase::Abandoned);
         let may_exist = !object.is_test() && (state.exists() || !was_final && !is_done);
-        let is_debt = object.policy() != DestructionPolicy::Never;
+        let is_debt = object.policy() != DestructionPolicy::Never && object.loan.is_none();
         match (may_exist, is_debt && is_paid) {
             (false, _) => {}
             (true, true) if state.exists() => state.phase = Phase::Destroyed,

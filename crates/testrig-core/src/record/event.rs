@@ -49,6 +49,18 @@ pub enum ObjectEvent {
     Covered {
         failures: u32,
     },
+    /// From then on the resource may be reaped.
+    Expires {
+        then: Millis,
+    },
+    /// It is to be destroyed, whatever has kept it.
+    Expired {
+        at: Millis,
+    },
+    /// A borrowed resource is no longer needed.
+    Returned {
+        at: Millis,
+    },
     /// A resource's state, taken over from a driver whose journal is out of reach.
     Restored {
         at: Millis,
@@ -66,6 +78,8 @@ pub enum ObjectEvent {
 pub enum RunEvent {
     /// It is cut short. [`Stop::Deleted`] may also come after its end.
     Stopped { at: Millis, reason: Stop },
+    /// It had ended, and has resources to reap.
+    Reopened { at: Millis },
     /// The driver has done all that it could. `kept` is what it left in the cluster on purpose,
     /// and `leftover` why it could not remove the rest.
     Ended {
@@ -102,6 +116,11 @@ pub enum Stop {
 }
 
 impl Stop {
+    /// Of a run whose driver died, as its reaper finds it.
+    pub fn abandoned() -> Self {
+        Self::Broken("the run's driver was lost".into())
+    }
+
     /// The verdict of the tests that it kept from running.
     pub fn verdict(&self) -> Verdict {
         Verdict::other(match self {

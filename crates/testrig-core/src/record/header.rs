@@ -53,6 +53,12 @@ pub struct Header {
     pub rerun_of: Option<String>,
     pub options: engine::Options,
     pub timeout: Option<Period>,
+    /// Stands for the `expiresAfter` of every Resource.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expire: Option<Period>,
+    /// The runs from which it borrows.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lenders: Vec<String>,
     pub settings: Settings,
 }
 

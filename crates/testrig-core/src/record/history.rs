@@ -62,6 +62,7 @@ impl From<Verdict> for Outcome {
     }
 }
 
+/// How many have each status.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct CaseCounts {
@@ -86,6 +87,7 @@ impl FromIterator<Status> for CaseCounts {
     }
 }
 
+/// One step, from its intent on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StepRecord {
@@ -146,6 +148,11 @@ impl History {
                 self.settled = self.steps.is_empty().then(|| verdict.clone());
             }
             (&ObjectEvent::Covered { failures }, _) => self.state.diagnosed = failures,
+            (&ObjectEvent::Expires { then }, _) => self.state.expires = Some(then),
+            (ObjectEvent::Expired { .. }, _) => {
+                self.state = State { expired: true, ..self.state.at_deletion() };
+            }
+            (ObjectEvent::Returned { .. }, _) => self.state.phase = Phase::Destroyed,
             (ObjectEvent::Abandoned { .. }, _) => self.state = self.state.abandoned(),
             _ => {}
         }

@@ -4,6 +4,7 @@
 
 mod conclusion;
 mod event;
+mod expiry;
 mod header;
 mod history;
 
@@ -12,7 +13,7 @@ use std::sync::Arc;
 
 use crate::engine::{Engine, Options};
 use crate::object::Object;
-use crate::outcome::Millis;
+use crate::outcome::{Millis, Verdict};
 use crate::plan::{Index, Plan};
 use crate::state::{Phase, State};
 use crate::template::{self, Field};
@@ -43,6 +44,9 @@ pub fn format_version(header: &Header, objects: &[Object]) -> u32 {
         objects.iter().any(|object| object.is_test() && named.contains(&object.name))
     };
     if !settings.secret_env.is_empty()
+        || header.options.keep
+        || header.expire.is_some()
+        || !header.lenders.is_empty()
         || waits_for_a_test()
         || settings.run_as_user.is_some()
         || !settings.job_labels.is_empty()
@@ -61,6 +65,7 @@ fn has_new_ways(object: &Object) -> bool {
     let agent = object.agent();
     object.test().is_some_and(|test| !test.locks.is_empty())
         || object.resource().is_some_and(|it| it.retries > 0 || it.service.is_some())
+        || object.resource().is_some_and(|it| it.expires_after.is_some())
         || object.diagnoses()
         || object.gang().is_some()
         || agent.shell.is_some()
@@ -125,6 +130,7 @@ impl Record {
                     self.histories.iter_mut().for_each(|it| it.state = it.state.at_deletion());
                 }
             }
+            Event::Run(RunEvent::Reopened { .. }) => self.at_rest = false,
             Event::Run(RunEvent::Ended { at, kept, leftover }) => {
                 self.ended.get_or_insert(*at);
                 (self.at_rest, self.kept, self.leftover) = (true, kept.clone(), leftover.clone());
@@ -150,6 +156,11 @@ impl Record {
                 engine.hurry();
             }
         }
+        if self.ended.is_some() && !self.deleted {
+            // Reaping must not make room for something that the run never created.
+            engine.stop(Verdict::other("The run ended without it"));
+            engine.hurry();
+        }
         if self.deleted {
             engine.stop(Stop::Deleted.verdict());
             self.plan.indices().for_each(|index| engine.delete(index));
@@ -165,7 +176,8 @@ impl Record {
             State { phase: Phase::Abandoned, .. } => Some(Some("it was abandoned".to_owned())),
             state => state.exists().then(|| engine.why_kept(index)),
         };
-        self.plan.indices().filter_map(|index| Some((index, reason(index)?))).collect()
+        let own = self.plan.indices().filter(|&index| self.plan.object(index).loan.is_none());
+        own.filter_map(|index| Some((index, reason(index)?))).collect()
     }
 
     /// The resources that the run was to leave behind and could not even begin, with the reason.

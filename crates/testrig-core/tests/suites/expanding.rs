@@ -115,6 +115,19 @@ fn a_mistake_is_told_once_at_its_line() {
 }
 
 #[test]
+fn a_name_is_written_once() {
+    for [first, second] in
+        [["matrix: {a: [1]}", ""], ["", "shards: 2"], ["matrix: {a: [1]}", "matrix: {a: [2]}"]]
+    {
+        assert_one(
+            &problems(&[test("t", first), test("t", second)]),
+            "s.yaml:2:",
+            "`t` at s.yaml:1 already",
+        );
+    }
+}
+
+#[test]
 fn a_small_file_cannot_come_to_a_huge_plan() {
     let axis = format!("{:?}", Vec::from_iter(0..5000));
     let script = format!("matrix: {{a: {axis}}}, agent: {{script: {}}}", "x".repeat(200_000));

@@ -49,6 +49,7 @@ pub const PEERS_WRITTEN: &[u8] = b"written\n";
 /// How long a pod waits for a driver that does not come.
 const HOLD_TIME: Duration = Duration::from_secs(3600);
 
+/// The parts that testrig plays in a step's pod.
 #[derive(clap::Subcommand)]
 pub enum Command {
     Install(prepare::InstallArgs),

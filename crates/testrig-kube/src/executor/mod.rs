@@ -272,6 +272,13 @@ impl Executor for KubeExecutor {
         Box::pin(leave.run_until_cancelled(self.run_step(step, false, evidence, stop)))
     }
 
+    fn ask_again<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>> {
+        Box::pin(async move {
+            timeout(PATIENCE, self.watches.listed()).await.context("cannot watch its pod")?;
+            self.follower(step, &step.label(), &Cancel::default()).ask_again().await
+        })
+    }
+
     fn remove_service<'a>(&'a self, step: &'a Step) -> BoxFuture<'a, anyhow::Result<()>> {
         Box::pin(self.remove_server(step))
     }

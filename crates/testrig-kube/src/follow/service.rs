@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use anyhow::Context;
 use testrig_core::cluster_names::TESTRIG_BINARY;
 use testrig_step::evidence::Evidence;
 use testrig_step::executor::Exit;
@@ -10,7 +11,6 @@ use tokio::io::AsyncReadExt;
 
 use super::Follower;
 use crate::pod;
-use crate::watches::PodView;
 
 impl Follower<'_> {
     /// Leaves the server running, unless it has ended by itself.
@@ -19,11 +19,30 @@ impl Follower<'_> {
         service::conclude(self.step, first, evidence).await
     }
 
+    /// Of a service that has stood before.
+    pub async fn ask_again(&self) -> anyhow::Result<()> {
+        let host = self.address().filter(|_| !self.has_ended()).context("it has ended")?;
+        service::answer(&self.output_of(service::asking_again(self.attendant(host))).await?)
+    }
+
     async fn attend(&self) -> Attended {
-        let address = |pod: &PodView| pod.status.pod_ip.as_ref()?.parse::<IpAddr>().ok();
-        self.until_pod(|pod| address(pod).is_some()).await;
-        let known = self.view.borrow().pod.as_ref().and_then(address);
-        let Some(host) = known else { return std::future::pending().await };
+        self.until_pod(|pod| pod.status.pod_ip.is_some()).await;
+        let Some(host) = self.address() else { return std::future::pending().await };
+        service::attend(self.step, host, || self.output_of(self.attendant(host))).await
+    }
+
+    fn address(&self) -> Option<IpAddr> {
+        self.view.borrow().pod.as_ref()?.status.pod_ip.as_ref()?.parse().ok()
+    }
+
+    async fn output_of(&self, command: Vec<String>) -> anyhow::Result<Vec<u8>> {
+        let (mut link, mut printed) = (self.exec(self.shape.container, command).await?, Vec::new());
+        link.frames.read_to_end(&mut printed).await?;
+        drop(link);
+        Ok(printed)
+    }
+
+    fn attendant(&self, host: IpAddr) -> Vec<String> {
         let is_wrapped = self.shape.is_wrapped();
         let is_own_image = self.step.agent.image.as_ref().unwrap_or(&self.settings.default_image)
             == &self.settings.testrig_image;
@@ -38,14 +57,6 @@ impl Follower<'_> {
             started_flag: is_wrapped.then_some(&flag),
             folder: folder.as_deref().filter(|_| is_wrapped),
         };
-        let command = service::attendant(self.step, &around);
-        let run = || async {
-            let mut link = self.exec(self.shape.container, command.clone()).await?;
-            let mut report = Vec::new();
-            link.frames.read_to_end(&mut report).await?;
-            drop(link);
-            Ok(report)
-        };
-        service::attend(self.step, host, run).await
+        service::attendant(self.step, &around)
     }
 }

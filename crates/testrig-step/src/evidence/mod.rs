@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use testrig_core::delivery::Parcel;
+use testrig_core::loan::Loan;
 
 use crate::frame::{Channel, Frame};
 use crate::freight::Freight;
@@ -23,6 +24,9 @@ use outputs::OutputsFile;
 
 const NOTE_LIMIT: usize = 10;
 
+/// See [`Host::lent`].
+pub type Lent = (Option<Memory>, Arc<dyn crate::executor::Executor>);
+
 /// The driver, as one step sees it.
 pub trait Host: Send + Sync {
     /// Keeps the object's memory where it survives this process.
@@ -36,6 +40,11 @@ pub trait Host: Send + Sync {
     /// What was kept in `parcel`.
     fn inputs<'a>(&'a self, _parcel: &'a Parcel) -> BoxFuture<'a, anyhow::Result<Vec<u8>>> {
         Box::pin(async { anyhow::bail!("no inputs are kept here") })
+    }
+
+    /// What the lender remembers of its resource `name`, once it can know of this run, and where its steps ran.
+    fn lent<'a>(&'a self, _name: &'a str, _loan: &'a Loan) -> BoxFuture<'a, anyhow::Result<Lent>> {
+        Box::pin(async { anyhow::bail!("nothing is lent here") })
     }
 
     /// Must not block. Text in a notice is masked, but may hold control characters.

@@ -5,9 +5,11 @@ use std::process::ExitCode;
 use testrig_controller::installation::{ANCHOR, POD_LABEL};
 use testrig_controller::{Config, NAME, export};
 use testrig_core::delivery::{Program, Programs};
+use testrig_core::duration::Period;
 use testrig_core::names::is_dns_subdomain;
 use testrig_core::record::Settings;
 use testrig_kube::connection::Connection;
+use testrig_kube::ledger;
 use testrig_kube::parcels::{Owner, Package};
 
 use crate::cli::{Globals, StepOptions};
@@ -31,6 +33,9 @@ pub struct Args {
     /// This replica's name in the lease [default: a random one]
     #[arg(long, value_name = "NAME")]
     identity: Option<String>,
+    /// Reap a run `--on kubernetes` once its driver has been silent for this long
+    #[arg(long, value_name = "DURATION", default_value = "15m")]
+    reap_after: Period,
     /// What `install` has sent, as JSON
     #[arg(long, hide = true, value_parser = |text: &str| serde_json::from_str::<Programs>(text))]
     programs: Option<Programs>,
@@ -90,6 +95,8 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
             None => globals.state()?.controller(connection.namespace()),
         },
         listen: args.listen,
+        // A driver that lives is heard from within less.
+        silence: args.reap_after.0.max(2 * ledger::HEARTBEAT),
         identity: args.identity.unwrap_or_else(new_run_id),
     };
     let interrupts = Interrupts::listen()?;

@@ -101,7 +101,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         let owner = owner?;
         // Nobody may grant a right that they lack.
         let mut optional = Vec::new();
-        for &right in OPTIONAL {
+        for &right in OPTIONAL.iter().chain(testrig_controller::installation::REAPING) {
             optional
                 .extend(rights::missing(&connection, &[right]).await?.is_empty().then_some(right));
         }

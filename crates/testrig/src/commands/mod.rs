@@ -4,10 +4,14 @@ mod agent;
 mod completions;
 mod controller;
 mod delete;
+mod env;
+mod exec;
+mod extend;
 mod install;
 mod logs;
 mod plan;
 mod prune;
+mod reap;
 mod report;
 mod rerun;
 mod results;
@@ -17,13 +21,13 @@ mod secret;
 mod snapshot;
 mod status;
 mod uninstall;
+mod up;
 mod validate;
 mod validator;
 
+use std::io::{IsTerminal, Write};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-
-use std::io::{IsTerminal, Write};
 
 use testrig_helper::commands::{config, output};
 use testrig_helper::{attend, launch, pod, probe};
@@ -47,7 +51,12 @@ pub enum Command {
     Results(results::Args),
     Report(report::Args),
     Rerun(rerun::Args),
+    Up(up::Args),
+    Exec(exec::Args),
+    Env(env::Args),
+    Extend(extend::Args),
     Delete(delete::Args),
+    Reap(reap::Args),
     Prune(prune::Args),
     Validate(Box<validate::Args>),
     Snapshot(snapshot::Args),
@@ -97,6 +106,11 @@ pub fn dispatch(command: Command, globals: &Globals) -> Exit {
         Command::Report(args) => on_this_thread(report::main(args, globals)),
         Command::Rerun(args) => on_workers(rerun::main(args, globals)),
         Command::Delete(args) => on_workers(delete::main(args, globals)),
+        Command::Up(args) => on_workers(up::main(args, globals)),
+        Command::Exec(args) => on_this_thread(exec::main(args, globals)),
+        Command::Env(args) => on_this_thread(env::main(args, globals)),
+        Command::Extend(args) => on_this_thread(extend::main(args, globals)),
+        Command::Reap(args) => on_workers(reap::main(args, globals)),
         Command::Prune(args) => prune::main(&args, globals),
         Command::Validate(args) => on_workers(validate::main(*args, globals)),
         Command::Snapshot(args) => on_workers(snapshot::main(args, globals)),

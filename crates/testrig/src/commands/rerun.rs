@@ -5,22 +5,23 @@ use testrig_core::duration::Period;
 use testrig_core::object::Object;
 use testrig_core::plan::Flaw;
 use testrig_core::record::{Header, Record, Settings};
-use testrig_core::selection::Selection;
 use testrig_core::suite::{Loader, Request, Suite};
 use testrig_core::template;
 use testrig_kube::connection::Connection;
 use testrig_step::perform::Earlier;
 
-use super::run::{Cleanup, execute, fit_to_backend};
+use super::run::{Cleanup, Launch, execute, fit_to_backend};
 use crate::choice::Choice;
 use crate::cli::{Globals, Scope};
 use crate::exit::{Exit, Failure};
 use crate::files::Files;
 use crate::input;
+use crate::lending::{self, Reuse};
 use crate::remote::mirror::{self, Wanted};
 use crate::reports::ReportArgs;
 use crate::runs::{self, Life};
 use crate::secret_env::{self, SecretEnvArgs};
+use crate::state::new_run_id;
 use crate::state::source::Source;
 use crate::terminal::say;
 
@@ -42,6 +43,12 @@ pub struct Args {
     choice: Choice,
     #[command(flatten)]
     cleanup: Cleanup,
+    /// Borrow the resources that the run still has, rather than create them
+    #[arg(long)]
+    reuse: bool,
+    /// Create these anew all the same, and whatever depends on them
+    #[arg(long, value_name = "GLOB", requires = "reuse")]
+    fresh: Vec<String>,
     #[command(flatten)]
     secret_env: SecretEnvArgs,
     #[command(flatten)]
@@ -60,7 +67,8 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     }
     let Some(mut plan) = record.rerun_plan() else { return refuse("has nothing to run again") };
     args.reports.check()?;
-    let mut header = Header { rerun_of: Some(id.into()), ..record.header.clone() };
+    let mut header =
+        Header { id: new_run_id(), rerun_of: Some(id.into()), ..record.header.clone() };
     let (Request { params: given, selection }, mut source) =
         (args.choice.request()?, Source::of(&run.folder));
     for file in source.iter().flat_map(Source::changed) {
@@ -104,7 +112,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         return refuse("has nothing to run again that these options leave in");
     }
     secret_env::take_params(&mut header.settings, &plan, &secrets)?;
-    header.options = args.cleanup.over(header.options);
+    args.cleanup.apply(&mut header);
     header.options.jobs = args.jobs.map_or(header.options.jobs, usize::from);
     header.timeout = args.timeout.or(header.timeout);
     header.settings.testrig_image =
@@ -130,8 +138,15 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         Some((index, earlier)).filter(|(_, earlier)| earlier.narrows() && !is_redefined)
     };
     let inherited = HashMap::from_iter(plan.indices().filter_map(inherit));
-    let suite = (plan, files, source.ok());
-    execute(globals, header, suite, connection, inherited, Some(&args.reports)).await
+    let mut reuse = None;
+    if args.reuse {
+        reuse = Some(Reuse {
+            lenders: lending::with_lenders(globals, args.scope, run).await,
+            fresh: &args.fresh,
+        });
+    }
+    let launch = Launch { header, plan, files, source: source.ok(), connection, inherited, reuse };
+    execute(globals, launch, Some(&args.reports)).await
 }
 
 /// The run's manifests as they were, with the `given` parameters over those that it had.
@@ -143,9 +158,7 @@ fn redefine(
 ) -> Result<Suite, Failure> {
     let again = Vec::from_iter(record.to_run_again().into_iter().map(|it| record.plan.object(it)));
     let only = again.iter().map(|object| object.name.clone()).collect();
-    let selection = Selection { only, matrix: source.matrix.clone(), ..Selection::default() };
-    let params = source.params.clone().into_iter().chain(given).collect();
-    let request = Request { params, selection };
+    let request = source.request(given, only);
     let suite = input::finish(loader, &request, globals)?;
     let has_other_files = |old: &&Object| {
         suite.plan.find(&old.name).is_none_or(|it| suite.plan.object(it).shard() != old.shard())

@@ -16,16 +16,17 @@ use testrig_step::clock::now;
 use testrig_step::perform::Earlier;
 
 use crate::assemble;
-use crate::cli::{Globals, On, StepOptions, jobs_or_default};
+use crate::cli::{Globals, On, Scope, StepOptions, jobs_or_default};
 use crate::driver::Driver;
 use crate::exit::{Exit, Failure};
 use crate::files::Files;
 use crate::input::{Loaded, SuiteArgs};
+use crate::lending::{self, Reuse};
 use crate::reports::ReportArgs;
 use crate::secret_env::{self, SecretEnvArgs};
 use crate::state::new_run_id;
 use crate::state::source::Source;
-use crate::{programs, remote};
+use crate::{programs, remote, runs};
 
 /// Run a suite: create its resources, run its tests, report, and tear down
 #[derive(clap::Args)]
@@ -35,20 +36,33 @@ use crate::{programs, remote};
 pub struct Args {
     #[command(flatten)]
     suite: SuiteArgs,
+    #[command(flatten)]
+    options: RunOptions,
+}
+
+/// How and where a suite is run.
+#[derive(clap::Args)]
+pub(super) struct RunOptions {
     /// Where steps run
     #[arg(long, value_name = "BACKEND", default_value = "local")]
-    on: On,
+    pub on: On,
     /// The most steps at once [default: the CPUs but at least 4; 32 on a cluster]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
     #[command(flatten)]
-    cleanup: Cleanup,
+    pub cleanup: Cleanup,
+    /// Borrow the resources that this run still has, rather than create them
+    #[arg(long, value_name = "RUN")]
+    reuse: Option<String>,
+    /// Create these anew all the same, and whatever depends on them
+    #[arg(long, value_name = "GLOB", requires = "reuse")]
+    fresh: Vec<String>,
     /// Cancel what is left after this long; teardown is not counted
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Period>,
     /// Submit to the controller, print the run's id and return
     #[arg(long, conflicts_with_all = ["ctrf", "junit", "html", "output"])]
-    detach: bool,
+    pub detach: bool,
     /// The image of steps that name none, on a cluster [default: a pinned busybox]
     #[arg(long, env = "TESTRIG_DEFAULT_IMAGE", value_name = "IMAGE")]
     default_image: Option<String>,
@@ -78,41 +92,49 @@ pub(super) struct Cleanup {
     /// Keep Jobs and resources until `testrig delete`
     #[arg(long)]
     no_cleanup: bool,
-    /// Tear down as usual, which a rerun of a run with --no-cleanup otherwise does not
-    #[arg(long, conflicts_with = "no_cleanup")]
+    /// Keep the resources that are created until `testrig delete`, for --reuse
+    #[arg(long)]
+    pub keep: bool,
+    /// Tear down as usual, which a rerun of a run with one of those two otherwise does not
+    #[arg(long, conflicts_with_all = ["no_cleanup", "keep"])]
     cleanup: bool,
+    /// Let `testrig reap` destroy each resource this long after its create began
+    #[arg(long, value_name = "DURATION")]
+    expire: Option<Period>,
 }
 
 impl Cleanup {
-    pub fn over(&self, before: Options) -> Options {
-        Options {
-            fail_fast: self.fail_fast || before.fail_fast,
-            no_cleanup: self.no_cleanup || before.no_cleanup && !self.cleanup,
-            ..before
-        }
+    /// Over what `header` has, which for a rerun is what the run before had.
+    pub fn apply(&self, Header { options, expire, .. }: &mut Header) {
+        options.fail_fast |= self.fail_fast;
+        options.no_cleanup = self.no_cleanup || options.no_cleanup && !self.cleanup;
+        options.keep = self.keep || options.keep && !self.cleanup;
+        *expire = self.expire.or(*expire);
     }
 }
 
 pub async fn main(args: Args, globals: &Globals) -> Exit {
-    let backend = Backend::from(args.on);
+    start(globals, new_run_id(), args.suite.load(globals)?, args.options).await
+}
+
+pub(super) async fn start(globals: &Globals, id: String, suite: Loaded, args: RunOptions) -> Exit {
+    let (backend, Loaded { title, params, plan, files, source }) = (Backend::from(args.on), suite);
     if args.detach && backend != Backend::Controller {
         return Err(Failure::bad_input(
             "--detach needs --on controller: nothing else would drive the run",
         ));
     }
-    let Loaded { title, params, plan, files, source } = args.suite.load(globals)?;
     args.reports.check()?;
     let mut defaults = args.steps.settings(globals);
     if backend == Backend::Controller {
         defaults = remote::controllers_images(defaults);
     }
     let mut header = Header {
+        id,
         title,
         params: params.values(false),
         backend,
-        options: args
-            .cleanup
-            .over(Options { jobs: jobs_or_default(args.jobs, backend), ..Options::default() }),
+        options: Options { jobs: jobs_or_default(args.jobs, backend), ..Options::default() },
         timeout: args.timeout,
         settings: Settings {
             default_image: args.default_image.unwrap_or(defaults.default_image),
@@ -124,6 +146,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         },
         ..Header::default()
     };
+    args.cleanup.apply(&mut header);
     secret_env::take_params(&mut header.settings, &plan, &params.values(true))?;
     args.secret_env.apply(&mut header.settings)?;
     let plan = fit_to_backend(&header, plan)?;
@@ -131,15 +154,16 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         Backend::Local => None,
         _ => Some(Connection::open(&globals.target()).await?),
     };
-    execute(
-        globals,
-        header,
-        (plan, files, Some(source)),
-        connection,
-        HashMap::new(),
-        (!args.detach).then_some(&args.reports),
-    )
-    .await
+    let mut reuse = None;
+    if let Some(name) = &args.reuse {
+        let scope = Scope { on: args.on };
+        let lenders =
+            lending::with_lenders(globals, scope, runs::find(globals, scope, name).await?).await;
+        reuse = Some(Reuse { lenders, fresh: &args.fresh });
+    }
+    let (source, inherited) = (Some(source), HashMap::new());
+    let launch = Launch { header, plan, files, source, connection, inherited, reuse };
+    execute(globals, launch, (!args.detach).then_some(&args.reports)).await
 }
 
 /// Refuses what the backend is sure not to be able to run. Each object keeps its place.
@@ -170,18 +194,27 @@ pub(super) fn fit_to_backend(header: &Header, plan: Plan) -> Result<Plan, Failur
     if objections.is_empty() { Ok(plan) } else { Err(Failure::BadInput(objections)) }
 }
 
-/// Runs `plan` as a new run, which gets its id, its start and its cluster here.
+/// A new run, which gets its start and its cluster when it is executed.
+pub(super) struct Launch<'a> {
+    pub header: Header,
+    pub plan: Plan,
+    pub files: Files,
+    pub source: Option<Source>,
+    pub connection: Option<Connection>,
+    pub inherited: HashMap<Index, Earlier>,
+    pub reuse: Option<Reuse<'a>>,
+}
+
 /// Without `reports`, the controller's run is not followed.
 pub(super) async fn execute(
     globals: &Globals,
-    header: Header,
-    (mut plan, files, source): (Plan, Files, Option<Source>),
-    connection: Option<Connection>,
-    inherited: HashMap<Index, Earlier>,
+    launch: Launch<'_>,
     reports: Option<&ReportArgs>,
 ) -> Exit {
+    let Launch { header, mut plan, files, source, connection, inherited, reuse } = launch;
     let cluster = connection.as_ref().map(|connection| connection.cluster.clone());
-    let mut header = Header { id: new_run_id(), started: now(), cluster, ..header };
+    let mut header = Header { started: now(), cluster, ..header };
+    lending::arrange(&mut header, &mut plan, &files, reuse.as_ref())?;
     let folder = globals.state()?.run(&header.id);
     // A run that never gets its journal leaves no copy of the files behind.
     let _unless_begun = folder.provisional();

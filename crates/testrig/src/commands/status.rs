@@ -14,6 +14,7 @@ use testrig_core::state::Phase;
 use testrig_core::template::Outputs;
 use testrig_report::inert::Syntax;
 use testrig_report::text;
+use testrig_step::clock;
 use testrig_step::mask::Secrets;
 use testrig_step::step::object_id;
 
@@ -85,6 +86,8 @@ struct ObjectStatus {
     /// A resource's `TESTRIG_ID`.
     id: Option<String>,
     outputs: Outputs,
+    expires: Option<String>,
+    borrowed_from: Option<String>,
 }
 
 pub async fn main(mut args: Args, globals: &Globals) -> Exit {
@@ -155,13 +158,6 @@ fn describe_object(run: &Run, engine: &Engine, index: Index) -> ObjectStatus {
     let message = (history.verdict().or(trouble).map(|verdict| verdict.message.clone()))
         .or(told.map(|status| status.message.clone()).filter(|it| !it.is_empty()))
         .or(waiting.map(|what| format!("Waiting for {what}")));
-    let memory = state.exists().then(|| Vault::of(&run.folder).load(&object.name).ok()).flatten();
-    let outputs = memory.map(|memory| {
-        let secrets = Secrets::default();
-        memory.recall_into(&secrets);
-        let keys = testrig_builtins::agents::sensitive_outputs(object);
-        memory.public_outputs(&secrets, &keys)
-    });
     ObjectStatus {
         name: object.display_name().into(),
         kind: object.kind(),
@@ -171,13 +167,29 @@ fn describe_object(run: &Run, engine: &Engine, index: Index) -> ObjectStatus {
         attempts: state.attempts,
         duration_ms: last.and_then(|outcome| outcome.duration_ms).filter(|_| object.is_test()),
         id: told.and_then(|status| status.id.clone()).or_else(|| {
-            (!object.is_test() && state.attempts > 0)
+            (!object.is_test() && state.attempts > 0 && object.loan.is_none())
                 .then(|| object_id(run.id(), &object.name, state.attempts))
         }),
-        outputs: (outputs.map(|own| told.map_or(own, |it| it.outputs.clone())))
-            .or(history.last_outcome(Action::Test).map(|outcome| outcome.outputs.clone()))
-            .unwrap_or_default(),
+        outputs: history
+            .last_outcome(Action::Test)
+            .map_or_else(|| outputs_of(run, index), |it| it.outputs.clone()),
+        expires: state.expires.filter(|_| state.exists()).map(clock::text),
+        borrowed_from: object.loan.as_ref().map(|loan| loan.run.clone()),
     }
+}
+
+/// Those of a resource that exists, as they may be shown.
+pub(super) fn outputs_of(run: &Run, index: Index) -> Outputs {
+    let (object, state) = (run.record.plan.object(index), run.record.histories[index].state);
+    let told = run.remote.as_ref().and_then(|it| it.customs.get(&object.name)?.status.as_ref());
+    let memory = state.exists().then(|| Vault::of(&run.folder).load(&object.name).ok()).flatten();
+    let outputs = memory.map(|memory| {
+        let secrets = Secrets::default();
+        memory.recall_into(&secrets);
+        let keys = testrig_builtins::agents::sensitive_outputs(object);
+        memory.public_outputs(&secrets, &keys)
+    });
+    outputs.map(|own| told.map_or(own, |it| it.outputs.clone())).unwrap_or_default()
 }
 
 fn render(args: &Args, runs: &[RunStatus], unreadable: &[Unreadable]) -> anyhow::Result<String> {
@@ -240,6 +252,11 @@ fn object_row(object: &ObjectStatus) -> [String; 5] {
     let state = match (object.phase, object.status) {
         (Phase::Finished, Some(status)) => status.to_string(),
         (Phase::Testing, _) => "running".into(),
+        (Phase::Standing | Phase::Destroyed, Some(Status::Passed))
+            if object.borrowed_from.is_some() =>
+        {
+            "borrowed".into()
+        }
         (Phase::Standing, _) => "exists".into(),
         (phase, _) => format!("{phase:?}").to_lowercase(),
     };

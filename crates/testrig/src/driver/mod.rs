@@ -1,6 +1,5 @@
 //! A run that this process drives: what the one loop is given here, and how it is started.
 
-mod lease;
 mod losses;
 mod store;
 
@@ -28,7 +27,6 @@ use crate::state::RunFolder;
 use crate::state::journal::Journal;
 use crate::state::vault::Vault;
 use crate::terminal::Terminal;
-pub use lease::Heartbeat;
 use losses::Stored;
 
 /// The CLI, as the loop sees it. Each object's key is its index.

@@ -8,12 +8,9 @@ use futures::future::BoxFuture;
 use testrig_builtins::agents;
 use testrig_core::delivery::Parcel;
 use testrig_core::machine::{Changes, Input, Key, RunMachine, Saved};
-use testrig_core::object::Object;
 use testrig_core::record::{ObjectEvent, RunEvent, Stop};
-use testrig_core::state::State;
-use testrig_driver::{Listener, Observer, Place, Site, Store};
-use testrig_kube::inputs;
-use testrig_kube::ledger::{Debt, Ledger};
+use testrig_driver::{Listener, Neighbours, Observer, Place, Site, Store};
+use testrig_kube::ledger;
 use testrig_step::credentials::Given;
 use testrig_step::evidence::Kept;
 use testrig_step::freight::{Freight, Supplies};
@@ -73,7 +70,9 @@ impl Observer for Driver {
     }
 
     fn event_of_run(&mut self, run: &RunMachine, event: &RunEvent) {
-        if let RunEvent::Stopped { reason: Stop::Broken(cause), .. } = event {
+        if let RunEvent::Stopped { reason: reason @ Stop::Broken(cause), .. } = event
+            && *reason != Stop::abandoned()
+        {
             let more = if run.is_deposed() { "" } else { ", and tearing down" };
             say(&format!("error: {cause}; starting nothing more{more}"));
         }
@@ -105,7 +104,8 @@ impl Site for Driver {
         let (object, state) =
             (run.record().plan.object(index), run.record().histories[index].state);
         let ledger = self.site.ledger.as_ref().filter(|_| !object.is_test());
-        let debt = ledger.map(|ledger| (ledger.clone(), object.clone(), state));
+        let debt =
+            ledger.cloned().map(|ledger| ledger::Drawer { ledger, object: object.clone(), state });
         let (folder, copies) = (Vault::of(&self.folder), self.stored.memories.clone());
         Arc::new(Drawer { folder, copies, name: object.name.clone(), debt })
     }
@@ -119,6 +119,10 @@ impl Site for Driver {
         let is_needed = !plan.object(key.0).is_test() || !plan.links(key.0).dependents.is_empty();
         self.memories.extend(memory.filter(|_| is_needed).map(|memory| (key, Arc::new(memory))));
         false
+    }
+
+    fn neighbours(&self) -> Arc<dyn Neighbours> {
+        self.site.neighbours.clone()
     }
 
     fn secrets(&self) -> &Secrets {
@@ -161,7 +165,7 @@ struct Drawer {
     folder: Vault,
     copies: Memories,
     name: String,
-    debt: Option<(Ledger, Object, State)>,
+    debt: Option<ledger::Drawer>,
 }
 
 impl testrig_driver::Vault for Drawer {
@@ -169,23 +173,21 @@ impl testrig_driver::Vault for Drawer {
         Box::pin(async move {
             self.copies.set(&self.name, Some(memory));
             let saved = self.folder.save(&self.name, memory);
-            let Some((ledger, object, state)) = &self.debt else { return saved };
-            let (object, state) = (object.clone(), state.as_debt(memory.created));
-            saved.and(ledger.owe(&Debt { object, state, memory: memory.clone() }).await)
+            let Some(debt) = &self.debt else { return saved };
+            saved.and(debt.save(memory).await)
         })
     }
 
     fn keep_inputs(&self, freight: Freight) -> BoxFuture<'_, anyhow::Result<Kept>> {
-        Box::pin(async move {
-            let Some((ledger, _, state)) = &self.debt else { return Ok(Kept::InPlace) };
-            inputs::keep(ledger.secrets(), &ledger.debt_name(&self.name, *state), freight).await
-        })
+        match &self.debt {
+            Some(debt) => debt.keep_inputs(freight),
+            None => Box::pin(async { Ok(Kept::InPlace) }),
+        }
     }
 
     fn inputs<'a>(&'a self, parcel: &'a Parcel) -> BoxFuture<'a, anyhow::Result<Vec<u8>>> {
-        Box::pin(async move {
-            let (ledger, ..) = self.debt.as_ref().context("the run has no cluster")?;
-            inputs::load(ledger.secrets(), parcel).await
+        Box::pin(async {
+            self.debt.as_ref().context("the run has no cluster")?.inputs(parcel).await
         })
     }
 
@@ -193,14 +195,8 @@ impl testrig_driver::Vault for Drawer {
         Box::pin(async move {
             self.copies.set(&self.name, None);
             self.folder.forget(&self.name);
-            if let Some((ledger, object, state)) = &self.debt {
-                if !object.artifacts_from().is_empty() {
-                    // What stays goes with the debt's Secret.
-                    let debt = ledger.debt_name(&self.name, *state);
-                    let _ = inputs::release(ledger.secrets(), &debt).await;
-                }
-                // A debt that stays in the ledger is only paid twice.
-                let _ = ledger.settle(&self.name, *state).await;
+            if let Some(debt) = &self.debt {
+                debt.forget().await;
             }
         })
     }

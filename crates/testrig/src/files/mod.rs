@@ -1,5 +1,6 @@
 //! An agent's `files`: which they are, and the one copy of them that a run's steps get.
 
+mod digest;
 mod links;
 mod pack;
 mod select;

@@ -114,7 +114,7 @@ pub async fn ask(connection: &Connection, run: &str, annotations: Value) -> anyh
     }
 }
 
-async fn annotate(
+pub async fn annotate(
     connection: &Connection,
     kind: Kind,
     name: &str,

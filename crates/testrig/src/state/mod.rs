@@ -156,6 +156,21 @@ impl RunFolder {
         self.private().join("files")
     }
 
+    /// Another run's folder in the same state folder.
+    pub fn sibling(&self, id: &str) -> Self {
+        Self(self.0.with_file_name(id))
+    }
+
+    /// It has an empty file for each local run that has borrowed from this one.
+    pub fn borrowers(&self) -> PathBuf {
+        self.0.join("borrowers")
+    }
+
+    /// What the variables that `testrig env` prints lead to. It may be secret.
+    pub fn handed_out(&self) -> PathBuf {
+        self.0.join("env")
+    }
+
     /// Its presence asks the driver to stop and delete the run.
     pub fn stop_request(&self) -> PathBuf {
         self.0.join("stop")

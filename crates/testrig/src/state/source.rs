@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use testrig_core::format::Format;
-use testrig_core::selection::Narrowing;
+use testrig_core::selection::{Narrowing, Selection};
 use testrig_core::suite::{Loader, Params, Request};
 use testrig_step::freight::digest;
 
@@ -92,6 +92,12 @@ impl Source {
         FORMAT
             .check(stored["version"].as_u64().map_or(0, |it| it.try_into().unwrap_or(u32::MAX)))?;
         serde_json::from_value(stored).map_err(damaged)
+    }
+
+    /// What the run was asked, with the `given` parameters over its own and `only` these objects.
+    pub fn request(&self, given: BTreeMap<String, String>, only: Vec<String>) -> Request {
+        let selection = Selection { only, matrix: self.matrix.clone(), ..Selection::default() };
+        Request { params: self.params.clone().into_iter().chain(given).collect(), selection }
     }
 
     /// The names of the files that are no longer as they were.

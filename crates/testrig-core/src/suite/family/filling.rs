@@ -13,7 +13,8 @@ use crate::template::{self, Field, Filling, PARAMS, Reference};
 use crate::yaml::{Content, Node};
 
 /// The fields that are read before any step starts, and so take only `params` and `matrix`.
-pub(super) const EARLY_FIELDS: [&[&str]; 5] = [
+pub(super) const EARLY_FIELDS: [&[&str]; 6] = [
+    &["spec", "expiresAfter"],
     &["spec", "retries"],
     &["spec", "locks"],
     &["spec", "expect"],

@@ -2,6 +2,7 @@
 
 mod filling;
 
+use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
@@ -34,6 +35,12 @@ struct Family {
     matrix: Matrix,
     /// A map of the other fields that are expanded here.
     counts: Node,
+}
+
+impl Family {
+    fn is_expanded(&self) -> bool {
+        !self.matrix.axes.is_empty() || self.counts.get("shards").is_some_and(|it| !it.is_null())
+    }
 }
 
 /// One combination of a family.
@@ -87,7 +94,7 @@ impl<'a> Expansion<'a> {
     pub fn add(&mut self, documents: Vec<Document>, suite: Option<&Document>) {
         let [of_tests, of_resources] =
             [Kind::Test, Kind::Resource].map(|kind| defaults::of(suite?, kind));
-        let mut count = 0;
+        let (mut count, mut firsts) = (0, HashMap::new());
         for mut document in documents {
             self.namer.reserve(document.name());
             let under = if document.kind == Kind::Test { &of_tests } else { &of_resources };
@@ -99,6 +106,22 @@ impl<'a> Expansion<'a> {
             let name = document.name().to_owned();
             match self.family(document) {
                 Some(family) => {
+                    // The plan finds any other name that is used twice.
+                    let first = *firsts.entry(name).or_insert(self.families.len());
+                    if let Some(first) = self
+                        .families
+                        .get(first)
+                        .filter(|it| it.is_expanded() || family.is_expanded())
+                    {
+                        let at = |it: &Family| it.document.node.locate(&["metadata", "name"]);
+                        let (name, file, line) =
+                            (first.document.name(), &first.document.file, at(first).line);
+                        let message = format!(
+                            "there is a `{name}` at {file}:{line} already; rename one of them"
+                        );
+                        self.findings.problems.push(family.document.problem(at(&family), message));
+                        continue;
+                    }
                     count += family.matrix.combinations.len();
                     if !self.has_room(&family, count, family.matrix.combinations.len() - 1) {
                         return;
@@ -188,9 +211,8 @@ impl<'a> Expansion<'a> {
         if self.is_too_large {
             return (Vec::new(), flaws, origins, self.demands);
         }
-        let is_expanded =
-            |it: &Member| !it.combination.is_empty() || it.family.counts.get("shards").is_some();
-        let expanded = objects.iter().zip(&members).filter(|it| is_expanded(it.1)).map(|it| it.0);
+        let expanded =
+            objects.iter().zip(&members).filter(|it| it.1.family.is_expanded()).map(|it| it.0);
         let relatives = Relatives::new(expanded, narrowing);
         self.findings.explained.extend(relatives.names().map(String::from));
         let mut linker = relatives.linker();
@@ -219,8 +241,7 @@ impl<'a> Expansion<'a> {
         let mut max_parallel = None;
         if let Some(node) = given("maxParallel") {
             max_parallel = node.read::<NonZeroU32>(&document.file).ok();
-            let is_single =
-                member.combination.is_empty() && member.family.counts.get("shards").is_none();
+            let is_single = !member.family.is_expanded();
             let message = match max_parallel {
                 None => Some("`maxParallel` is a whole number above 0"),
                 Some(_) if is_single && !node.position.in_defaults => Some(

@@ -20,10 +20,12 @@ fn instances_get_their_values_their_files_and_a_secret_parameter(backend: Backen
     let env = json!({"TOKEN": "${params.token}", "TAG": "${params.tag}"});
     let defaults = json!({"test": {"agent": {"env": env}}, "resource": {"agent": {"env": env}}});
     let has_token = format!("test \"${{#TOKEN}}\" = {}", TOKEN.len());
-    let db = json!({"create": r#"echo "pg=$1" >> "$TESTRIG_OUTPUTS""#, "destroy": has_token, "args": ["${matrix.pg}"]});
-    let prints = r#"echo "$TAG $TOKEN $PG $TESTRIG_SHARD_INDEX/$TESTRIG_SHARD_COUNT $#"; cat "$TESTRIG_SHARD_FILES"; ls "$@""#;
+    let db = json!({"create": r#"echo "pg=$1" | tee "$TESTRIG_RESULTS/made" >> "$TESTRIG_OUTPUTS""#, "destroy": has_token, "args": ["${matrix.pg}"]});
+    let prints = r#"echo "$TAG $TOKEN $PG $TESTRIG_SHARD_INDEX/$TESTRIG_SHARD_COUNT $#"; cat "$TESTRIG_SHARD_FILES"; ls "$@"
+        grep -q "$PG" "$TESTRIG_INPUTS/db/made" "$TESTRIG_INPUTS/db-$PG/made" && test -f "$TESTRIG_INPUTS/db/made""#;
     let api = json!({
         "matrix": {"pg": ["15", "16"]},
+        "artifactsFrom": ["db"],
         "shards": {"count": 2, "split": ["t/*.py"]},
         "agent": {"script": prints, "files": ["t"], "env": {"PG": "${db.pg}"}},
     });

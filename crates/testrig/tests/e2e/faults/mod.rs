@@ -13,6 +13,7 @@ mod output;
 mod platforms;
 mod pods;
 mod relay;
+mod stalls;
 mod startup;
 mod suite;
 mod unprivileged;

@@ -1,6 +1,6 @@
 //! An admission webhook for the pods of one namespace, served on the node's loopback.
 
-use serde_json::json;
+use serde_json::{Value, json};
 use testrig_testkit::{CommandExt, DEFAULT_IMAGE, Rig, wait_until};
 
 use super::owned_by_namespace;
@@ -20,9 +20,31 @@ base64 -w0 cert.pem
 pub struct Webhook<'a>(&'a Rig);
 
 impl<'a> Webhook<'a> {
-    pub fn start(rig: &'a Rig) -> Self {
+    /// Holds up each write of these `resources` to an object whose name has `part` in it, as
+    /// `stall.sh` says.
+    pub fn stalling(rig: &'a Rig, resources: &str, part: &str) -> Self {
+        rig.write("webhook/part", part);
+        let rule = |resources| json!({"apiGroups": ["*"], "apiVersions": ["v1"], "resources": [resources], "operations": ["CREATE", "UPDATE"]});
+        let webhook = Self::serve(
+            rig,
+            include_str!("stall.sh"),
+            json!([rule(resources), rule("configmaps")]),
+            json!({}),
+        );
+        wait_until("the webhook to be asked", || {
+            let _ = rig
+                .namespace()
+                .command()
+                .args(["create", "configmap", "probe", "--dry-run=server"])
+                .read();
+            rig.path("webhook/asked").exists()
+        });
+        webhook
+    }
+
+    fn serve(rig: &'a Rig, script: &str, rules: Value, selector: Value) -> Self {
         let namespace = rig.namespace();
-        let folder = rig.write("webhook/webhook.sh", include_str!("webhook.sh")).with_file_name("");
+        let folder = rig.write("webhook/webhook.sh", script).with_file_name("");
         let port = fastrand::u16(20_000..30_000).to_string();
         let certificate =
             namespace.node().exec(&["sh", "-ec", SERVE, "sh", folder.to_str().unwrap(), &port]);
@@ -38,15 +60,24 @@ impl<'a> Webhook<'a> {
                 "timeoutSeconds": 30,
                 "clientConfig": {"url": format!("https://127.0.0.1:{port}"), "caBundle": certificate},
                 "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace.name()}},
-                "objectSelector": {"matchExpressions": [{"key": "testrig.dev/name", "operator": "Exists"}]},
-                "rules": [
-                    {"apiGroups": ["batch"], "apiVersions": ["v1"], "resources": ["jobs"], "operations": ["CREATE"]},
-                    {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]},
-                    {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/status"], "operations": ["UPDATE"]},
-                ],
+                "objectSelector": selector,
+                "rules": rules,
             }],
         });
         namespace.apply(&configuration.to_string());
+        webhook
+    }
+
+    pub fn start(rig: &'a Rig) -> Self {
+        let rules = json!([
+            {"apiGroups": ["batch"], "apiVersions": ["v1"], "resources": ["jobs"], "operations": ["CREATE"]},
+            {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]},
+            {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/status"], "operations": ["UPDATE"]},
+        ]);
+        let named =
+            json!({"matchExpressions": [{"key": "testrig.dev/name", "operator": "Exists"}]});
+        let (namespace, webhook) =
+            (rig.namespace(), Self::serve(rig, include_str!("webhook.sh"), rules, named));
         wait_until("the webhook to refuse a pod", || {
             let mut probe = namespace.command();
             probe.args(["run", "probe", "--dry-run=server", "--labels=testrig.dev/name=refused"]);

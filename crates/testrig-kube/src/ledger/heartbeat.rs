@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use testrig_driver::{Lease, Tenure};
-use testrig_kube::ledger::{Beat, HEARTBEAT, Ledger, SILENCE};
 
+use super::{Beat, HEARTBEAT, Ledger, SILENCE};
+
+/// A driver's lease on a run that the CLI began.
 pub struct Heartbeat {
     ledger: Option<Ledger>,
     tenure: Tenure,

@@ -3,7 +3,13 @@
 //! One Secret says that the run exists and whether its driver lives. Each resource that may exist
 //! has another, since its outputs alone can fill half of one.
 
+mod drawer;
+mod entry;
+mod heartbeat;
+mod loans;
+
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -18,16 +24,21 @@ use serde_json::json;
 use testrig_core::format::Format;
 use testrig_core::names::{self, LABEL_LIMIT};
 use testrig_core::object::Object;
+use testrig_core::outcome::Millis;
 use testrig_core::record::{Header, format_version};
 use testrig_core::state::State;
 use testrig_step::memory::Memory;
-use testrig_step::processes;
+use testrig_step::{clock, processes};
 
 use crate::connection::Connection;
 use crate::labels;
 use crate::packed::{pack, unpack};
 use crate::parcels::Owner;
 use crate::requests::{code, failed_to, once, or_already, patiently};
+pub use drawer::Drawer;
+pub use entry::Entry;
+pub use heartbeat::Heartbeat;
+pub use loans::Loans;
 
 /// How often a driver calls [`Ledger::beat`].
 pub const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -40,6 +51,7 @@ const VERSION: &str = "testrig.dev/format";
 const DRIVER: &str = "testrig.dev/driver";
 const BEAT: &str = "testrig.dev/heartbeat";
 const STOP: &str = "testrig.dev/stop";
+static PATCH: LazyLock<PatchParams> = LazyLock::new(PatchParams::default);
 
 /// All that it takes to destroy one resource. A stored format.
 #[derive(Serialize, Deserialize)]
@@ -67,13 +79,6 @@ pub enum Beat {
     TakenOver,
 }
 
-/// A run as its namespace knows it.
-pub struct Entry {
-    pub header: Header,
-    pub driver: Driver,
-    pub debts: Vec<Debt>,
-}
-
 /// One run's Secrets. Every write is safe to repeat.
 #[derive(Clone)]
 pub struct Ledger {
@@ -81,6 +86,7 @@ pub struct Ledger {
     run: String,
     /// Of the run's format.
     version: u32,
+    lenders: Vec<String>,
     /// The run as a user of parcels, once it is entered.
     owner: Option<Owner>,
 }
@@ -88,12 +94,18 @@ pub struct Ledger {
 impl Ledger {
     /// Makes no request; see [`Ledger::open`].
     pub fn new(connection: &Connection, run: &str) -> Self {
-        Self { secrets: connection.api(), run: run.to_owned(), version: 1, owner: None }
+        Self {
+            secrets: connection.api(),
+            run: run.to_owned(),
+            version: 1,
+            lenders: Vec::new(),
+            owner: None,
+        }
     }
 
     /// Enters the run, with this process as its driver.
     pub async fn open(&mut self, header: &Header, objects: &[Object]) -> anyhow::Result<&Owner> {
-        self.version = format_version(header, objects);
+        (self.version, self.lenders) = (format_version(header, objects), header.lenders.clone());
         let annotations = [(DRIVER, this_driver()), (STOP, String::new())];
         let entered = self.store(self.run_name(), "run", header, annotations).await?;
         Ok(self.owner.insert(Owner::new(self.secrets.clone(), &entered)))
@@ -122,6 +134,27 @@ impl Ledger {
         let driver = this_driver();
         let taken = patiently(|| self.annotate(DRIVER, &driver)).await;
         or_already(taken, 404).map_err(failed_to("take the run over"))
+    }
+
+    /// The same, unless anything has happened to the run since `entry` was read. Returns whether it did.
+    pub async fn claim(&self, entry: &Entry) -> anyhow::Result<bool> {
+        let metadata =
+            json!({"resourceVersion": entry.version, "annotations": {DRIVER: this_driver()}});
+        let (name, patch) = (self.run_name(), Patch::Merge(json!({"metadata": metadata})));
+        match patiently(|| self.secrets.patch_metadata(&name, &PATCH, &patch)).await {
+            Err(error) if matches!(code(&error), Some(404 | 409)) => Ok(false),
+            claimed => claimed.map(|_| true).map_err(failed_to("take the run over")),
+        }
+    }
+
+    /// Moves the expiry of the debt that `state` counts. Later writes of the debt leave it so.
+    pub async fn extend(&self, name: &str, state: State, then: Millis) -> anyhow::Result<()> {
+        let patch = Patch::Merge(
+            json!({"metadata": {"annotations": {labels::EXPIRES: clock::text(then)}}}),
+        );
+        let secret = self.debt_name(name, state);
+        let extended = patiently(|| self.secrets.patch_metadata(&secret, &PATCH, &patch)).await;
+        extended.map(drop).map_err(failed_to(format!("write the Secret {secret}")))
     }
 
     /// The driver hears of it with its next heartbeat.
@@ -176,8 +209,9 @@ impl Ledger {
             let header = Header { cluster: Some(connection.cluster.clone()), ..decode(secret)? };
             let debts =
                 of_kind("debt").filter(|it| it.labels().get(labels::RUN) == Some(&header.id));
-            let debts = debts.map(decode).collect::<anyhow::Result<_>>()?;
-            anyhow::Ok(Entry { header, driver: driver(secret, now), debts })
+            let debts = debts.map(debt).collect::<anyhow::Result<_>>()?;
+            let (silence, version) = (silence(secret, now), secret.resource_version());
+            anyhow::Ok(Entry { header, driver: driver(secret, silence), silence, debts, version })
         };
         let (mut entries, mut unreadable) = (Vec::new(), Vec::new());
         for secret in of_kind("run") {
@@ -191,13 +225,8 @@ impl Ledger {
         format!("testrig-run-{}", self.run)
     }
 
-    /// The namespace's Secrets, among them the one that is named [`Ledger::debt_name`].
-    pub fn secrets(&self) -> &Api<Secret> {
-        &self.secrets
-    }
-
     /// Of the Secret with the debt of the create that `state` counts.
-    pub fn debt_name(&self, name: &str, state: State) -> String {
+    fn debt_name(&self, name: &str, state: State) -> String {
         let identity = format!("{}/{name}/{}", self.run, state.attempts);
         names::derive(&format!("testrig-debt-{name}"), &identity, LABEL_LIMIT)
     }
@@ -220,13 +249,17 @@ impl Ledger {
             Some(pairs.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
         }
 
+        let own = [
+            (labels::MANAGED_BY, labels::TESTRIG.into()),
+            (labels::RUN, self.run.clone()),
+            (labels::LEDGER, kind.into()),
+        ];
+        let lenders = Vec::from_iter(self.lenders.iter().map(|run| loans::label(run)));
         let metadata = ObjectMeta {
             name: Some(name.clone()),
-            labels: map([
-                (labels::MANAGED_BY, labels::TESTRIG.into()),
-                (labels::RUN, self.run.clone()),
-                (labels::LEDGER, kind.into()),
-            ]),
+            labels: map(own
+                .into_iter()
+                .chain(lenders.iter().map(|it| (it.as_str(), String::new())))),
             annotations: map(annotations.into_iter().chain([(VERSION, self.version.to_string())])),
             ..Default::default()
         };
@@ -253,7 +286,19 @@ fn decode<T: DeserializeOwned>(secret: &Secret) -> anyhow::Result<T> {
     read().with_context(|| format!("cannot read the Secret {}", secret.name_any()))
 }
 
-fn driver(secret: &Secret, now: Timestamp) -> Driver {
+fn debt(secret: &Secret) -> anyhow::Result<Debt> {
+    let mut debt: Debt = decode(secret)?;
+    let moved = secret.annotations().get(labels::EXPIRES).and_then(|text| clock::parse(text));
+    debt.state.expires = moved.or(debt.state.expires);
+    Ok(debt)
+}
+
+fn silence(secret: &Secret, now: Timestamp) -> Duration {
+    let written = secret.managed_fields().iter().filter_map(|it| Some(it.time.as_ref()?.0)).max();
+    written.and_then(|it| now.duration_since(it).try_into().ok()).unwrap_or_default()
+}
+
+fn driver(secret: &Secret, silence: Duration) -> Driver {
     let Some((machine, process)) =
         secret.annotations().get(DRIVER).and_then(|it| it.rsplit_once('/'))
     else {
@@ -262,10 +307,7 @@ fn driver(secret: &Secret, now: Timestamp) -> Driver {
     let is_here = !machine.is_empty() && machine == this_machine();
     let is_dead = is_here && processes::from_handle(process).is_none();
     // A process that is there may be stopped, and would then keep a deletion waiting for ever.
-    let written = secret.managed_fields().iter().filter_map(|it| Some(it.time.as_ref()?.0)).max();
-    let is_silent =
-        written.is_some_and(|it| now.duration_since(it).as_secs() >= SILENCE.as_secs() as i64);
-    if is_dead || is_silent { Driver::Vanished } else { Driver::Alive }
+    if is_dead || silence >= SILENCE { Driver::Vanished } else { Driver::Alive }
 }
 
 fn this_driver() -> String {

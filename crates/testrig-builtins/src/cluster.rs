@@ -4,11 +4,10 @@ use std::fmt::Debug;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use k8s_openapi::api::core::v1::{Node, NodeCondition, Pod, Taint};
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde::de::DeserializeOwned;
-use testrig_validation::contract::{GPU_LABEL, GPU_RESOURCE};
 
 /// The field selector for pods that still hold their resources.
 pub(crate) const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
@@ -83,44 +82,6 @@ pub(crate) fn find_obstacle(pod: &Pod) -> Option<String> {
 pub(crate) fn explain(reason: &Option<String>, message: &Option<String>) -> String {
     let parts: Vec<_> = [reason, message].into_iter().flatten().map(|part| part.trim()).collect();
     parts.join(": ")
-}
-
-pub(crate) fn conditions(node: &Node) -> impl Iterator<Item = &NodeCondition> {
-    node.status.iter().flat_map(|status| status.conditions.iter().flatten())
-}
-
-/// Whether a new Linux pod could start there, taints aside.
-pub(crate) fn takes_pods(node: &Node) -> bool {
-    conditions(node).any(|condition| condition.type_ == "Ready" && condition.status == "True")
-        && node.spec.as_ref().is_none_or(|spec| spec.unschedulable != Some(true))
-        && node.labels().get("kubernetes.io/os").is_none_or(|os| os == "linux")
-}
-
-pub(crate) fn blocking_taints(node: &Node) -> impl Iterator<Item = &Taint> {
-    let taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-    taints.filter(|taint| taint.effect != "PreferNoSchedule")
-}
-
-/// The GPUs that a node has, and those of them that its device plugin finds healthy.
-pub(crate) fn gpu_counts(node: &Node) -> (u64, u64) {
-    let Some(status) = &node.status else { return (0, 0) };
-    let [capacity, allocatable] = [&status.capacity, &status.allocatable].map(|resources| {
-        resources.as_ref().and_then(|all| all.get(GPU_RESOURCE)?.0.parse().ok()).unwrap_or(0)
-    });
-    (capacity, allocatable)
-}
-
-pub(crate) fn is_gpu_node(node: &Node) -> bool {
-    gpu_counts(node).0 > 0 || node.labels().get(GPU_LABEL).is_some_and(|value| value == "true")
-}
-
-/// Binds a pod to a node through the scheduler, which `nodeName` would bypass.
-pub(crate) fn affinity_to(node: &str) -> serde_json::Value {
-    serde_json::json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
-        "nodeSelectorTerms": [
-            {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]},
-        ],
-    }}})
 }
 
 /// The RuntimeClass that puts `nvidia-smi` into a container, where it is not the default.

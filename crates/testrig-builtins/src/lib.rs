@@ -2,5 +2,7 @@
 
 pub mod agents;
 mod cluster;
+pub mod discovery;
+pub mod nodes;
 pub mod snapshot;
 pub mod validators;

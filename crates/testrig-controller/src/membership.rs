@@ -42,6 +42,8 @@ pub(crate) struct Traits {
     preset: Option<Verdict>,
     report: ReportAs,
     profile: Profile,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    inconclusive_from: Option<i32>,
     /// A `configuration` that is not a map, which the CRD does not take.
     configuration: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -67,6 +69,7 @@ impl Traits {
             preset,
             report,
             profile,
+            inconclusive_from,
             files,
             command_scope,
             labels,
@@ -82,6 +85,7 @@ impl Traits {
             preset,
             report,
             profile,
+            inconclusive_from,
             configuration,
             files,
             command_scope,
@@ -98,6 +102,7 @@ impl Traits {
             preset,
             report,
             profile,
+            inconclusive_from,
             configuration,
             files,
             command_scope,
@@ -113,6 +118,7 @@ impl Traits {
             preset,
             report,
             profile,
+            inconclusive_from,
             files,
             command_scope,
             labels,

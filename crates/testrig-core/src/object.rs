@@ -32,6 +32,9 @@ pub struct Object {
     pub report: ReportAs,
     #[serde(default, skip_serializing_if = "is_default")]
     pub profile: Profile,
+    /// This exit code and those above it say that the step has no verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inconclusive_from: Option<i32>,
     /// What `agent.files` came to when the run began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub files: Option<FileSet>,
@@ -88,6 +91,7 @@ impl Object {
             preset: None,
             report: ReportAs::default(),
             profile: Profile::default(),
+            inconclusive_from: None,
             files: None,
             command_scope: Scope::new(),
             labels: BTreeMap::new(),

@@ -160,13 +160,18 @@ impl Document<'_> {
             let steps = self.report.witnesses(entry).filter(|step| step.action == action);
             extra[name] = steps.map(|step| self.witness(step)).collect();
         }
-        for (name, value) in &entry.extra {
+        for (name, value) in entry.extra.iter().filter(|(name, _)| !entry.given.contains_key(*name))
+        {
             extra[name] = self.message(value);
         }
         extra["warning"] = entry.warning.into();
         extra["logsCommand"] = entry.logs_command.as_str().into();
         extra["casesCut"] = json!((cases_cut > 0).then_some(cases_cut));
-        with_extra(test, extra)
+        let mut test = with_extra(test, extra);
+        for (name, value) in entry.given.iter().filter(|(name, _)| !name.starts_with("testrig")) {
+            test["extra"][name] = value.as_str().map_or(value.clone(), |text| self.message(text));
+        }
+        test
     }
 
     fn witness(&self, step: &Step) -> Value {

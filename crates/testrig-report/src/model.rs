@@ -79,6 +79,8 @@ pub struct Entry {
     pub cases: Arc<Vec<Case>>,
     /// Facts shown beside the message, such as `expected`, `actual` and `remediation`.
     pub extra: BTreeMap<String, String>,
+    /// Those of them that the test itself gave, which CTRF has under their own names.
+    pub given: BTreeMap<String, serde_json::Value>,
     /// Prints its logs. Empty if it has none.
     pub logs_command: String,
 }
@@ -105,6 +107,7 @@ impl Entry {
             attempts: Vec::new(),
             cases: Arc::default(),
             extra: BTreeMap::new(),
+            given: BTreeMap::new(),
             logs_command: String::new(),
         }
     }

@@ -35,6 +35,7 @@ impl Ended<'_> {
         let masker = secrets.masker();
         let last_lines = || gang::words_of(decider.as_ref(), folder.last_words(merged_streams));
         let by_exit = judge::by_exit(step, exit, cancel.reason(), last_lines);
+        let by_exit = judge::by_convention(by_exit, &assignment.object, exit, folder);
 
         let test = assignment.object.test();
         let reports =

@@ -1,13 +1,16 @@
 //! From how a process ended to a verdict: the same on every backend.
 
 use testrig_agent::contract::SKIP_EXIT_CODE;
-use testrig_core::object::Profile;
+use testrig_core::manifest::PullPolicy;
+use testrig_core::object::{Object, Profile};
 use testrig_core::outcome::{Action, Case, Status, Verdict};
 use testrig_core::problem::excerpt;
 
 use crate::cases::LISTED_TWICE;
 use crate::executor::{Ending, Exit};
+use crate::markers;
 use crate::step::Step;
+use crate::store::StepFolder;
 
 const QUOTED_LINES: usize = 5;
 const QUOTED_BYTES: usize = 1024;
@@ -28,7 +31,11 @@ pub(crate) fn by_exit(
             Verdict { message: exit.message.clone(), ..Verdict::passed() }
         }
         Ending::Exited(0) => Verdict::passed(),
-        &Ending::Exited(code) => by_code(step, code, &exit.message, &last_lines()),
+        &Ending::Exited(code) => {
+            let mut lines = last_lines();
+            lines.retain(|line| step.profile == Profile::Agent || !markers::is_marker(line));
+            by_code(step, code, &exit.message, &lines)
+        }
         &Ending::Signalled(signal) => Verdict::other(format!("Killed by {}", signal_name(signal))),
         Ending::TimedOut => {
             let limit = step.agent.timeout.map(|limit| format!(" of {limit}")).unwrap_or_default();
@@ -42,6 +49,33 @@ pub(crate) fn by_exit(
             None => "Container OOMKilled; `limits` sets no memory limit".into(),
         }),
         Ending::Fault(message) => Verdict::other(message),
+    }
+}
+
+/// What a validator's further conventions make of the verdict that its exit gave.
+pub(crate) fn by_convention(
+    verdict: Verdict,
+    object: &Object,
+    exit: &Exit,
+    folder: &StepFolder,
+) -> Verdict {
+    let only_observed =
+        || markers::facts(folder).get("observationOnly").is_some_and(|it| it == "true");
+    let forces_a_pull = object.profile == Profile::Validator
+        && object.agent().image_pull_policy == Some(PullPolicy::Always);
+    match exit.ending {
+        Ending::Exited(code) if object.inconclusive_from.is_some_and(|first| code >= first) => {
+            Verdict::other(verdict.message)
+        }
+        Ending::Exited(0) if object.profile == Profile::Validator && only_observed() => {
+            let message = format!("Only observed, not exercised. {}", verdict.message);
+            Verdict { message: message.trim_end().into(), ..verdict }
+        }
+        Ending::Fault(_) if forces_a_pull && verdict.message.contains("cannot pull the image") => {
+            let advice = "If the nodes have the image, pass --image-pull-policy IfNotPresent.";
+            Verdict::other(format!("{}\n{advice}", verdict.message))
+        }
+        _ => verdict,
     }
 }
 

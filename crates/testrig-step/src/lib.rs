@@ -19,6 +19,7 @@ pub mod gang;
 mod inputs;
 mod judge;
 mod launching;
+pub mod markers;
 pub mod mask;
 pub mod memory;
 pub mod perform;

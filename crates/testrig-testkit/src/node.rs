@@ -28,9 +28,15 @@ impl Node<'_> {
     /// Adds a second node, ready and with every loaded image, until the result is dropped.
     #[track_caller]
     pub fn add_worker(&self) -> Worker<'_> {
+        self.add_workers(1)
+    }
+
+    /// The result stands for the first of them, and dropping it removes all.
+    #[track_caller]
+    pub fn add_workers(&self, count: u8) -> Worker<'_> {
         self.assert_exclusive("adding a worker");
         let worker = Worker { _lock: self.lock };
-        worker.power_on();
+        must(script("nodes").arg((count + 1).to_string()).read());
         worker
     }
 

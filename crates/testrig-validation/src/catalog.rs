@@ -9,8 +9,11 @@ use testrig_core::problem::{Position, Problem, excerpt, nearest};
 use testrig_core::quantity::Quantity;
 use testrig_core::yaml::Node;
 
-use crate::Phase;
+use crate::dependencies::Dependency;
 use crate::document::{Format, entries, items};
+use crate::image::Reference;
+use crate::needs::Read;
+use crate::{Forwarded, Phase};
 
 const FORMAT: Format = Format {
     noun: "catalog",
@@ -20,8 +23,8 @@ const FORMAT: Format = Format {
 
 /// The `image` that stands for testrig's own, whatever `--testrig-image` says that is.
 const OWN_IMAGE: &str = "testrig";
-/// AICR's second name for a validator, and the first.
-const ALIAS: (&str, &str) = ("gpu-operator-health", "operator-health");
+/// A conformance validator that recipes may also list under deployment.
+const IN_TWO_PHASES: &str = "gpu-operator-health";
 
 /// The validators that a recipe may name.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +52,11 @@ pub struct Entry {
     pub(crate) resources: Resources,
     #[serde(default)]
     pub(crate) rules: Vec<Rule>,
+    #[serde(default, rename = "dependencyAffinity")]
+    pub(crate) dependencies: Vec<Dependency>,
+    /// What the recipe has it read, once it is selected.
+    #[serde(skip)]
+    pub(crate) reads: Vec<Read>,
     #[serde(skip)]
     file: String,
     #[serde(skip)]
@@ -58,7 +66,7 @@ pub struct Entry {
     pub(crate) warnings: Vec<Problem>,
 }
 
-const ENTRY_FIELDS: [&str; 10] = [
+const ENTRY_FIELDS: [&str; 11] = [
     "name",
     "phase",
     "description",
@@ -69,6 +77,7 @@ const ENTRY_FIELDS: [&str; 10] = [
     "env",
     "resources",
     "rules",
+    "dependencyAffinity",
 ];
 
 fn default_timeout() -> Period {
@@ -146,23 +155,37 @@ impl Catalog {
 
     /// The entry that `name` means when a recipe lists it under `phase`, and its place.
     pub(crate) fn find(&self, name: &str, phase: Phase) -> Option<(usize, Entry)> {
-        let named = |name: &str| {
-            let place = self.entries.iter().position(|entry| entry.name == name)?;
-            Some((place, self.entries[place].clone()))
-        };
-        named(name).or_else(|| {
-            let (place, mut entry) = named(ALIAS.1).filter(|_| name == ALIAS.0)?;
-            entry.name = name.to_owned();
-            // AICR's recipes list this name under conformance.
-            if phase == Phase::Conformance {
-                entry.phase = phase;
-            }
-            entry.builtin().is_some().then_some((place, entry))
-        })
+        let place = self.entries.iter().position(|entry| entry.name == name)?;
+        let mut entry = self.entries[place].clone();
+        if phase == Phase::Deployment && entry.builtin() == Some(IN_TWO_PHASES) {
+            entry.phase = phase;
+        }
+        Some((place, entry))
     }
 }
 
 impl Entry {
+    /// Stands for a check that is in no catalog, so that it can be reported as skipped.
+    pub(crate) fn unknown(name: &str, phase: Phase) -> Self {
+        Self {
+            name: name.into(),
+            phase,
+            description: String::new(),
+            image: String::new(),
+            timeout: default_timeout(),
+            command: Vec::new(),
+            args: Vec::new(),
+            env: Vec::new(),
+            resources: Resources::default(),
+            rules: Vec::new(),
+            dependencies: Vec::new(),
+            reads: Vec::new(),
+            file: String::new(),
+            position: Position::default(),
+            warnings: Vec::new(),
+        }
+    }
+
     fn read(file: &str, node: &Node, problems: &mut Vec<Problem>) -> Option<Self> {
         let mut warnings = Vec::new();
         for (key, _) in entries(Some(node)) {
@@ -180,8 +203,13 @@ impl Entry {
             }
         }
         let entry: Self = node.read(file).map_err(|problem| problems.push(problem)).ok()?;
-        let entry = Self { file: file.to_owned(), position: node.position, warnings, ..entry };
+        let mut entry = Self { file: file.to_owned(), position: node.position, warnings, ..entry };
         problems.extend(entry.flaws().map(|flaw| entry.problem(flaw)));
+        let forwarded = entry.env.extract_if(.., |variable| Forwarded::covers(&variable.name));
+        for Variable { name, .. } in Vec::from_iter(forwarded) {
+            let message = format!("its {name} is dropped; set it where you run testrig");
+            entry.warnings.push(entry.problem(&message));
+        }
         Some(entry)
     }
 
@@ -204,6 +232,10 @@ impl Entry {
                 self.rules.iter().any(incomplete),
                 "a rule needs `apiGroups`, `resources` and `verbs`",
             ),
+            (
+                self.dependencies.iter().any(|it| it.pod_label_selector.is_empty()),
+                "a `podLabelSelector` needs a label",
+            ),
         ]
         .into_iter()
         .filter_map(|(flawed, message)| flawed.then_some(message))
@@ -213,6 +245,11 @@ impl Entry {
     pub fn builtin(&self) -> Option<&str> {
         (self.image == OWN_IMAGE && self.command.is_empty())
             .then(|| self.args.first().unwrap_or(&self.name).as_str())
+    }
+
+    /// Whether one of AICR's own images runs it.
+    pub fn is_aicrs(&self) -> bool {
+        Reference::parse(&self.image).is_aicrs()
     }
 
     pub(crate) fn problem(&self, message: &str) -> Problem {

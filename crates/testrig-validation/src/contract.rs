@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use sha2::{Digest, Sha256};
 pub use testrig_core::cluster_names::{
     RUN_LABEL, TERMINATION_LOG, TESTRIG_BINARY, VALIDATOR_CONTAINER as CONTAINER,
 };
@@ -18,6 +19,11 @@ pub const DEFAULT_GPU_IMAGE: &str = "nvcr.io/nvidia/cuda:12.8.1-base-ubuntu24.04
 pub const GPU_RESOURCE: &str = "nvidia.com/gpu";
 /// On nodes that have an NVIDIA GPU.
 pub const GPU_LABEL: &str = "nvidia.com/gpu.present";
+
+/// On the namespaces in which AICR's images try a GPU.
+pub const GPU_TEST_LABEL: &str = "aicr.run/gpu-test-run";
+/// With which a built-in validator says that it has no verdict. AICR's images use those above too.
+pub const INCONCLUSIVE_EXIT_CODE: u8 = 3;
 
 /// On the objects that a run makes for its validators.
 pub const APP_LABEL: (&str, &str) = ("app.kubernetes.io/name", "aicr-validator");
@@ -46,8 +52,20 @@ pub mod env {
     pub const IMAGE_TAG: &str = "AICR_VALIDATOR_IMAGE_TAG";
     /// The one that overrides their registry.
     pub const IMAGE_REGISTRY: &str = "AICR_VALIDATOR_IMAGE_REGISTRY";
+    /// The one with the names of the pull Secrets, for pods in other namespaces.
+    pub const PULL_SECRETS: &str = "AICR_IMAGE_PULL_SECRETS";
     /// For built-in validators: an image in which `nvidia-smi` can run.
     pub const GPU_IMAGE: &str = "TESTRIG_GPU_IMAGE";
+    /// For them: one with a shell.
+    pub const DEFAULT_IMAGE: &str = "TESTRIG_DEFAULT_IMAGE";
+    /// For them: the recipe's [`crate::GpuAllocation`], if that is known.
+    pub const GPU_ALLOCATION: &str = "TESTRIG_GPU_ALLOCATION_POLICY";
+    /// The image with nothing of NVIDIA's, for `driver-runtime-management`.
+    pub const PLAIN_IMAGE: &str = "AICR_DRIVER_RUNTIME_IMAGE";
+    /// The RuntimeClass that `workload-sandboxing` tries.
+    pub const SANDBOX_CLASS: &str = "AICR_SANDBOX_RUNTIME_CLASS";
+    /// The image that it runs there.
+    pub const SANDBOX_IMAGE: &str = "AICR_SANDBOX_PROBE_IMAGE";
 }
 
 /// A file that every validator finds mounted.
@@ -95,6 +113,20 @@ pub fn access_name(run_id: &str) -> String {
 /// The name of the ConfigMap with one phase's report.
 pub fn report_config_map(run_id: &str, phase: Phase) -> String {
     format!("aicr-ctrf-{run_id}-{phase}")
+}
+
+/// The namespace in which AICR's image runs the benchmark `check`, if it makes one.
+pub(crate) fn benchmark_namespace(check: &str, run_id: &str) -> Option<String> {
+    let stem = match check {
+        "inference-perf" => "inference-perf",
+        "nccl-all-reduce-bw" => "nccl-perf-default",
+        "nccl-all-reduce-bw-net" => "nccl-perf-net",
+        "nccl-all-reduce-bw-nvls" => "nccl-perf-nvls",
+        _ => return None,
+    };
+    let hash: String =
+        Sha256::digest(run_id).iter().take(4).map(|it| format!("{it:02x}")).collect();
+    Some(format!("aicr-{stem}-{hash}"))
 }
 
 /// The security context of the containers that testrig itself brings, which passes the

@@ -12,7 +12,8 @@ use serde_json::{Value, json};
 use testrig_core::yaml;
 
 use crate::contract::{CONFIG_MAP_BYTES, CONTAINER, DataFile, TESTRIG_BINARY, restricted};
-use crate::{Recipe, Validation};
+use crate::forwarded::TOKEN;
+use crate::{Entry, Recipe, Selection, Validation};
 
 /// The documents that validators are given.
 #[derive(Clone, Debug, Default)]
@@ -27,8 +28,9 @@ enum Content {
 }
 
 impl Data {
-    pub fn new(recipe: &Recipe, snapshot: &[u8]) -> io::Result<Self> {
-        let input = yaml::to_string(&recipe.validation_input()).map_err(io::Error::other)?;
+    pub fn new(recipe: &Recipe, selection: &Selection, snapshot: &[u8]) -> io::Result<Self> {
+        let input = recipe.validation_input(selection.gpu_allocation);
+        let input = yaml::to_string(&input).map_err(io::Error::other)?;
         let files = vec![
             (DataFile::SNAPSHOT, Content::new(snapshot)?),
             (DataFile::RECIPE, Content::new(&recipe.bytes)?),
@@ -50,7 +52,7 @@ impl Content {
 }
 
 impl Validation<'_> {
-    /// The manifests of the data ConfigMaps.
+    /// The manifests of the data ConfigMaps, and of the Secret with a forwarded token.
     pub fn data_objects(&self) -> Vec<Value> {
         let config_map = |name: &str, field: &str, key: String, value: &str| {
             let mut config_map = self.manifest("v1", "ConfigMap", name);
@@ -71,7 +73,19 @@ impl Validation<'_> {
                 })),
             }
         }
+        for entry in self.selection.to_run() {
+            if let Some((name, token)) = self.token(entry) {
+                let mut secret = self.manifest("v1", "Secret", &name);
+                secret["data"] = json!({TOKEN: BASE64_STANDARD.encode(token)});
+                objects.push(secret);
+            }
+        }
         objects
+    }
+
+    /// The name of the Secret in which `entry` is given a token, and that token.
+    pub(crate) fn token(&self, entry: &Entry) -> Option<(String, &str)> {
+        Some((format!("aicr-token-{}", self.run_id), self.forwarded.value(TOKEN, &entry.name)?))
     }
 
     /// The part of a pod's spec that mounts the files.

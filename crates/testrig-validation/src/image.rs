@@ -21,6 +21,11 @@ impl<'a> Reference<'a> {
         }
     }
 
+    /// Whether it is one of AICR's own images, or a copy of one.
+    pub fn is_aicrs(&self) -> bool {
+        self.repository.split('/').any(|segment| segment.starts_with("aicr"))
+    }
+
     /// The last segment of the repository.
     pub fn short_name(&self) -> &'a str {
         self.repository.rsplit('/').next().unwrap_or(self.repository)
@@ -38,7 +43,7 @@ impl Overrides {
     /// Rewrites one of AICR's images, and leaves any other as it is.
     pub fn apply(&self, image: &str) -> String {
         let reference = Reference::parse(image);
-        if !reference.repository.split('/').any(|segment| segment.starts_with("aicr")) {
+        if !reference.is_aicrs() {
             return image.to_owned();
         }
         let image = match (&self.tag, reference.digest) {

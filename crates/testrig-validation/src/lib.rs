@@ -4,11 +4,18 @@
 //! A [`Validation`] turns it into a plan for the engine, and into the objects that its Jobs need.
 
 mod access;
+mod allocation;
 mod catalog;
+pub mod components;
 pub mod contract;
 mod data;
+mod dependencies;
 mod document;
+mod forwarded;
+mod health;
 pub mod image;
+mod needs;
+mod node_labels;
 mod phase;
 mod placement;
 mod plan;
@@ -18,8 +25,12 @@ mod selection;
 mod snapshot;
 mod threshold;
 
+pub use allocation::GpuAllocation;
 pub use catalog::{Catalog, Entry};
 pub use data::Data;
+pub use forwarded::Forwarded;
+pub use health::{Assertion, Comparison, HealthCheck, Kind, Pattern};
+pub use node_labels::{GKE_ACCELERATOR_LABEL, NodesByLabel};
 pub use phase::Phase;
 pub use placement::{NodeLabel, Placement, Toleration};
 pub use plan::Validation;

@@ -27,7 +27,7 @@ impl FromStr for NodeLabel {
 }
 
 /// `KEY=VALUE:Effect`, `KEY:Effect` for any value, or `*` for every taint.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Toleration {
     pub key: Option<String>,
     pub value: Option<String>,
@@ -124,12 +124,10 @@ impl Placement {
         self.node_selector.iter().all(|(key, value)| labels.get(key) == Some(value))
     }
 
-    /// As in AICR, giving no toleration tolerates everything: GPU nodes are usually tainted.
-    pub fn effective_tolerations(&self) -> Vec<Toleration> {
-        if self.tolerations.is_empty() {
-            return vec![Toleration::default()];
-        }
-        self.tolerations.clone()
+    /// As in AICR, giving no toleration allows every taint: GPU nodes are usually tainted.
+    pub fn allows(&self, key: &str, value: &str, effect: &str) -> bool {
+        self.tolerations.is_empty()
+            || self.tolerations.iter().any(|own| own.tolerates(key, value, effect))
     }
 }
 

@@ -2,9 +2,11 @@
 //! per phase.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde_json::{Map, Value, json};
 use testrig_core::delivery::TESTRIG;
+use testrig_core::duration::Period;
 use testrig_core::manifest::{Agent, PodTemplate, PullPolicy, TestSpec};
 use testrig_core::names::{self, LABEL_LIMIT};
 use testrig_core::object::{Object, Profile, ReportAs, Spec};
@@ -12,15 +14,24 @@ use testrig_core::outcome::{Status, Verdict};
 use testrig_core::plan::Plan;
 use testrig_core::problem::Problem;
 use testrig_core::quantity::Amount;
+use testrig_core::record::OwedNamespace;
 use testrig_core::template;
 
 use crate::contract::{self, APP_LABEL, DataFile, GPU_LABEL, RUN_LABEL, TESTRIG_BINARY, env};
+use crate::dependencies::pod_affinity;
+use crate::forwarded::{NO_CLEANUP, TOKEN};
 use crate::image::{Overrides, Reference};
 use crate::readiness::{Finding, Readiness};
-use crate::{Constraint, Data, Entry, Phase, Placement, Selection, Snapshot, Toleration};
+use crate::{
+    Constraint, Data, Entry, Forwarded, Kind, Phase, Placement, Selection, Snapshot, Toleration,
+};
+
+/// AICR's images keep their own time. They get this much more to give a verdict, and as much
+/// again to clean up.
+const AICR_MARGIN: Duration = Duration::from_secs(60);
 
 /// Everything that is settled before a validation starts.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Validation<'a> {
     pub selection: &'a Selection,
     pub snapshot: &'a Snapshot,
@@ -32,7 +43,13 @@ pub struct Validation<'a> {
     pub cluster_role: Option<&'a str>,
     pub pull_secrets: &'a [String],
     pub placement: &'a Placement,
+    /// Of the validators' own pods.
+    pub tolerations: &'a [Toleration],
+    /// The API's names for [`Selection::kinds_read`].
+    pub plurals: &'a BTreeMap<Kind, String>,
     pub overrides: &'a Overrides,
+    pub pull_policy: Option<PullPolicy>,
+    pub forwarded: &'a Forwarded,
     /// Without one, testrig sends itself and runs in `default_image`.
     pub testrig_image: Option<&'a str>,
     pub default_image: &'a str,
@@ -57,6 +74,18 @@ impl Validation<'_> {
             })
             .collect();
         if problems.is_empty() { Ok(plan) } else { Err(problems) }
+    }
+
+    /// Those that AICR's benchmarks make, and leave behind with their GPUs if they are killed.
+    pub fn owed_namespaces(&self) -> Vec<OwedNamespace> {
+        let owed = |entry: &Entry| {
+            let name = contract::benchmark_namespace(&entry.name, self.run_id)?;
+            Some(OwedNamespace {
+                name,
+                keep: self.forwarded.value(NO_CLEANUP, &entry.name).is_some(),
+            })
+        };
+        self.selection.to_run().filter(|entry| entry.is_aicrs()).filter_map(owed).collect()
     }
 
     fn constraint_test(
@@ -84,16 +113,17 @@ impl Validation<'_> {
     }
 
     fn validator_test(&self, entry: &Entry) -> Object {
-        let agent = self.agent(entry);
+        let agent = if entry.image.is_empty() { Agent::default() } else { self.agent(entry) };
         let image = agent.image.clone().unwrap_or_default();
         let extra = facts([("description", &entry.description), ("image", &image)]);
-        let preset = if self.selection.skipped.contains(&entry.name) {
-            Some(Verdict::skipped("Left out by --skip-check"))
-        } else {
-            self.no_cluster.then(|| Verdict::skipped("Not run because of --no-cluster"))
-        };
+        let skipped = self.selection.skipped.get(&entry.name).map(String::as_str);
+        let preset = skipped.or(self.no_cluster.then_some("Not run because of --no-cluster"));
+        let preset = preset.map(Verdict::skipped);
+        let is_known = entry.builtin().is_some() || entry.is_aicrs();
+        let inconclusive_from =
+            (is_known && preset.is_none()).then_some(contract::INCONCLUSIVE_EXIT_CODE.into());
         let test = test(entry.name.clone(), entry.phase, agent, extra);
-        Object { preset, profile: Profile::Validator, ..test }
+        Object { preset, inconclusive_from, profile: Profile::Validator, ..test }
     }
 
     fn agent(&self, entry: &Entry) -> Agent {
@@ -110,7 +140,13 @@ impl Validation<'_> {
             timeout: Some(entry.timeout),
             requests: resources.clone(),
             limits: resources,
-            tolerations: vec![Toleration::default().for_pod()],
+            tolerations: self.tolerations.iter().map(Toleration::for_pod).collect(),
+            // Naming the Secret here is what has its value masked.
+            secrets: self
+                .token(entry)
+                .map(|(name, _)| ("token".into(), name))
+                .into_iter()
+                .collect(),
             service_account_name: Some(self.service_account(entry)),
             pod_template: Some(self.pod_template(entry)),
             ..Agent::default()
@@ -125,8 +161,11 @@ impl Validation<'_> {
         let image = self.overrides.apply(&entry.image);
         // An overriding tag is meant to be one that moves, such as `edge`.
         let retagged = Reference::parse(&image).tag != Reference::parse(&entry.image).tag;
+        let margin = entry.is_aicrs().then_some(AICR_MARGIN);
         Agent {
-            image_pull_policy: retagged.then_some(PullPolicy::Always),
+            timeout: Some(Period(entry.timeout.0 + margin.unwrap_or_default())),
+            grace_period: margin.map(Period),
+            image_pull_policy: self.pull_policy.or(retagged.then_some(PullPolicy::Always)),
             image: Some(image),
             command: entry.command.clone(),
             args: entry.args.iter().map(|arg| template::escape(arg)).collect(),
@@ -149,9 +188,16 @@ impl Validation<'_> {
         let optional = [
             (env::IMAGE_TAG, self.overrides.tag.clone()),
             (env::IMAGE_REGISTRY, self.overrides.registry.clone()),
+            (env::PULL_SECRETS, Some(self.pull_secrets.join(",")).filter(|it| !it.is_empty())),
             (env::GPU_IMAGE, entry.builtin().map(|_| self.gpu_image.to_owned())),
+            (env::DEFAULT_IMAGE, entry.builtin().map(|_| self.default_image.to_owned())),
+            (
+                env::GPU_ALLOCATION,
+                entry.builtin().and(self.selection.gpu_allocation).map(|it| it.to_string()),
+            ),
         ];
         variables.extend(optional.into_iter().filter_map(|(name, value)| Some((name, value?))));
+        variables.extend(self.forwarded.plain(&entry.name));
         variables.extend(entry.env.iter().map(|own| (own.name.as_str(), own.value.clone())));
         variables.into_iter().map(|(name, value)| (name.into(), template::escape(&value))).collect()
     }
@@ -163,6 +209,13 @@ impl Validation<'_> {
             "weight": 100,
             "preference": {"matchExpressions": [{"key": GPU_LABEL, "operator": "DoesNotExist"}]},
         }]}});
+        if let affinity @ Value::Object(_) = pod_affinity(&entry.dependencies) {
+            spec["affinity"]["podAffinity"] = affinity;
+        }
+        if let Some((secret, _)) = self.token(entry) {
+            let source = json!({"secretKeyRef": {"name": secret, "key": TOKEN}});
+            spec["containers"][0]["env"] = json!([{"name": TOKEN, "valueFrom": source}]);
+        }
         if entry.builtin().is_some() {
             spec["containers"][0]["securityContext"] = contract::restricted();
         }

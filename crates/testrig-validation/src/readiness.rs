@@ -5,11 +5,13 @@ use std::collections::BTreeMap;
 use testrig_core::outcome::Verdict;
 use testrig_core::problem::excerpt;
 
+use crate::node_labels::{self, LabelRule};
 use crate::{Answer, Constraint, Reading, Scale, Snapshot};
 
 const SUGGESTIONS: usize = 3;
 
 pub(crate) struct Readiness<'a> {
+    snapshot: &'a Snapshot,
     /// A snapshot put together from several may have a path twice.
     values: BTreeMap<String, Vec<&'a Reading>>,
 }
@@ -26,7 +28,7 @@ impl<'a> Readiness<'a> {
         for (path, value) in snapshot.values() {
             values.entry(path).or_default().push(value);
         }
-        Self { values }
+        Self { snapshot, values }
     }
 
     pub fn evaluate(&self, constraint: &Constraint) -> Finding {
@@ -35,6 +37,10 @@ impl<'a> Readiness<'a> {
     }
 
     fn compare(&self, constraint: &Constraint) -> (Verdict, Option<String>) {
+        if constraint.name == node_labels::CONSTRAINT {
+            let rule = LabelRule::parse(&constraint.value);
+            return (rule.map_or_else(Verdict::other, |it| it.evaluate(self.snapshot)), None);
+        }
         let expression = match constraint.expression(Scale::Versions) {
             Ok(expression) => expression,
             Err(reason) => return (Verdict::other(reason), None),

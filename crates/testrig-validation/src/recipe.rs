@@ -8,8 +8,10 @@ use testrig_core::outcome::Verdict;
 use testrig_core::problem::{Position, Problem, excerpt, nearest};
 use testrig_core::yaml::{Content, Node};
 
+use crate::components::GPU_OPERATORS;
 use crate::document::{AICR_GROUPS, Format, entries, items};
-use crate::{Expression, Phase, Scale, Threshold};
+use crate::node_labels::{self, LabelRule};
+use crate::{Expression, GpuAllocation, HealthCheck, Phase, Scale, Threshold};
 
 const FORMAT: Format =
     Format { noun: "recipe", kinds: &["RecipeResult", "Recipe"], groups: AICR_GROUPS };
@@ -85,10 +87,22 @@ impl Constraint {
         if !remedy.is_empty() {
             verdict.message += &format!(". {remedy}");
         }
-        if self.severity.eq_ignore_ascii_case("warning") {
+        if self.is_warning() {
             return Verdict::skipped(format!("Warning: {}", verdict.message));
         }
         verdict
+    }
+
+    pub(crate) fn is_warning(&self) -> bool {
+        self.severity.eq_ignore_ascii_case("warning")
+    }
+
+    /// Why readiness could not evaluate it on any snapshot.
+    fn readiness_flaw(&self) -> Option<String> {
+        match self.name.as_str() {
+            node_labels::CONSTRAINT => LabelRule::parse(&self.value).err(),
+            _ => self.expression(Scale::Versions).err(),
+        }
     }
 
     pub(crate) fn expression(&self, scale: Scale) -> Result<Expression, String> {
@@ -106,8 +120,28 @@ pub struct Component {
     pub name: String,
     pub namespace: String,
     pub expected_resources: Vec<ExpectedResource>,
-    /// Helm values, of which only `enabled` matters here.
-    overrides: BTreeMap<String, Value>,
+    health_check_asserts: String,
+    /// Helm values.
+    pub(crate) overrides: BTreeMap<String, Value>,
+}
+
+impl Component {
+    /// Nothing if it has none. An error says why it cannot be evaluated.
+    pub fn health_check(&self) -> Option<Result<HealthCheck, String>> {
+        let text = &self.health_check_asserts;
+        (!text.trim().is_empty()).then(|| HealthCheck::parse(text))
+    }
+
+    /// The namespace of one of its `expected_resources`.
+    pub fn place_of<'a>(&'a self, expected: &'a ExpectedResource) -> &'a str {
+        let own = Some(expected.namespace.as_str()).filter(|name| !name.is_empty());
+        own.or(self.place()).unwrap_or("default")
+    }
+
+    /// Where it is installed, if the recipe says.
+    pub fn place(&self) -> Option<&str> {
+        Some(self.namespace.as_str()).filter(|name| !name.is_empty())
+    }
 }
 
 /// An object that a component is meant to have in the cluster.
@@ -133,7 +167,7 @@ impl Recipe {
         let mut problems: Vec<_> = recipe
             .constraints(Phase::Readiness)
             .filter_map(|(constraint, at)| {
-                Some(Problem::new(file, at, constraint.expression(Scale::Versions).err()?))
+                Some(Problem::new(file, at, constraint.readiness_flaw()?))
             })
             .collect();
         if Phase::ALL.iter().all(|&p| recipe.constraints(p).count() + recipe.checks(p).count() == 0)
@@ -155,6 +189,16 @@ impl Recipe {
     pub fn components(&self) -> impl Iterator<Item = &Component> {
         let all = self.fields.component_refs.iter();
         all.filter(|component| component.overrides.get("enabled") != Some(&Value::Bool(false)))
+    }
+
+    /// The one of that name, if it is to be installed.
+    pub fn component(&self, name: &str) -> Option<&Component> {
+        self.components().find(|component| component.name == name)
+    }
+
+    /// Under either of its names.
+    pub fn gpu_operator(&self) -> Option<&Component> {
+        GPU_OPERATORS.iter().find_map(|name| self.component(name))
     }
 
     /// The kind of GPU that it is for, if it names one.
@@ -192,10 +236,16 @@ impl Recipe {
     pub(crate) fn suspected_slips(&self) -> Vec<Problem> {
         let block = self.root.as_ref().and_then(|root| root.get("validation"));
         let phases = Phase::ALL.map(Phase::name);
-        let mut maps =
-            vec![(self.root.as_ref(), &["constraints", "validation"][..]), (block, &phases)];
+        let mut maps = vec![
+            (self.root.as_ref(), &["constraints", "validation", "componentRefs"][..]),
+            (block, &phases),
+        ];
         maps.extend(
             entries(block).iter().map(|(_, map)| (Some(map), &["checks", "constraints"][..])),
+        );
+        let components = self.root.iter().flat_map(|root| items(root, &["componentRefs"]));
+        maps.extend(
+            components.map(|it| (Some(it), &["expectedResources", "healthCheckAsserts"][..])),
         );
         let slip = |key: &Node, known: &[&str]| {
             let name = key.text().filter(|name| !known.contains(name))?;
@@ -211,7 +261,7 @@ impl Recipe {
     }
 
     /// The document at `AICR_VALIDATION_PATH`.
-    pub(crate) fn validation_input(&self) -> Value {
+    pub(crate) fn validation_input(&self, allocation: Option<GpuAllocation>) -> Value {
         let field = |key| Some(spelled(self.root.as_ref()?.get(key)?)).filter(|it| !it.is_null());
         let mut input = json!({
             "apiVersion": "validator.nvidia.com/v1alpha1",
@@ -222,6 +272,9 @@ impl Recipe {
             if let Some(value) = field(key) {
                 input[key] = value;
             }
+        }
+        if let Some(policy) = allocation {
+            input["gpuAllocationPolicy"] = policy.to_string().into();
         }
         input
     }

@@ -1,10 +1,16 @@
 //! What a recipe and the flags pick from a catalog.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
+use testrig_core::names::is_dns_label;
 use testrig_core::problem::{Problem, excerpt, nearest};
 
-use crate::{Catalog, Constraint, Entry, Phase, Recipe, Threshold};
+use crate::components::DRA_DRIVER;
+use crate::dependencies::Requirement;
+use crate::{Catalog, Constraint, Entry, GpuAllocation, Kind, Phase, Recipe, Threshold, needs};
+
+/// It names a file in a folder that only AICR's CLI has.
+const RUNTIME_REFERENCE: &str = "nccl-benchmark-runtime-ref";
 
 /// The flags that bear on what runs.
 #[derive(Clone, Debug, Default)]
@@ -13,6 +19,7 @@ pub struct Request {
     pub phases: Vec<Phase>,
     pub skip_checks: Vec<String>,
     pub allow_rules: bool,
+    pub gpu_allocation: Option<GpuAllocation>,
 }
 
 /// What a recipe and a command line leave to be checked.
@@ -25,7 +32,9 @@ pub struct Selection {
     /// Phases that were asked for and have nothing to run.
     pub idle_phases: Vec<Phase>,
     pub warnings: Vec<Problem>,
-    pub(crate) skipped: HashSet<String>,
+    pub(crate) gpu_allocation: Option<GpuAllocation>,
+    /// Why a validator is not to run, by its name.
+    pub(crate) skipped: HashMap<String, String>,
 }
 
 impl Selection {
@@ -43,12 +52,19 @@ impl Selection {
             }
         }
         request.skip_checks.iter().for_each(|name| selector.skip(name));
+        selector.equip_validators();
+        selector.settle_allocation();
         selector.finish()
     }
 
-    /// The validators that are not left out by `--skip-check`.
+    /// The validators that may apply, and are not left out by `--skip-check`.
     pub fn to_run(&self) -> impl Iterator<Item = &Entry> {
-        self.validators.iter().filter(|entry| !self.skipped.contains(&entry.name))
+        self.validators.iter().filter(|entry| !self.skipped.contains_key(&entry.name))
+    }
+
+    /// The kinds that the recipe has them read.
+    pub fn kinds_read(&self) -> BTreeSet<&Kind> {
+        self.to_run().flat_map(|entry| &entry.reads).map(|read| &read.kind).collect()
     }
 
     /// The phases that will have entries in the report.
@@ -94,8 +110,12 @@ impl Selector<'_> {
         let mut taken: HashSet<_> = self.selection.validators.iter().map(|e| &e.name).collect();
         let mut found = Vec::new();
         for (name, at) in self.recipe.checks(phase) {
-            let complaint = match self.catalog.find(name, phase) {
-                None => format!("is in no catalog; {}", self.advice(name)),
+            let is_left_out = self.request.skip_checks.contains(name) && is_dns_label(name);
+            let left_out = || is_left_out.then(|| (usize::MAX, Entry::unknown(name, phase)));
+            let complaint = match self.catalog.find(name, phase).or_else(left_out) {
+                None => {
+                    format!("is in no catalog; {}", self.advice(name, ", or pass --skip-check"))
+                }
                 Some((_, entry)) if entry.phase != phase => {
                     format!("belongs to the {} phase, not to {phase}", entry.phase)
                 }
@@ -112,10 +132,10 @@ impl Selector<'_> {
         found.into_iter().map(|(_, entry)| entry).collect()
     }
 
-    fn advice(&self, unknown: &str) -> String {
+    fn advice(&self, unknown: &str, otherwise: &str) -> String {
         match nearest(unknown, self.catalog.entries().iter().map(|entry| entry.name.as_str())) {
             Some(name) => format!("did you mean `{name}`?"),
-            None => "add its catalog with --catalog".into(),
+            None => format!("add its catalog with --catalog{otherwise}"),
         }
     }
 
@@ -139,28 +159,99 @@ impl Selector<'_> {
             if let Some(threshold) = threshold {
                 let reason = threshold.expression(constraint).err();
                 self.problems.extend(reason.map(|reason| problem(at, reason)));
+            } else if constraint.name == RUNTIME_REFERENCE {
+                let message = format!(
+                    "`{RUNTIME_REFERENCE}` names a file that only AICR's CLI can read; inline the \
+                     TrainingRuntime's text as the value of `nccl-benchmark-runtime`"
+                );
+                self.problems.push(problem(at, message));
             } else if all_builtin {
-                let name = excerpt(&constraint.name);
-                let message =
-                    format!("`{name}` is ignored: no {phase} check reads this constraint");
-                self.selection.warnings.push(problem(at, message));
+                let unread = format!("no {phase} check reads `{}`", excerpt(&constraint.name));
+                if constraint.is_warning() {
+                    self.selection.warnings.push(problem(at, unread));
+                } else {
+                    let advice = "list its check, or give it `severity: warning`";
+                    self.problems.push(problem(at, format!("{unread}; {advice}")));
+                }
             }
         }
     }
 
     fn skip(&mut self, name: &str) {
-        match self.catalog.find(name, Phase::Deployment) {
-            // The two differ when `name` is an alias.
-            Some((place, entry)) => {
-                self.selection
-                    .skipped
-                    .extend([entry.name, self.catalog.entries()[place].name.clone()]);
+        let mut listed = Phase::ALL.into_iter().flat_map(|phase| self.recipe.checks(phase));
+        let in_catalog = self.catalog.entries().iter().any(|entry| entry.name == name);
+        if in_catalog || listed.any(|(check, _)| check == name) {
+            self.selection.skipped.insert(name.into(), "Left out by --skip-check".into());
+        } else {
+            let message =
+                format!("`{}` is in no catalog; {}", excerpt(name), self.advice(name, ""));
+            self.problems.push(Problem::in_file("--skip-check", message));
+        }
+    }
+
+    /// Gives each validator that is to run what it takes from the recipe.
+    fn equip_validators(&mut self) {
+        let Selection { validators, skipped, .. } = &mut self.selection;
+        for entry in validators {
+            if let Some(reason) =
+                entry.builtin().and_then(|it| needs::inapplicable(it, self.recipe))
+            {
+                skipped.entry(entry.name.clone()).or_insert(reason);
             }
-            None => {
-                let message =
-                    format!("`{}` is in no catalog; {}", excerpt(name), self.advice(name));
-                self.problems.push(Problem::in_file("--skip-check", message));
+            if skipped.contains_key(&entry.name) {
+                continue;
             }
+            let mut flaws = Vec::new();
+            entry.reads =
+                entry.builtin().map(|it| needs::reads(it, self.recipe)).unwrap_or_default();
+            let secret = entry.reads.iter().find(|read| read.is_secret());
+            if let Some(name) =
+                secret.filter(|_| !self.request.allow_rules).and_then(|it| it.name.as_ref())
+            {
+                flaws.push(format!(
+                    "`{}` can look for the Secret `{}` only with the right to read it; pass \
+                     --allow-rules, or take it out of `expectedResources`",
+                    entry.name,
+                    excerpt(name)
+                ));
+            }
+            for dependency in &mut entry.dependencies {
+                match self.recipe.component(&dependency.component_ref).and_then(|it| it.place()) {
+                    Some(namespace) => dependency.namespace = namespace.into(),
+                    None if dependency.requirement == Requirement::Required => flaws.push(format!(
+                        "`{}` must run beside the component `{}`; add that with its namespace, or \
+                         pass --skip-check",
+                        entry.name,
+                        excerpt(&dependency.component_ref)
+                    )),
+                    None => {}
+                }
+            }
+            self.problems
+                .extend(flaws.into_iter().map(|it| Problem::in_file(&self.recipe.file, it)));
+        }
+    }
+
+    fn settle_allocation(&mut self) {
+        let (settled, given) = (GpuAllocation::of(self.recipe), self.request.gpu_allocation);
+        self.selection.gpu_allocation = settled.or(given);
+        let follows =
+            |entry: &Entry| entry.builtin().map_or(entry.is_aicrs(), needs::follows_allocation);
+        let matters =
+            self.recipe.components().next().is_some() && self.selection.to_run().any(follows);
+        match (settled, given) {
+            (Some(settled), Some(given)) if settled != given => {
+                let message = format!("the recipe's components settle it as {settled}");
+                self.problems.push(Problem::in_file("--gpu-allocation-policy", message));
+            }
+            (None, None) if matters => {
+                let message = format!(
+                    "no `overrides` of {DRA_DRIVER} set `resources.gpus.enabled`, so validators \
+                     accept GPUs by DRA or by device plugin; choose with --gpu-allocation-policy"
+                );
+                self.selection.warnings.push(Problem::in_file(&self.recipe.file, message));
+            }
+            _ => {}
         }
     }
 

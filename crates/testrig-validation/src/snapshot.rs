@@ -32,12 +32,21 @@ struct Measurement {
     subtypes: Vec<Subtype>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Subtype {
-    #[serde(default)]
-    subtype: String,
-    #[serde(default)]
-    data: Readings,
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Subtype {
+    pub subtype: String,
+    pub data: Readings,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub items: Vec<Item>,
+}
+
+/// One of several records of a subtype.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Item {
+    pub context: Readings,
+    pub data: Readings,
 }
 
 /// One value. From a file, every scalar is `Text`, as it was spelled.
@@ -79,7 +88,7 @@ impl Snapshot {
     pub fn new(timestamp: String) -> Self {
         let version = env!("CARGO_PKG_VERSION").to_owned();
         Self {
-            api_version: "aicr.nvidia.com/v1alpha1",
+            api_version: "aicr.run/v1",
             metadata: [("timestamp", timestamp), ("version", version)].into(),
             measurements: Vec::new(),
         }
@@ -92,7 +101,15 @@ impl Snapshot {
 
     /// Adds readings under a type and a subtype.
     pub fn add(&mut self, kind: &str, subtype: &str, data: Readings) {
-        let subtype = Subtype { subtype: subtype.to_owned(), data };
+        self.add_subtype(kind, Subtype { subtype: subtype.to_owned(), data, items: Vec::new() });
+    }
+
+    pub(crate) fn subtypes(&self, kind: &str, name: &str) -> impl Iterator<Item = &Subtype> {
+        let of_kind = self.measurements.iter().filter(move |it| it.kind == kind);
+        of_kind.flat_map(|it| &it.subtypes).filter(move |it| it.subtype == name)
+    }
+
+    pub(crate) fn add_subtype(&mut self, kind: &str, subtype: Subtype) {
         match self.measurements.iter_mut().find(|measurement| measurement.kind == kind) {
             Some(measurement) => measurement.subtypes.push(subtype),
             None => {
@@ -105,7 +122,7 @@ impl Snapshot {
     /// only ever matched whole.
     pub fn values(&self) -> impl Iterator<Item = (String, &Reading)> {
         self.measurements.iter().flat_map(|Measurement { kind, subtypes }| {
-            subtypes.iter().flat_map(move |Subtype { subtype, data }| {
+            subtypes.iter().flat_map(move |Subtype { subtype, data, .. }| {
                 let scalars = data.iter().filter(|(_, value)| **value != Reading::Structured);
                 scalars.map(move |(key, value)| (format!("{kind}.{subtype}.{key}"), value))
             })

@@ -23,6 +23,12 @@ impl Threshold {
         scale: Scale::Versions,
         units: &[],
     };
+    /// Of the driver on each GPU node.
+    pub const GPU_DRIVER_VERSION: Self = Self {
+        validator: "check-nvidia-smi",
+        constraint: "Deployment.gpu-driver.version",
+        ..Self::GPU_OPERATOR_VERSION
+    };
     /// How long a pod may take to start.
     pub const POD_STARTUP_LATENCY: Self =
         Self::measured("pod-startup-latency", &["s", "sec", "second", "seconds"]);
@@ -30,8 +36,12 @@ impl Threshold {
     pub const NETWORK_THROUGHPUT: Self =
         Self::measured("network-throughput", &["Gbit/s", "Gb/s", "Gbps", "gbit/s", "gbps"]);
 
-    pub(crate) const ALL: [Self; 3] =
-        [Self::GPU_OPERATOR_VERSION, Self::POD_STARTUP_LATENCY, Self::NETWORK_THROUGHPUT];
+    pub(crate) const ALL: [Self; 4] = [
+        Self::GPU_OPERATOR_VERSION,
+        Self::GPU_DRIVER_VERSION,
+        Self::POD_STARTUP_LATENCY,
+        Self::NETWORK_THROUGHPUT,
+    ];
 
     const fn measured(name: &'static str, units: &'static [&'static str]) -> Self {
         let (phase, scale) = (Phase::Performance, Scale::Decimals);

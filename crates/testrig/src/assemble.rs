@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use testrig_core::object::Object;
+use testrig_core::object::{Object, Profile};
 use testrig_core::outcome::{Action, Status, Verdict};
 use testrig_core::plan::Index;
 use testrig_core::record::{CaseCounts, History, Record, StepRecord};
@@ -13,6 +13,7 @@ use testrig_core::template::as_text;
 use testrig_report::model::{Artifact, Entry, Kind, Leftover, Node, Report, Step};
 use testrig_step::clock::{self, now};
 use testrig_step::frame::Channel;
+use testrig_step::markers;
 use testrig_step::mask::{Masker, Secrets};
 use testrig_step::perform::Earlier;
 use testrig_step::screening::listed_artifacts;
@@ -190,6 +191,10 @@ impl Assembler<'_> {
         let mut extra = object.report.extra.clone();
         let warning = extra.remove("warning").is_some();
         let shown = |name: &str| object.report.name.clone().unwrap_or_else(|| name.into());
+        let judged = history.steps.last().filter(|_| object.profile == Profile::Validator);
+        let given =
+            judged.map(|step| markers::facts(&self.folder(object, step))).unwrap_or_default();
+        extra.extend(given.clone());
         vec![Entry {
             family: shown(object.written_name()),
             cases_under: shown(object.unsharded_name()),
@@ -201,6 +206,7 @@ impl Assembler<'_> {
             remarks: remarks(object, &verdict, last.map(|it| it.cases).unwrap_or_default()),
             outputs: last.map(|it| it.outputs.clone()).unwrap_or_default(),
             cases: cases.into(),
+            given,
             extra: extra.iter().map(|(key, value)| (key.clone(), as_text(value).into())).collect(),
             ..entry(object.display_name().into(), verdict, Action::Test)
         }]
@@ -226,12 +232,18 @@ impl Assembler<'_> {
         diagnoses.chain(services).map(|(it, at, _)| self.first_steps[it] + at).collect()
     }
 
+    fn folder(&self, object: &Object, step: &StepRecord) -> StepFolder {
+        StepFolder::new(&self.run.folder.steps(), &object.name, step.action, step.attempt)
+    }
+
     fn step(&self, object: &Object, history: &History, step: &StepRecord) -> Step {
-        let folder =
-            StepFolder::new(&self.run.folder.steps(), &object.name, step.action, step.attempt);
+        let folder = self.folder(object, step);
         let has_evidence = folder.path().exists();
         let tail = |channel| {
-            if has_evidence { folder.tail(channel, self.tail_bytes) } else { Default::default() }
+            let tail = has_evidence.then(|| folder.tail(channel, self.tail_bytes));
+            let mut tail = tail.unwrap_or_default();
+            tail.lines.retain(|line| object.profile == Profile::Agent || !markers::is_marker(line));
+            tail
         };
         let outcome = step.outcome.clone().unwrap_or_else(|| self.unfinished().into());
         let span = step.span();

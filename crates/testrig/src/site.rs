@@ -10,11 +10,14 @@ use testrig_kube::parcels::Package;
 use testrig_kube::watches::Watches;
 use testrig_kube::{KubeExecutor, Removal, labels, validation};
 use testrig_local::LocalExecutor;
+use testrig_report::model::Leftover;
 use testrig_step::executor::Executor;
 use testrig_validation::contract::access_name;
 
 use crate::lending::LocalLoans;
 use crate::state::RunFolder;
+use crate::terminal::say;
+use crate::validation::strays;
 
 #[derive(Clone)]
 pub struct Site {
@@ -87,7 +90,20 @@ impl Site {
                 format!("ServiceAccount {}, with its roles and data", access_name(&header.id));
             return Ok([steps?, vec![access]].concat());
         }
+        let (kept, doomed): (Vec<_>, Vec<_>) =
+            header.owed_namespaces.iter().partition(|it| it.keep && !deleting);
+        let doomed = Vec::from_iter(doomed.iter().map(|it| it.name.as_str()));
         // Its rights go even if one of its pods will not.
-        validation::sweep(connection, &header.id, deleting).await.and(steps)
+        let (swept, freed) = tokio::join!(
+            validation::sweep(connection, &header.id, deleting),
+            validation::remove_namespaces(connection, &doomed),
+        );
+        if deleting {
+            for Leftover { name, reason } in strays::since(connection, header.started).await {
+                say(&format!("warning: {name} still exists: {reason}"));
+            }
+        }
+        let kept = kept.iter().map(|it| format!("Namespace {}", it.name));
+        Ok(swept.and(freed).and(steps)?.into_iter().chain(kept).collect())
     }
 }

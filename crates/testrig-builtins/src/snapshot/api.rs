@@ -7,52 +7,64 @@ use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use testrig_validation::image::Reference;
-use testrig_validation::{Placement, Reading, Readings};
+use testrig_validation::{NodesByLabel, Placement, Reading, Readings, Toleration};
 
 use super::Collection;
 use crate::cluster::{self, request};
+use crate::nodes;
 
 /// The node that stands for the cluster.
 pub struct SourceNode {
     pub name: String,
     pub has_gpu: bool,
+    /// Its device plugin has one to give.
+    pub offers_gpu: bool,
     /// What puts a pod there.
     pub affinity: serde_json::Value,
+    pub tolerations: Vec<Toleration>,
     pub gpu_runtime_class: Option<&'static str>,
 }
 
-/// Adds what the API tells, and chooses the node for the rest, if any will do.
+/// Adds what the API tells, and chooses the node for the rest, if any will do. A label lists
+/// up to `most_nodes`.
 pub async fn collect(
     client: &Client,
     placement: &Placement,
+    most_nodes: usize,
     collection: &mut Collection,
 ) -> Result<Option<SourceNode>> {
-    let nodes = Api::<Node>::all(client.clone());
-    let (server, images, nodes) =
-        tokio::join!(server(client), images(client), cluster::list(&nodes, ListParams::default()));
+    let (server, images, nodes) = tokio::join!(server(client), images(client), nodes::list(client));
     collection.add("K8s", "server", server);
     collection.add("K8s", "image", images);
     let topology = nodes.as_deref().map(topology).map_err(|error| anyhow!("{error:#}"));
     collection.add("NodeTopology", "summary", topology);
 
     let nodes = nodes?;
+    collection.snapshot.add_node_labels(&by_label(&nodes), most_nodes);
     let Some(node) = choose(&nodes, placement) else { return Ok(None) };
     collection.add("K8s", "node", Ok(describe(node)));
     let name = node.name_any();
     collection.snapshot.metadata.insert("source-node", name.clone());
-    let has_gpu = cluster::is_gpu_node(node);
+    let has_gpu = nodes::has_gpus(node);
     // Without the right to look, the default runtime is worth a try.
     let gpu_runtime_class =
         if has_gpu { cluster::nvidia_runtime_class(client).await.unwrap_or(None) } else { None };
-    Ok(Some(SourceNode { affinity: cluster::affinity_to(&name), name, has_gpu, gpu_runtime_class }))
+    Ok(Some(SourceNode {
+        affinity: nodes::affinity_to(&[node]),
+        tolerations: nodes::tolerations([node], placement),
+        name,
+        has_gpu,
+        offers_gpu: nodes::offers_a_gpu(node),
+        gpu_runtime_class,
+    }))
 }
 
 /// A GPU node if there is one, and else a worker rather than a tainted control plane node.
 fn choose<'a>(nodes: &'a [Node], placement: &Placement) -> Option<&'a Node> {
     nodes
         .iter()
-        .filter(|node| cluster::takes_pods(node) && placement.selects(node.labels()))
-        .min_by_key(|node| (!cluster::is_gpu_node(node), cluster::blocking_taints(node).count()))
+        .filter(|node| nodes::takes_pods(node) && placement.selects(node.labels()))
+        .min_by_key(|node| (!nodes::has_gpus(node), nodes::blocking_taints(node).count()))
 }
 
 async fn server(client: &Client) -> Result<Readings> {
@@ -90,6 +102,17 @@ fn topology(nodes: &[Node]) -> Readings {
     [("node-count", nodes.len()), ("label-count", labels.len()), ("taint-count", taints.len())]
         .map(|(key, count)| (key.to_owned(), Reading::Count(count)))
         .into()
+}
+
+fn by_label(nodes: &[Node]) -> NodesByLabel<'_> {
+    let mut labels = NodesByLabel::new();
+    for node in nodes {
+        for (key, value) in node.labels() {
+            let having = labels.entry(key).or_default().entry(value).or_default();
+            having.extend(node.metadata.name.as_deref());
+        }
+    }
+    labels
 }
 
 fn describe(node: &Node) -> Readings {

@@ -8,6 +8,27 @@ use quick_xml::events::Event;
 use testrig_validation::{Reading, Readings};
 
 pub const COMMAND: [&str; 3] = ["nvidia-smi", "-q", "-x"];
+/// Prints the driver's version, once for each GPU.
+pub(crate) const DRIVER_QUERY: &str = "nvidia-smi --query-gpu=driver_version --format=csv,noheader";
+
+/// Shell text that runs `commands` in a pod. GKE mounts the driver where no image looks for it.
+pub fn script(commands: &str) -> String {
+    let paths = r#"export PATH="$PATH:/usr/local/nvidia/bin"
+export LD_LIBRARY_PATH="${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}/usr/local/nvidia/lib64""#;
+    format!("{paths}\n{commands}")
+}
+
+/// Counts in the output of `nvidia-smi -L` what a device plugin would advertise:
+/// a GPU's MIG devices, or else the GPU.
+pub(crate) fn count_devices(listing: &str) -> u64 {
+    let lines: Vec<_> = listing.lines().map(str::trim).collect();
+    let is = |kind: &str, line: &str| line.starts_with(kind) && line.contains("(UUID:");
+    let devices = lines.iter().enumerate().filter(|&(at, line)| {
+        let partitioned = lines.get(at + 1).is_some_and(|next| is("MIG ", next));
+        is("MIG ", line) || is("GPU ", line) && !partitioned
+    });
+    devices.count() as u64
+}
 
 /// The elements of the first `<gpu>` that are kept, and their keys.
 const GPU_KEYS: [(&str, &str); 8] = [
@@ -101,5 +122,16 @@ mod tests {
     fn an_error_or_half_an_answer_is_not_a_count() {
         assert!(parse("Failed to initialize NVML: Driver/library version mismatch").is_err());
         assert!(parse(&OUTPUT[..OUTPUT.find("<vgpu>").unwrap()]).is_err());
+    }
+
+    #[test]
+    fn a_partitioned_gpu_counts_as_its_parts_and_a_lost_one_not_at_all() {
+        let listing = "GPU 0: NVIDIA A100-SXM4-40GB (UUID: GPU-1)\n  \
+                       MIG 1g.5gb      Device  0: (UUID: MIG-2)\n  \
+                       MIG 1g.5gb      Device  1: (UUID: MIG-3)\n\
+                       GPU 1: NVIDIA A100-SXM4-40GB (UUID: GPU-4)\n\
+                       Unable to determine the device handle for gpu 0000:3B:00.0: Unknown Error\n";
+        assert_eq!(count_devices(listing), 3);
+        assert_eq!(count_devices("No devices found.\n"), 0);
     }
 }

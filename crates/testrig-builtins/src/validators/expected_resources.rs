@@ -1,187 +1,126 @@
-//! `expected-resources`: the workloads that the recipe expects are rolled out.
+//! `expected-resources` and `platform-health`: the recipe's components are there, and healthy.
 
 use std::fmt::Debug;
 
 use anyhow::Result;
+use futures::future::try_join_all;
 use k8s_openapi::NamespaceResourceScope;
-use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
-use k8s_openapi::api::core::v1::Service;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use testrig_core::outcome::Verdict;
+use testrig_validation::{Component, ExpectedResource};
 
-use super::{Context, Finding, note, verdict_from};
+use super::health_check::{self, Health};
+use super::rollout::{of_daemon_set, of_deployment, of_stateful_set};
+use super::{Context, Finding, note, summarize, verdict_from};
 use crate::cluster::request;
 
+const ADVICE: &str = "Install what is missing, or see `kubectl describe`";
+const WAY_OUT: &str = "To leave it to AICR's image, pass AICR's --catalog";
+
 pub(super) async fn check(context: &Context) -> Result<Verdict> {
-    let mut faults = Vec::new();
-    let (mut checked, mut unchecked) = (0, 0);
-    for component in context.recipe.components() {
-        for expected in &component.expected_resources {
-            let namespace = [&expected.namespace, &component.namespace]
-                .into_iter()
-                .find(|namespace| !namespace.is_empty())
-                .map_or("default", String::as_str);
-            let name = &expected.name;
-            let subject = format!("{} {namespace}/{name}", expected.kind);
-            let finding = match expected.kind.as_str() {
-                "Deployment" => inspect(context, namespace, name, of_deployment).await?,
-                "DaemonSet" => inspect(context, namespace, name, of_daemon_set).await?,
-                "StatefulSet" => inspect(context, namespace, name, of_stateful_set).await?,
-                "Service" => {
-                    inspect(context, namespace, name, |_: Service| Ok("exists".into())).await?
-                }
-                // AICR's recipes may list these, which validators have no right to read.
-                "ConfigMap" | "Secret" => {
-                    println!("{subject}: not checked");
-                    unchecked += 1;
-                    continue;
-                }
-                _ => Err("the kind is not Deployment, DaemonSet, StatefulSet or Service".into()),
-            };
-            note(&mut faults, &subject, finding);
-            checked += 1;
-        }
-    }
-    let mut verdict =
-        verdict_from(&faults, "Install what is missing, or see `kubectl rollout status`");
-    if checked == 0 {
-        verdict = Verdict::skipped("The recipe's expectedResources list no workload");
-    } else if faults.is_empty() && unchecked > 0 {
-        verdict.message =
-            format!("ConfigMaps and Secrets are not checked; the recipe lists {unchecked}");
-    }
-    Ok(verdict)
+    examine_all(context, true).await
 }
 
-async fn inspect<K>(
-    context: &Context,
-    namespace: &str,
-    name: &str,
-    judge: fn(K) -> Finding,
-) -> Result<Finding>
+pub(super) async fn check_without_asserts(context: &Context) -> Result<Verdict> {
+    examine_all(context, false).await
+}
+
+/// What was found of one component, each by its subject.
+#[derive(Default)]
+struct Findings {
+    known: Vec<(String, Finding)>,
+    unknown: Vec<String>,
+}
+
+async fn examine_all(context: &Context, with_asserts: bool) -> Result<Verdict> {
+    let examinations = context.recipe.components().map(|it| examine(context, it, with_asserts));
+    let (mut faults, mut unknowns, mut checked) = (Vec::new(), Vec::new(), 0);
+    for Findings { known, unknown } in try_join_all(examinations).await? {
+        checked += known.len();
+        known.into_iter().for_each(|(subject, finding)| note(&mut faults, &subject, finding));
+        unknown.iter().for_each(|line| println!("{line}"));
+        unknowns.extend(unknown);
+    }
+    Ok(match (faults.is_empty(), unknowns.is_empty()) {
+        (true, true) if checked == 0 => {
+            Verdict::skipped("The recipe's components give nothing to check")
+        }
+        (true, false) => Verdict::other(summarize(&unknowns, WAY_OUT)),
+        _ => verdict_from(&[faults, unknowns].concat(), ADVICE),
+    })
+}
+
+async fn examine(context: &Context, component: &Component, with_asserts: bool) -> Result<Findings> {
+    let (mut findings, name) = (Findings::default(), &component.name);
+    let mut is_installed = true;
+    if let Some(namespace) = component.place() {
+        let finding = of_namespace(context, namespace).await?;
+        is_installed = finding.is_ok();
+        findings.known.push((format!("Namespace {namespace} of {name}"), finding));
+    }
+    if let Some(check) = component.health_check().filter(|_| with_asserts) {
+        let Health { held, faults, unknown } = match check {
+            Ok(check) => health_check::await_health(context, component, &check, is_installed).await,
+            Err(flaw) => Health { unknown: vec![flaw], ..Health::default() },
+        };
+        let subject = format!("Health check of {name}");
+        if faults.is_empty() && unknown.is_empty() {
+            findings.known.push((subject.clone(), Ok(format!("{held} of {held} operations hold"))));
+        }
+        findings.known.extend(faults.into_iter().map(|fault| (subject.clone(), Err(fault))));
+        findings
+            .unknown
+            .extend(unknown.iter().map(|why| format!("{subject} cannot be evaluated: {why}")));
+    }
+    for expected in &component.expected_resources {
+        let namespace = component.place_of(expected);
+        let subject = format!("{} {namespace}/{}", expected.kind, expected.name);
+        findings.known.push((subject, of_expected(context, namespace, expected).await?));
+    }
+    Ok(findings)
+}
+
+async fn of_namespace(context: &Context, name: &str) -> Result<Finding> {
+    let api = Api::<Namespace>::all(context.client.clone());
+    let namespace = request(&format!("get namespace {name}"), api.get_opt(name)).await?;
+    Ok(match namespace.and_then(|it| it.status?.phase) {
+        Some(phase) if phase == "Active" => Ok(phase),
+        phase => Err(phase.unwrap_or("not found".into())),
+    })
+}
+
+async fn of_expected(context: &Context, namespace: &str, it: &ExpectedResource) -> Result<Finding> {
+    let name = &it.name;
+    match it.kind.as_str() {
+        "Deployment" => context.inspect(namespace, name, of_deployment).await,
+        "DaemonSet" => context.inspect(namespace, name, of_daemon_set).await,
+        "StatefulSet" => context.inspect(namespace, name, of_stateful_set).await,
+        "Service" => existence::<Service>(context, namespace, name).await,
+        "ConfigMap" => existence::<ConfigMap>(context, namespace, name).await,
+        "Secret" => existence::<Secret>(context, namespace, name).await,
+        _ => Ok(Err(
+            "the kind is not a Deployment, DaemonSet, StatefulSet, Service, ConfigMap or Secret"
+                .into(),
+        )),
+    }
+}
+
+/// The object's data is not fetched.
+async fn existence<K>(context: &Context, namespace: &str, name: &str) -> Result<Finding>
 where
     K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>
         + Clone
         + DeserializeOwned
         + Debug,
 {
+    // The run could not be given a right in such a namespace.
+    if let Err(state) = of_namespace(context, namespace).await? {
+        return Ok(Err(format!("its namespace is {state}")));
+    }
     let api = Api::<K>::namespaced(context.client.clone(), namespace);
     let action = format!("get {} {namespace}/{name}", K::kind(&()));
-    Ok(match request(&action, api.get_opt(name)).await? {
-        Some(object) => judge(object),
-        None => Err("not found".into()),
-    })
-}
-
-/// What the three kinds' statuses have in common.
-#[derive(Debug, Default)]
-struct Rollout {
-    /// Its controller has seen the latest spec.
-    observed: bool,
-    desired: i32,
-    available: i32,
-    /// Pods that the update strategy has yet to replace.
-    outdated: i32,
-}
-
-impl Rollout {
-    fn finding(&self) -> Finding {
-        let counts = format!("{} of {} pods available", self.available, self.desired);
-        match self {
-            Self { observed: false, .. } => Err("its latest change has not been acted on".into()),
-            // Nothing is missing, but a recipe that expects a workload expects it to run.
-            Self { desired: 0, .. } => Err("it is scaled to zero or matches no node".into()),
-            _ if self.available < self.desired => Err(counts),
-            _ if self.outdated > 0 => Err(format!("{} pods are not updated yet", self.outdated)),
-            _ => Ok(counts),
-        }
-    }
-}
-
-fn of_deployment(deployment: Deployment) -> Finding {
-    let status = deployment.status.unwrap_or_default();
-    let desired = deployment.spec.and_then(|spec| spec.replicas).unwrap_or(1);
-    Rollout {
-        observed: status.observed_generation >= deployment.metadata.generation,
-        desired,
-        available: status.available_replicas.unwrap_or(0),
-        outdated: status.replicas.unwrap_or(0).max(desired) - status.updated_replicas.unwrap_or(0),
-    }
-    .finding()
-}
-
-fn of_daemon_set(set: DaemonSet) -> Finding {
-    let status = set.status.unwrap_or_default();
-    let desired = status.desired_number_scheduled;
-    let strategy = set.spec.and_then(|spec| spec.update_strategy?.type_);
-    let to_update = if strategy.as_deref() == Some("OnDelete") { 0 } else { desired };
-    Rollout {
-        observed: status.observed_generation >= set.metadata.generation,
-        desired,
-        available: status.number_available.unwrap_or(0),
-        outdated: to_update - status.updated_number_scheduled.unwrap_or(0),
-    }
-    .finding()
-}
-
-fn of_stateful_set(set: StatefulSet) -> Finding {
-    let status = set.status.unwrap_or_default();
-    let spec = set.spec.unwrap_or_default();
-    let desired = spec.replicas.unwrap_or(1);
-    let strategy = spec.update_strategy.unwrap_or_default();
-    let to_update = match strategy.type_.as_deref() {
-        Some("OnDelete") => 0,
-        _ => desired - strategy.rolling_update.and_then(|update| update.partition).unwrap_or(0),
-    };
-    Rollout {
-        observed: status.observed_generation >= set.metadata.generation,
-        desired,
-        available: status.available_replicas.unwrap_or(0),
-        outdated: to_update - status.updated_replicas.unwrap_or(0),
-    }
-    .finding()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{Value, json};
-
-    use super::*;
-
-    fn rolled_out<K: DeserializeOwned>(
-        judge: fn(K) -> Finding,
-        spec: Value,
-        status: Value,
-    ) -> bool {
-        let object = json!({"metadata": {"generation": 2}, "spec": spec, "status": status});
-        judge(serde_json::from_value(object).unwrap()).is_ok()
-    }
-
-    #[test]
-    fn a_deployment_whose_old_pods_still_serve_is_not_rolled_out() {
-        let status = |generation, replicas| {
-            json!({"observedGeneration": generation, "replicas": replicas,
-                   "updatedReplicas": 1, "availableReplicas": 1})
-        };
-        assert!(rolled_out(of_deployment, json!({"replicas": 1}), status(2, 1)));
-        assert!(!rolled_out(of_deployment, json!({"replicas": 1}), status(2, 2)));
-        assert!(!rolled_out(of_deployment, json!({"replicas": 1}), status(1, 1)));
-        assert!(!rolled_out(of_deployment, json!({"replicas": 0}), status(2, 0)));
-    }
-
-    #[test]
-    fn pods_that_the_strategy_holds_back_are_not_outdated() {
-        let status = json!({"observedGeneration": 2, "availableReplicas": 3, "updatedReplicas": 1});
-        let partitioned =
-            |at| json!({"replicas": 3, "updateStrategy": {"rollingUpdate": {"partition": at}}});
-        assert!(rolled_out(of_stateful_set, partitioned(2), status.clone()));
-        assert!(!rolled_out(of_stateful_set, partitioned(1), status));
-
-        let status =
-            json!({"observedGeneration": 2, "desiredNumberScheduled": 2, "numberAvailable": 2});
-        let strategy = |kind| json!({"updateStrategy": {"type": kind}});
-        assert!(rolled_out(of_daemon_set, strategy("OnDelete"), status.clone()));
-        assert!(!rolled_out(of_daemon_set, strategy("RollingUpdate"), status));
-    }
+    let found = request(&action, api.get_metadata_opt(name)).await?;
+    Ok(found.map(|_| "exists".into()).ok_or("not found".into()))
 }

@@ -38,7 +38,7 @@ pub(super) async fn check(context: &Context) -> Result<Verdict> {
 /// By `NAMESPACE/NAME`, less those that are going away or have been replaced.
 async fn live_pods(context: &Context, selector: &str) -> Result<BTreeMap<String, Pod>> {
     let params = ListParams::default().labels(selector).fields(cluster::UNFINISHED);
-    let pods = cluster::list(&gpu_operator::api::<Pod>(context), params).await?;
+    let pods = cluster::list(&context.api::<Pod>(gpu_operator::namespace(context)), params).await?;
     Ok(pods
         .into_iter()
         .filter(|pod| pod.metadata.deletion_timestamp.is_none())

@@ -50,6 +50,8 @@ pub struct Header {
     /// It exits 0 whatever its verdicts.
     #[serde(skip_serializing_if = "is_default")]
     pub lenient: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub owed_namespaces: Vec<OwedNamespace>,
     pub rerun_of: Option<String>,
     pub options: engine::Options,
     pub timeout: Option<Period>,
@@ -60,6 +62,14 @@ pub struct Header {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lenders: Vec<String>,
     pub settings: Settings,
+}
+
+/// A namespace that a validator may make, and that goes with the run.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct OwedNamespace {
+    pub name: String,
+    /// It stays until the run is deleted.
+    pub keep: bool,
 }
 
 /// Where a run's Jobs are, so that later commands cannot hit another cluster.

@@ -19,7 +19,7 @@ use crate::state::{Phase, State};
 use crate::template::{self, Field};
 pub use conclusion::Conclusion;
 pub use event::{Event, ObjectEvent, RunEvent, Stop};
-pub use header::{Backend, Cluster, Header, SecretParams, Settings};
+pub use header::{Backend, Cluster, Header, OwedNamespace, SecretParams, Settings};
 pub use history::{CaseCounts, History, Outcome, StepRecord};
 
 /// The lowest version that can express a run with these objects, so that an older release refuses
@@ -30,6 +30,7 @@ pub fn format_version(header: &Header, objects: &[Object]) -> u32 {
         template::for_each_reference(object, |_, field, _| has_pod_template |= field == Field::Pod);
         has_pod_template
             || object.test().is_some_and(|test| test.has_criteria())
+            || object.inconclusive_from.is_some()
             || !object.command_scope.is_empty()
             || object.instance().is_some()
             || object.requested

@@ -47,7 +47,7 @@ fn a_written_snapshot_reads_back_the_same() {
         texts.iter().map(|&text| (text.to_owned(), Reading::from(text))).collect(),
     );
     let written = testrig_core::yaml::to_string(&snapshot).unwrap();
-    assert!(written.starts_with("kind: Snapshot\napiVersion: aicr.nvidia.com/v1alpha1\n"));
+    assert!(written.starts_with("kind: Snapshot\napiVersion: aicr.run/v1\n"));
     let read = Snapshot::parse("s", written.as_bytes()).unwrap();
     assert_eq!(Vec::from_iter(read.values()), Vec::from_iter(snapshot.values()));
 }
@@ -58,9 +58,9 @@ fn a_later_catalog_replaces_in_place_and_appends() {
         "{name: extra, phase: deployment, image: a}, {name: nodes-ready, phase: deployment, image: b}",
     );
     let entries = merged.entries();
-    assert_eq!(entries.len(), 10);
-    assert_eq!((entries[0].image.as_str(), entries[9].name.as_str()), ("b", "extra"));
-    assert_eq!(entries[9].timeout.to_string(), "5m");
+    assert_eq!(entries.len(), 19);
+    assert_eq!((entries[0].image.as_str(), entries[18].name.as_str()), ("b", "extra"));
+    assert_eq!(entries[18].timeout.to_string(), "5m");
 }
 
 #[test]
@@ -75,10 +75,11 @@ fn a_catalog_is_refused_with_all_of_its_faults() {
 - {name: f, phase: deployment, image: i, env: [{name: A, valueFrom: {}}]}
 - {name: g, phase: deployment, image: i, rules: [{verbs: [get], resourceName: [x]}]}
 - {name: h, phase: deployment, image: i, rules: [{verbs: [get]}]}
-- {name: i, phase: deployment}";
+- {name: i, phase: deployment}
+- {name: j, phase: deployment, image: i, dependencyAffinity: [{componentRef: a, podLabelSelector: {}}]}";
     let problems = Catalog::parse("c", text.as_bytes()).unwrap_err();
     let mut at: Vec<_> = problems.iter().map(|problem| problem.position.line).collect();
     at.sort();
-    assert_eq!(at, [3, 4, 4, 5, 6, 7, 8, 9, 10, 11], "{:#?}", lines(&problems));
+    assert_eq!(at, [3, 4, 4, 5, 6, 7, 8, 9, 10, 11, 12], "{:#?}", lines(&problems));
     assert!(Catalog::parse("c", b"validators: []").is_err());
 }

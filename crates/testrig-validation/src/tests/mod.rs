@@ -1,5 +1,7 @@
 mod documents;
 mod expressions;
+mod health;
+mod labels;
 mod plans;
 mod selections;
 

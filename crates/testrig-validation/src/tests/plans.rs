@@ -4,7 +4,7 @@ use testrig_core::yaml;
 
 use super::{catalog, recipe};
 use crate::image::Overrides;
-use crate::{Data, Placement, Recipe, Request, Selection, Snapshot, Validation};
+use crate::{Data, Forwarded, Kind, Placement, Recipe, Request, Selection, Snapshot, Validation};
 
 const SNAPSHOT: &str = "measurements:
 - {type: OS, subtypes: [{subtype: release, data: {ID: ubuntu, VERSION_ID: 22.10}}]}
@@ -13,12 +13,27 @@ const SNAPSHOT: &str = "measurements:
 const PRIVILEGED: &str = "{name: peek, phase: deployment, image: i, args: ['${a.b}'],
                            rules: [{apiGroups: [''], resources: [secrets], verbs: [get]}]}";
 
+const AICRS: &str = "
+{name: inference-perf, phase: performance, image: r/aicr-validators/p:v1, timeout: 2m},
+{name: nccl-all-reduce-bw-net, phase: performance, image: r/aicr-validators/p:v1, dependencyAffinity: [
+    {componentRef: db, podLabelSelector: {a: b}},
+    {componentRef: db, podLabelSelector: {c: d}, requirement: required, topologyKey: zone},
+    {componentRef: absent, podLabelSelector: {e: f}}]}";
+
 fn validation<T>(recipe: &Recipe, allow_rules: bool, look: impl FnOnce(Validation) -> T) -> T {
     let request = Request { allow_rules, ..Request::default() };
+    let entries =
+        format!("{PRIVILEGED}, {}", if recipe.component("db").is_some() { AICRS } else { "" });
+    let selection = Selection::new(recipe, &catalog(&entries), &request).unwrap();
+    let plural = |kind: &Kind| (kind.clone(), format!("{}s", kind.name.to_lowercase()));
     look(Validation {
-        selection: &Selection::new(recipe, &catalog(PRIVILEGED), &request).unwrap(),
+        selection: &selection,
         snapshot: &Snapshot::parse("s", SNAPSHOT.as_bytes()).unwrap(),
-        data: &Data::new(recipe, SNAPSHOT.as_bytes()).unwrap(),
+        data: &Data::new(recipe, &selection, SNAPSHOT.as_bytes()).unwrap(),
+        tolerations: &[],
+        plurals: &selection.kinds_read().into_iter().map(plural).collect(),
+        pull_policy: None,
+        forwarded: &Forwarded::default(),
         run_id: "r1",
         namespace: "ns",
         no_cluster: false,
@@ -106,4 +121,90 @@ validation: {deployment: {checks: [peek], constraints: [{name: x, value: 22.10}]
         "config": {"deployment": {"checks": ["peek"], "constraints": [{"name": "x", "value": "22.10"}]}},
     });
     assert_eq!(input, expected);
+}
+
+#[test]
+fn a_recipe_opens_to_its_reader_only_what_it_names() {
+    let operations = [
+        ("a.io/v1", "Thing", ""),
+        ("a.io/v1", "Gadget", "name: one"),
+        ("v1", "Pod", ""),
+    ]
+    .map(|(api, kind, name)| {
+        format!(
+            "{{assert: {{resource: {{apiVersion: {api}, kind: {kind}, metadata: {{{name}}}}}}}}}"
+        )
+    });
+    let recipe = json!({
+        "componentRefs": [{
+            "name": "a",
+            "expectedResources": [{"kind": "ConfigMap", "name": "settings"}],
+            "healthCheckAsserts": super::health::test_of(&operations.join(", ")),
+        }],
+        "validation": {"deployment": {"checks": ["expected-resources"]}},
+    });
+    let objects = validation(&super::recipe(&recipe.to_string()), false, |it| it.access_objects());
+    let own = |it: &&Value| it["metadata"]["name"] == "aicr-validator-r1-expected-resources";
+    let role = objects.iter().filter(own).find(|it| it["kind"] == "ClusterRole").unwrap();
+    let expected = json!([
+        {"apiGroups": ["a.io"], "resources": ["gadgets"], "verbs": ["get"], "resourceNames": ["one"]},
+        {"apiGroups": ["a.io"], "resources": ["things"], "verbs": ["get", "list"]},
+    ]);
+    assert_eq!(role["rules"], expected);
+    let role = objects.iter().filter(own).find(|it| it["kind"] == "Role").unwrap();
+    let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get"], "resourceNames": ["settings"]});
+    assert_eq!(
+        (&role["metadata"]["namespace"], &role["rules"]),
+        (&json!("default"), &json!([rule]))
+    );
+    assert!(!json!(objects).to_string().contains("podgroups"), "no validator needs them");
+}
+
+#[test]
+fn aicrs_images_get_their_time_their_variables_and_their_place() {
+    let recipe = recipe(
+        "componentRefs: [{name: db, namespace: data}, {name: gpu-operator}]
+validation: {deployment: {checks: [peek]}, performance: {checks: [inference-perf, nccl-all-reduce-bw-net]}}",
+    );
+    let forwarded = Forwarded::read(|name| match name {
+        "HF_TOKEN" => Some("hush".into()),
+        "AICR_INFERENCE_PERF_NO_CLEANUP" => Some("True".into()),
+        "AICR_NCCL_FABRIC" => Some("roce".into()),
+        _ => Some(String::new()),
+    });
+    let (plan, owed, objects) = validation(&recipe, false, |it| {
+        let it = Validation { forwarded: &forwarded, ..it };
+        (it.plan().unwrap(), it.owed_namespaces(), it.data_objects())
+    });
+    let [other, inference, nccl] = [0, 1, 2].map(|index| plan.object(index));
+    assert_eq!((other.inconclusive_from, inference.inconclusive_from), (None, Some(3)));
+    let agent = inference.agent();
+    assert_eq!(json!([agent.timeout, agent.grace_period]), json!(["3m", "1m"]));
+    assert_eq!(agent.env["AICR_CHECK_TIMEOUT"], "2m0s");
+
+    let given =
+        |name| [other, inference, nccl].map(|it| it.agent().env.get(name).map(String::as_str));
+    assert_eq!(given("AICR_INFERENCE_PERF_NO_CLEANUP"), [None, Some("1"), None]);
+    assert_eq!(given("AICR_NCCL_FABRIC"), [None, None, Some("roce")]);
+    assert_eq!(given("AICR_NCCL_RUNTIME_IMAGE"), [None; 3]);
+    assert!(!json!(plan.objects()).to_string().contains("hush"));
+    assert!(!json!(nccl).to_string().contains("HF_TOKEN"));
+    assert_eq!(objects[3]["data"], json!({"HF_TOKEN": "aHVzaA=="}));
+    let input = objects[2]["data"]["validation.yaml"].as_str().unwrap();
+    assert!(input.contains("gpuAllocationPolicy: device-plugin-extended-resource\n"), "{input}");
+
+    // `printf r1 | sha256sum`
+    let owed = Vec::from_iter(owed.iter().map(|it| (it.name.as_str(), it.keep)));
+    assert_eq!(
+        owed,
+        [("aicr-inference-perf-82f3e9c6", true), ("aicr-nccl-perf-net-82f3e9c6", false)]
+    );
+
+    let term = |labels: Value, key| json!({"labelSelector": {"matchLabels": labels}, "namespaces": ["data"], "topologyKey": key});
+    let preferred = term(json!({"a": "b"}), "kubernetes.io/hostname");
+    let expected = json!({
+        "requiredDuringSchedulingIgnoredDuringExecution": [term(json!({"c": "d"}), "zone")],
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": preferred}],
+    });
+    assert_eq!(json!(nccl.agent().pod_template)["spec"]["affinity"]["podAffinity"], expected);
 }

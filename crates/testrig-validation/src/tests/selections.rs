@@ -1,6 +1,6 @@
 use super::{catalog, lines, recipe};
 use crate::Phase::*;
-use crate::{Catalog, Recipe, Request, Selection};
+use crate::{Catalog, GpuAllocation, Recipe, Request, Selection};
 
 fn select(recipe: &Recipe, request: Request) -> Result<Selection, Vec<String>> {
     Selection::new(recipe, &catalog(""), &request).map_err(|problems| lines(&problems))
@@ -13,12 +13,15 @@ fn names(selection: &Selection) -> Vec<&str> {
 #[test]
 fn without_a_validation_block_the_whole_catalog_runs() {
     let all = select(&Recipe::default(), Request::default()).unwrap();
-    assert_eq!(names(&all).len(), 9);
+    assert_eq!((all.validators.len(), names(&all).len()), (18, 11));
     assert_eq!(all.idle_phases, [Readiness]);
 
     let skip_checks = vec!["dra-support".into()];
     let request = Request { phases: vec![Conformance], skip_checks, ..Request::default() };
-    assert_eq!(names(&select(&Recipe::default(), request).unwrap()), ["pod-networking"]);
+    assert_eq!(
+        names(&select(&Recipe::default(), request).unwrap()),
+        ["pod-networking", "gang-scheduling", "gpu-operator-health"]
+    );
 }
 
 #[test]
@@ -72,7 +75,9 @@ fn a_threshold_that_a_builtin_could_not_apply_is_refused_up_front() {
     );
     let millis = with("{name: pod-startup-latency, value: '<= 500', unit: ms}");
     assert!(millis.unwrap_err()[0].contains("measured in s"));
-    let unread = with("{name: pod-start-latency, value: '<= 5'}").unwrap();
+    let unread = with("{name: pod-start-latency, value: '<= 5'}").unwrap_err();
+    assert!(unread[0].contains("no performance check reads `pod-start-latency`"));
+    let unread = with("{name: pod-start-latency, value: '<= 5', severity: warning}").unwrap();
     assert!(unread.warnings[0].message.contains("no performance check reads"));
 }
 
@@ -80,7 +85,7 @@ fn a_threshold_that_a_builtin_could_not_apply_is_refused_up_front() {
 fn what_is_ignored_is_mentioned() {
     let recipe = recipe("validation: {deployment: {checks: [a], constraint: []}, conformence: {}}");
     let catalog = catalog(
-        "{name: a, phase: deployment, image: i, dependencyAffinity: [],
+        "{name: a, phase: deployment, image: i, fromTheFuture: [], env: [{name: HF_TOKEN, value: x}],
           rules: [{apiGroups: [''], resources: [secrets], verbs: [get]}]}",
     );
     let selection = Selection::new(&recipe, &catalog, &Request::default()).unwrap();
@@ -88,8 +93,92 @@ fn what_is_ignored_is_mentioned() {
     let expected = [
         "`conformence` is ignored; did you mean `conformance`?",
         "`constraint` is ignored; did you mean `constraints`?",
-        "`dependencyAffinity` is ignored",
+        "`fromTheFuture` is ignored",
+        "validator `a`: its HF_TOKEN is dropped; set it where you run testrig",
         "validator `a`: `rules` are ignored without --allow-rules",
     ];
     assert_eq!(warnings, expected);
+}
+
+fn skipping(names: &[&str]) -> Request {
+    Request { skip_checks: names.iter().map(|&name| name.into()).collect(), ..Request::default() }
+}
+
+#[test]
+fn a_listed_check_may_be_left_out_unknown_and_still_reads_its_constraints() {
+    let with = |constraint| {
+        recipe(&format!(
+            "validation: {{performance: {{checks: [nccl], constraints: [{constraint}]}}}}"
+        ))
+    };
+    let listed = with("{name: nccl, value: '>= 300'}");
+    assert!(select(&listed, skipping(&[])).unwrap_err()[0].contains("or pass --skip-check"));
+    let selection = select(&listed, skipping(&["nccl"])).unwrap();
+    assert_eq!((selection.validators.len(), names(&selection).len()), (1, 0));
+    assert!(select(&listed, skipping(&["nccl", "other"])).unwrap_err()[0].contains("`other`"));
+
+    let by_reference = with("{name: nccl-benchmark-runtime-ref, value: gb200/eks}");
+    assert!(select(&by_reference, skipping(&["nccl"])).unwrap_err()[0].contains("inline"));
+}
+
+#[test]
+fn what_the_recipe_rules_out_gets_no_job() {
+    let with = |component: &str| {
+        let checks = "{deployment: {checks: [gke-gpu-nic-networks, gpu-operator-health]},
+                       conformance: {checks: [secure-accelerator-access, workload-sandboxing]}}";
+        let recipe = recipe(&format!("{{componentRefs: [{component}], validation: {checks}}}"));
+        names(&select(&recipe, Request::default()).unwrap()).join(" ")
+    };
+    assert_eq!(with("{name: slinky-slurm}"), "gpu-operator-health workload-sandboxing");
+    assert!(
+        with("{name: gke-nccl-tcpxo}")
+            .starts_with("gke-gpu-nic-networks gpu-operator-health secure")
+    );
+    assert!(
+        with("{name: gke-nccl-tcpxo, overrides: {enabled: false}}").starts_with("gpu-operator")
+    );
+}
+
+#[test]
+fn the_allocation_policy_is_the_recipes_or_else_the_flags() {
+    use GpuAllocation::*;
+    let driver = |it| {
+        format!(
+            "{{name: nvidia-dra-driver-gpu, overrides: {{resources: {{gpus: {{enabled: {it}}}}}}}}}"
+        )
+    };
+    let unsettled = "{name: gpu-operator}, {name: nvidia-dra-driver-gpu}".to_owned();
+    for (components, gpu_allocation, expected) in [
+        (driver(true), None, Ok((Some(Claim), 0))),
+        (driver(false), None, Ok((Some(DevicePlugin), 0))),
+        ("{name: gpu-operator-ocp}".into(), None, Ok((Some(DevicePlugin), 0))),
+        (unsettled.clone(), Some(Claim), Ok((Some(Claim), 0))),
+        (unsettled, None, Ok((None, 1))),
+        (driver(true), Some(DevicePlugin), Err(1)),
+    ] {
+        let checks = "{conformance: {checks: [secure-accelerator-access]}}";
+        let recipe = recipe(&format!("{{componentRefs: [{components}], validation: {checks}}}"));
+        let selection = select(&recipe, Request { gpu_allocation, ..Request::default() });
+        let found =
+            selection.map(|it| (it.gpu_allocation, it.warnings.len())).map_err(|it| it.len());
+        assert_eq!(found, expected, "{components}");
+    }
+}
+
+#[test]
+fn what_a_validator_could_not_be_given_is_refused() {
+    let secret = recipe(
+        "componentRefs: [{name: a, expectedResources: [{kind: Secret, name: key}]}]
+validation: {deployment: {checks: [expected-resources]}}",
+    );
+    assert!(select(&secret, Request::default()).unwrap_err()[0].contains("--allow-rules"));
+    select(&secret, Request { allow_rules: true, ..Request::default() }).unwrap();
+    select(&secret, skipping(&["expected-resources"])).unwrap();
+
+    let catalog = catalog(
+        "{name: a, phase: deployment, image: i,
+          dependencyAffinity: [{componentRef: db, podLabelSelector: {a: b}, requirement: required}]}",
+    );
+    let problems = Selection::new(&Recipe::default(), &catalog, &Request::default()).unwrap_err();
+    assert!(problems[0].message.contains("beside the component `db`"));
 }

@@ -1,11 +1,14 @@
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::ArgAction;
 use serde_json::Value;
+use testrig_builtins::{discovery, nodes};
 use testrig_core::duration::Period;
 use testrig_core::engine::Options;
+use testrig_core::manifest::PullPolicy;
 use testrig_core::plan::Plan;
 use testrig_core::record::{Backend, Header, Record};
 use testrig_core::yaml;
@@ -15,7 +18,9 @@ use testrig_report::model::{Conclusion, Report};
 use testrig_step::clock::now;
 use testrig_validation::contract::{DEFAULT_NAMESPACE, REPORT_KEY, env};
 use testrig_validation::image::Overrides;
-use testrig_validation::{Data, Placement, Selection, Snapshot, Toleration, Validation};
+use testrig_validation::{
+    Data, Entry, Forwarded, Kind, Placement, Selection, Snapshot, Toleration, Validation,
+};
 use tokio::time::Instant;
 
 use crate::assemble;
@@ -29,7 +34,7 @@ use crate::state::new_run_id;
 use crate::terminal::say;
 use crate::validation::inputs::{InputArgs, Inputs};
 use crate::validation::place::{ConfigMapName, Place};
-use crate::validation::{LazyCluster, PodArgs, stored, take};
+use crate::validation::{LazyCluster, PodArgs, stored, strays, take};
 
 /// Check that a cluster is fit for its workload [default namespace: aicr-validation]
 #[derive(clap::Args)]
@@ -59,9 +64,12 @@ pub struct Args {
     /// Bind this ClusterRole instead of the run's own read-only one
     #[arg(long, value_name = "NAME")]
     cluster_role: Option<String>,
-    /// For pods that validators create [default: tolerate everything]
+    /// For pods that validators create [default: their nodes' taints]
     #[arg(long, value_name = "KEY=VALUE:Effect", value_delimiter = ',')]
     toleration: Vec<Toleration>,
+    /// For the images of --catalog: Always, IfNotPresent or Never
+    #[arg(long, value_name = "POLICY", value_parser = pull_policy)]
+    image_pull_policy: Option<PullPolicy>,
     /// With false, exit 0 whatever the verdicts
     #[arg(long, value_name = "BOOL", action = ArgAction::Set, default_value = "true")]
     #[arg(num_args = 0..=1, default_missing_value = "true")]
@@ -70,6 +78,10 @@ pub struct Args {
     pods: PodArgs,
     #[command(flatten)]
     reports: ReportArgs,
+}
+
+fn pull_policy(text: &str) -> Result<PullPolicy, serde_json::Error> {
+    serde_json::from_value(text.into())
 }
 
 pub async fn main(mut args: Args, globals: &Globals) -> Exit {
@@ -103,7 +115,14 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
     };
 
     let mut header = header(&args, globals, connection);
-    let (plan, objects) = compile(&args, &header, &inputs, &snapshot)?;
+    let survey = match connection.filter(|_| inputs.selection.to_run().next().is_some()) {
+        Some(connection) => Survey::of(connection, &inputs.selection).await,
+        None => Survey::default(),
+    };
+    let (plan, objects) = compile(&args, &mut header, &inputs, &snapshot, &survey)?;
+    if let Some(connection) = connection.filter(|_| !header.owed_namespaces.is_empty()) {
+        rights::check(connection, validation::BENCHMARK_RIGHTS).await?;
+    }
     let packages = match connection.filter(|_| !objects.is_empty()) {
         Some(connection) => programs::for_plan(connection, &mut header.settings, &plan).await?,
         None => Vec::new(),
@@ -117,6 +136,10 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
     let run = driver.run(record).await;
 
     let mut report = assemble::report(globals, &run);
+    if let Some(connection) = connection.filter(|_| inputs.selection.to_run().any(Entry::is_aicrs))
+    {
+        report.leftovers.extend(strays::since(connection, run.record.header.started).await);
+    }
     if run.life == Life::Ended {
         if let Some(connection) = connection.filter(|_| !run.record.deleted) {
             let stored = stored::store(connection, &report, &inputs.selection.phases()).await;
@@ -183,16 +206,35 @@ fn header(args: &Args, globals: &Globals, connection: Option<&Connection>) -> He
     }
 }
 
-/// The plan, and the objects that must exist before it starts.
+/// What the validators' pods and roles are fitted to.
+#[derive(Default)]
+struct Survey {
+    tolerations: Vec<Toleration>,
+    plurals: BTreeMap<Kind, String>,
+}
+
+impl Survey {
+    async fn of(connection: &Connection, selection: &Selection) -> Self {
+        let (tolerations, plurals) = tokio::join!(
+            nodes::tolerations_of_working(&connection.client),
+            discovery::plurals(&connection.client, selection.kinds_read()),
+        );
+        let warn = |error: &_| say(&format!("warning: validators tolerate no taint: {error:#}"));
+        Self { tolerations: tolerations.inspect_err(warn).unwrap_or_default(), plurals }
+    }
+}
+
+/// The plan, and the objects that must exist before it starts. The `header` learns what it owes.
 fn compile(
     args: &Args,
-    header: &Header,
+    header: &mut Header,
     inputs: &Inputs,
     (snapshot, snapshot_bytes): &(Snapshot, Vec<u8>),
+    survey: &Survey,
 ) -> Result<(Plan, Vec<Value>), Failure> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let data = match header.cluster {
-        Some(_) => Data::new(&inputs.recipe, snapshot_bytes)?,
+        Some(_) => Data::new(&inputs.recipe, &inputs.selection, snapshot_bytes)?,
         None => Data::default(),
     };
     let validation = Validation {
@@ -205,6 +247,10 @@ fn compile(
         cluster_role: args.cluster_role.as_deref(),
         pull_secrets: &args.pods.image_pull_secret,
         placement: &Placement::new(args.pods.node_selector.clone(), args.toleration.clone()),
+        tolerations: &survey.tolerations,
+        plurals: &survey.plurals,
+        pull_policy: args.image_pull_policy,
+        forwarded: &Forwarded::read(variable),
         overrides: &Overrides {
             tag: variable(env::IMAGE_TAG),
             registry: variable(env::IMAGE_REGISTRY),
@@ -219,7 +265,11 @@ fn compile(
     if is_unready || inputs.selection.to_run().next().is_none() {
         return Ok((plan, Vec::new()));
     }
-    Ok((plan, [validation.access_objects(), validation.data_objects()].concat()))
+    let objects = [validation.access_objects(), validation.data_objects()].concat();
+    if !args.no_cluster {
+        header.owed_namespaces = validation.owed_namespaces();
+    }
+    Ok((plan, objects))
 }
 
 /// A report that was not stored keeps a run from being green.

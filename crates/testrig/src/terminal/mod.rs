@@ -10,12 +10,13 @@ mod view;
 
 use std::io::Write;
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use testrig_core::engine::Engine;
+use testrig_core::object::Profile;
 use testrig_core::plan::{Index, Plan};
 use testrig_core::record::{Header, History, ObjectEvent};
 use testrig_core::state::Phase;
@@ -24,6 +25,7 @@ use testrig_report::model::Report;
 use testrig_report::{summary, text};
 use testrig_step::evidence::Notice;
 use testrig_step::frame::Channel;
+use testrig_step::markers::Results;
 
 use crate::cli::Globals;
 use live::Outlook;
@@ -92,6 +94,8 @@ pub struct Terminal {
 struct Flow {
     bytes: AtomicUsize,
     skipping: AtomicBool,
+    /// Of a validator, by channel.
+    results: Mutex<[Results; 2]>,
 }
 
 impl Terminal {
@@ -152,8 +156,21 @@ impl Terminal {
     }
 
     fn printed(&self, index: Index, channel: Channel, bytes: &[u8]) {
+        let is_shown = self.show(index, channel, bytes);
+        if self.plan.object(index).profile == Profile::Validator
+            && let Ok(mut results) = self.flows[index].results.lock()
+        {
+            let lines = results[channel as usize].push(bytes);
+            if !is_shown && !lines.is_empty() {
+                self.printer.offer(Message::Change(index, Change::Printed(channel, lines)));
+            }
+        }
+    }
+
+    /// Tells whether the bytes are shown.
+    fn show(&self, index: Index, channel: Channel, bytes: &[u8]) -> bool {
         if channel == Channel::Stdout && !self.verbose {
-            return;
+            return false;
         }
         let flow = &self.flows[index];
         let allowed = self.verbose || flow.bytes.fetch_add(bytes.len(), Relaxed) < SHOWN_PER_STEP;
@@ -162,6 +179,7 @@ impl Terminal {
         if !flow.skipping.swap(skipped, Relaxed) && skipped {
             self.printer.send(Message::Change(index, Change::Gap));
         }
+        !skipped
     }
 
     /// Called a few times a second while steps run.

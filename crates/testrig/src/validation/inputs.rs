@@ -1,7 +1,7 @@
 //! Reads the recipe, the catalogs and the snapshot, and refuses with all that is wrong in them.
 
 use testrig_core::problem::Problem;
-use testrig_validation::{Catalog, Phase, Recipe, Request, Selection, Snapshot};
+use testrig_validation::{Catalog, GpuAllocation, Phase, Recipe, Request, Selection, Snapshot};
 
 use super::LazyCluster;
 use super::place::Place;
@@ -28,9 +28,12 @@ pub struct InputArgs {
     /// Report this validator as skipped
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     skip_check: Vec<String>,
-    /// Grant the RBAC rules that catalog entries ask for
+    /// Grant the RBAC rules that catalog entries ask for, and reading the Secrets that the recipe expects
     #[arg(long)]
     allow_rules: bool,
+    /// dra-resource-claim or device-plugin-extended-resource, where the recipe does not settle it
+    #[arg(long, value_name = "POLICY")]
+    gpu_allocation_policy: Option<GpuAllocation>,
 }
 
 pub struct Inputs {
@@ -66,6 +69,7 @@ impl InputArgs {
             phases: self.phase.clone(),
             skip_checks: self.skip_check.clone(),
             allow_rules: self.allow_rules,
+            gpu_allocation: self.gpu_allocation_policy,
         };
         // From a broken recipe or catalog, selecting would only add false complaints.
         let selection = match problems.is_empty() {

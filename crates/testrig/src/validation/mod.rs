@@ -3,7 +3,10 @@
 pub mod inputs;
 pub mod place;
 pub mod stored;
+pub mod strays;
 pub mod take;
+
+use std::num::NonZeroUsize;
 
 use testrig_core::record::Settings;
 use testrig_kube::connection::{Connection, Target};
@@ -29,6 +32,9 @@ pub struct PodArgs {
     /// The image that testrig unpacks itself in, with sh, gzip and sha256sum
     #[arg(long, env = "TESTRIG_DEFAULT_IMAGE", value_name = "IMAGE", default_value = Settings::DEFAULT_IMAGE)]
     pub default_image: String,
+    /// The most nodes that a snapshot lists for one label [default: all]
+    #[arg(long, value_name = "N")]
+    pub max_nodes_per_entry: Option<NonZeroUsize>,
     #[command(flatten)]
     steps: StepOptions,
 }

@@ -1,5 +1,6 @@
 //! Takes a cluster's snapshot: part from the API, and part through a small run on one node.
 
+use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,8 +14,9 @@ use testrig_core::delivery::{Program, TESTRIG};
 use testrig_core::duration::Period;
 use testrig_core::manifest::{Agent, PodTemplate, TestSpec};
 use testrig_core::object::{Object, Spec};
-use testrig_core::outcome::{Action, Status};
+use testrig_core::outcome::{Action, Status, Verdict};
 use testrig_core::plan::Plan;
+use testrig_core::quantity::Amount;
 use testrig_core::record::{Backend, Header, Record};
 use testrig_kube::connection::Connection;
 use testrig_kube::rights;
@@ -42,6 +44,16 @@ const GPU: &str = "snapshot-gpu";
 const MOUNTED_RELEASE_FILE: &str = "/node/os-release";
 const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 const READING_TIMEOUT: Period = Period::from_secs(120);
+/// A busy node will not free a GPU soon.
+const CLAIM_TIMEOUT: Period = Period::from_secs(60);
+
+/// What one run on the node reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pass {
+    Everything,
+    /// GKE mounts the driver only into a pod that claims a GPU.
+    ClaimedGpu,
+}
 
 /// Returns nothing if the user interrupted it.
 pub async fn from_cluster(
@@ -52,7 +64,9 @@ pub async fn from_cluster(
 ) -> Result<Option<Snapshot>, Failure> {
     let mut collection = Collection::start();
     let placement = Placement::new(pods.node_selector.clone(), Vec::new());
-    let node = match api::collect(&connection.client, &placement, &mut collection).await {
+    let most_nodes = pods.max_nodes_per_entry.map_or(usize::MAX, NonZeroUsize::get);
+    let node = match api::collect(&connection.client, &placement, most_nodes, &mut collection).await
+    {
         Ok(None) if !pods.node_selector.is_empty() => {
             return Err(Failure::bad_input(
                 "no Ready, uncordoned Linux node matches --node-selector",
@@ -68,12 +82,34 @@ pub async fn from_cluster(
     };
     match ready.await {
         Ok(node) => {
-            let run = run_on(&node, globals, pods, timeout, connection).await?;
-            let interrupted = run.record.conclusion() == Conclusion::Interrupted;
-            add_outputs(&run, &mut collection);
-            forget(globals, &run);
-            if interrupted {
-                return Ok(None);
+            let mut gpu = None;
+            for pass in [Pass::Everything, Pass::ClaimedGpu] {
+                let run = run_on(&node, pass, globals, pods, timeout, connection).await?;
+                if pass == Pass::Everything {
+                    add_outputs(&run, &mut collection);
+                }
+                let mut reading = output(&run, GPU).and_then(|xml| smi::parse(&xml));
+                if let (Pass::ClaimedGpu, Ok(readings)) = (pass, &mut reading) {
+                    // The pod saw only the one that it claimed.
+                    readings.remove("gpu-count");
+                }
+                gpu = Some(match (gpu, reading) {
+                    (Some(Err(first)), Err(second)) => {
+                        Err(anyhow!("{first:#}; and with a GPU claimed: {second:#}"))
+                    }
+                    (_, reading) => reading,
+                });
+                // Where the pod could not even start, it would not with a claim either.
+                let has_failed = verdict(&run, GPU).is_some_and(|it| it.status == Status::Failed);
+                forget(globals, &run);
+                if run.record.conclusion() == Conclusion::Interrupted {
+                    return Ok(None);
+                } else if !has_failed || !node.offers_gpu {
+                    break;
+                }
+            }
+            if let Some(reading) = gpu.filter(|_| node.has_gpu) {
+                collection.add("GPU", "smi", reading);
             }
         }
         Err(error) => collection.leave_out("What only a node can tell", &error),
@@ -97,6 +133,7 @@ fn finish(collection: Collection) -> Snapshot {
 
 async fn run_on(
     node: &SourceNode,
+    pass: Pass,
     globals: &Globals,
     pods: &PodArgs,
     timeout: Option<Period>,
@@ -112,6 +149,10 @@ async fn run_on(
         settings: pods.settings(globals),
         ..Header::default()
     };
+    if pass == Pass::ClaimedGpu {
+        header.title += ", with a GPU claimed";
+        header.settings.start_timeout = header.settings.start_timeout.min(CLAIM_TIMEOUT);
+    }
     let on_node = [(HOSTNAME_LABEL.to_owned(), node.name.clone())].into();
     let packages =
         programs::for_pods(Some(connection), &mut header.settings, Program::Helper, &[&on_node])
@@ -119,13 +160,13 @@ async fn run_on(
     if !globals.quiet {
         say(&header.title);
     }
-    let plan = Plan::new(readers(node, globals.testrig_image(), pods)).0;
+    let plan = Plan::new(readers(node, pass, globals.testrig_image(), pods)).0;
     let quietly = Globals { quiet: true, verbose: false, ..globals.clone() };
     let record = Record::new(header, Arc::new(plan));
     Ok(Driver::begin(&quietly, &record, Some(connection), packages).await?.run(record).await)
 }
 
-fn readers(node: &SourceNode, testrig_image: &str, pods: &PodArgs) -> Vec<Object> {
+fn readers(node: &SourceNode, pass: Pass, testrig_image: &str, pods: &PodArgs) -> Vec<Object> {
     let reader = |name: &str, image: &str, command: &[&str], mut spec: Value| {
         spec["affinity"] = node.affinity.clone();
         spec["imagePullSecrets"] =
@@ -143,7 +184,7 @@ fn readers(node: &SourceNode, testrig_image: &str, pods: &PodArgs) -> Vec<Object
             image: Some(image.to_owned()).filter(|image| !image.is_empty()),
             command: command.iter().map(|&word| word.to_owned()).collect(),
             timeout: Some(READING_TIMEOUT),
-            tolerations: vec![Toleration::default().for_pod()],
+            tolerations: node.tolerations.iter().map(Toleration::for_pod).collect(),
             pod_template: Some(PodTemplate { spec, metadata }),
             ..Agent::default()
         };
@@ -157,15 +198,22 @@ fn readers(node: &SourceNode, testrig_image: &str, pods: &PodArgs) -> Vec<Object
         "containers": [{"volumeMounts": [mount]}],
     });
     // The variable shows every GPU without claiming one, so this works on a busy node.
-    let gpu = json!({
-        "runtimeClassName": node.gpu_runtime_class,
-        "containers": [{"env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]}],
-    });
+    let env = match pass {
+        Pass::Everything => json!([{"name": "NVIDIA_VISIBLE_DEVICES", "value": "all"}]),
+        Pass::ClaimedGpu => json!([]),
+    };
+    let gpu = json!({"runtimeClassName": node.gpu_runtime_class, "containers": [{"env": env}]});
+    let script = smi::script(&smi::COMMAND.join(" "));
+    let mut gpu = reader(GPU, &pods.gpu_image, &["sh", "-ec", &script], gpu);
+    if pass == Pass::ClaimedGpu {
+        gpu.agent_mut().limits.insert(contract::GPU_RESOURCE.into(), Amount("1".into()));
+        return vec![gpu];
+    }
     let mut readers = vec![
         reader(KERNEL, testrig_image, &[TESTRIG, "probe", "kernel"], kernel),
         reader(RELEASE, testrig_image, &[TESTRIG, "probe", "print", MOUNTED_RELEASE_FILE], release),
     ];
-    readers.extend(node.has_gpu.then(|| reader(GPU, &pods.gpu_image, &smi::COMMAND, gpu)));
+    readers.extend(node.has_gpu.then_some(gpu));
     readers
 }
 
@@ -175,14 +223,14 @@ fn add_outputs(run: &Run, collection: &mut Collection) {
         Ok(kernel) => machine::add_kernel(kernel, collection),
         Err(error) => collection.leave_out("What the kernel tells (OS.sysctl, kmod, grub)", &error),
     }
-    if run.record.plan.find(GPU).is_some() {
-        collection.add("GPU", "smi", output(run, GPU).and_then(|xml| smi::parse(&xml)));
-    }
+}
+
+fn verdict<'a>(run: &'a Run, name: &str) -> Option<&'a Verdict> {
+    run.record.histories[run.record.plan.find(name)?].verdict()
 }
 
 fn output(run: &Run, name: &str) -> anyhow::Result<String> {
-    let history = run.record.plan.find(name).map(|index| &run.record.histories[index]);
-    let verdict = history.and_then(|it| it.verdict()).ok_or(anyhow!("its Job did not end"))?;
+    let verdict = verdict(run, name).ok_or(anyhow!("its Job did not end"))?;
     let folder = StepFolder::new(&run.folder.steps(), name, Action::Test, 1);
     // nvidia-smi explains its failures on stdout.
     let last_words = || folder.last_lines(Channel::Stdout, 256).join(" ");

@@ -23,6 +23,7 @@ use serde_json::{Value, json};
 use testrig_testkit::{CommandExt, Ctrf, Finished, Rig, wait_until};
 
 pub(crate) use startup::set_quota;
+pub(crate) use webhook::Webhook;
 
 /// Shell text that leaves what [`assert_evidence`] looks for.
 const LEAVE_EVIDENCE: &str = r#"

@@ -1,5 +1,7 @@
 //! Imitations of what managed platforms do to Jobs and pods.
 
+use std::time::Instant;
+
 use serde_json::{Value, json};
 use testrig_testkit::{Backend, CommandExt, DEFAULT_IMAGE, Image, Rig, settings, wait_until};
 
@@ -7,6 +9,7 @@ use super::access::{log_in_as, one_test};
 use super::suite::{Form, Suite};
 use super::webhook::Webhook;
 use super::{IDLE, assert_other, name_of, object_of, owned_by_namespace, wait_for_pods_to_print};
+use crate::validation::direct::{Judged, TIMEOUT, probe_from};
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
@@ -258,9 +261,16 @@ fn a_throttled_pull_gets_the_whole_start_timeout() {
     let (answer, port) = (rig.write("answer", answer), fastrand::u16(20_000..30_000).to_string());
     let node = rig.namespace().node();
     let registry = node.exec(&["sh", "-c", SERVE, answer.to_str().unwrap(), &port]);
-    suite.script("throttled", "true").with(json!({"image": format!("localhost:{port}/busy:1")}));
+    let (image, began) = (format!("localhost:{port}/busy:1"), Instant::now());
+    suite.script("throttled", "true").with(json!({"image": image}));
+    // A validator keeps a tenth of its time for itself.
+    let validator =
+        probe_from(&image, &rig, "network-throughput", &json!({})).env(TIMEOUT, "40s").spawn();
     let run = rig.run(&suite.to_string()).arg("--start-timeout=32s").finish();
+    let (validator, waited) = (validator.finish(), began.elapsed());
     node.exec(&["kill", registry.trim()]);
+    validator.assert_verdict("other", "429");
+    assert!(waited.as_secs() >= 36, "its pod was given up after {waited:?}");
     assert_other(&run.assert_code(3).ctrf(), "throttled", &["not started within 32s", "429"]);
 }
 

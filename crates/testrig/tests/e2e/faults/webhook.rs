@@ -86,6 +86,27 @@ impl<'a> Webhook<'a> {
         });
         webhook
     }
+
+    /// From now on it sees the pods that validators make, in place of those of steps.
+    pub fn mount_a_device_into_probes(&self) {
+        let (namespace, label) = (self.0.namespace(), "testrig.dev/probe");
+        let path = "/webhooks/0/objectSelector/matchExpressions/0/key";
+        let patch = json!([{"op": "replace", "path": path, "value": label}]).to_string();
+        namespace.kubectl(&[
+            "patch",
+            "mutatingwebhookconfiguration",
+            namespace.name(),
+            "--type=json",
+            "-p",
+            &patch,
+        ]);
+        wait_until("the webhook to change a pod", || {
+            let labels = format!("--labels={label}=a");
+            let probe =
+                ["run", "probe", "--dry-run=server", "-o=json", &labels, "--image", DEFAULT_IMAGE];
+            namespace.kubectl(&probe).contains("hostPath")
+        });
+    }
 }
 
 impl Drop for Webhook<'_> {

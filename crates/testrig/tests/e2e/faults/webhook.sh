@@ -24,6 +24,9 @@ head -c "$length" | jq -c '
             patch({op: "add", path: "/spec/containers/0", value: {
                 name: "proxy", command: ["sleep", "1000"],
                 image: (.object.spec.containers[] | select(.name == "agent").image)}})
+        elif .object.metadata.labels["testrig.dev/probe"] and .operation == "CREATE" then
+            patch({op: "add", path: "/spec/volumes", value: (
+                .object.spec.volumes + [{name: "device", hostPath: {path: "/dev/null"}}])})
         elif $scenario == "ahead" and .subResource == "status" then skew(1800)
         elif $scenario == "behind" and .subResource == "status" then skew(-1800)
         else {allowed: true} end)

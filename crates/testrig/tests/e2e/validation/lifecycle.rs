@@ -119,7 +119,6 @@ fn only_allowed_rules_reach_a_secret_and_two_runs_leave_each_other_alone() {
     assert_eq!(spec["containers"][0]["name"], "validator");
     assert_eq!(spec["serviceAccountName"], format!("aicr-validator-{}", neighbour.run_id));
     assert_eq!(spec["terminationGracePeriodSeconds"], 30);
-    assert_eq!(spec["tolerations"], json!([{"operator": "Exists"}]));
     assert!(spec["affinity"].to_string().contains("nvidia.com/gpu.present"));
 
     granted.litter();

@@ -1,8 +1,13 @@
 //! `testrig validate` and `testrig snapshot`.
 
+mod aicr_images;
 mod builtins;
+mod components;
 mod contract;
+pub(crate) mod direct;
+mod gpu;
 mod lifecycle;
+mod nodes;
 mod offline;
 mod snapshots;
 
@@ -34,6 +39,15 @@ fn validate_with<'a>(rig: &'a Rig, validators: &[Value]) -> Cli<'a> {
     rig.testrig(["validate", "--no-builtin-catalog", "--catalog", "catalog.json"])
         .args(["-s", "snapshot.yaml"])
         .with_ctrf()
+}
+
+/// Validates against a recipe, with the built-in catalog.
+fn validate<'a>(rig: &'a Rig, recipe: Value) -> Cli<'a> {
+    rig.write("recipe.json", recipe.to_string());
+    rig.write("snapshot.yaml", SNAPSHOT);
+    let flags =
+        ["validate", "-r", "recipe.json", "-s", "snapshot.yaml", "--keep-going", "--jobs", "3"];
+    rig.testrig(flags).with_ctrf()
 }
 
 fn stored_report(rig: &Rig, run_id: &str, phase: &str) -> Ctrf {

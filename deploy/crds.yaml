@@ -360,6 +360,11 @@ spec:
                     - index
                     - of
                     type: object
+                  unmatched:
+                    description: >-
+                      The selector of `nodes`, if it matched no node. The instance then stands for
+                      none.
+                    type: string
                 required:
                 - of
                 type: object
@@ -1171,6 +1176,11 @@ spec:
                     - index
                     - of
                     type: object
+                  unmatched:
+                    description: >-
+                      The selector of `nodes`, if it matched no node. The instance then stands for
+                      none.
+                    type: string
                 required:
                 - of
                 type: object

@@ -58,6 +58,9 @@ pub const SHARD_COUNT: &str = "TESTRIG_SHARD_COUNT";
 /// The variable with the path of a file that lists a shard's share of `split`, a path a line.
 pub const SHARD_FILES: &str = "TESTRIG_SHARD_FILES";
 
+/// The variable with the name of the node that `nodes` has tied the test to.
+pub const NODE: &str = "TESTRIG_NODE";
+
 /// The variable with this copy's number in its gang, counted from 0.
 pub const RANK: &str = "TESTRIG_RANK";
 

@@ -30,6 +30,9 @@ pub struct Instance {
     /// The node that it must run on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// The selector of `nodes`, if it matched no node. The instance then stands for none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unmatched: Option<String>,
     /// The most instances of its manifest that run or exist at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_parallel: Option<NonZeroU32>,

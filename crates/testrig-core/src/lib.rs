@@ -17,6 +17,7 @@ pub mod loan;
 pub mod machine;
 pub mod manifest;
 pub mod names;
+pub mod nodes;
 pub mod object;
 pub mod outcome;
 pub mod plan;

@@ -34,6 +34,10 @@ impl Record {
         }
         let mut objects = defined.objects().to_vec();
         for object in &mut objects {
+            // The node may be back.
+            if object.lacks_its_node() {
+                object.preset = None;
+            }
             if let Spec::Test(test) = &mut object.spec {
                 test.depends_on.retain(|name| !defined.find(name).is_some_and(|it| is_done[it]));
             }
@@ -45,7 +49,9 @@ impl Record {
     pub fn to_run_again(&self) -> Vec<Index> {
         let has_passed =
             |it: Index| self.histories[it].verdict().is_some_and(|it| it.status == Status::Passed);
-        let was_to_run = |object: &Object| object.is_test() && object.preset.is_none();
+        let was_to_run = |object: &Object| {
+            object.is_test() && object.preset.is_none() || object.lacks_its_node()
+        };
         self.plan
             .indices()
             .filter(|&it| was_to_run(self.plan.object(it)) && !has_passed(it))

@@ -93,6 +93,18 @@ fn add_expanded_fields(definitions: &mut Value) {
             },
         },
     });
+    definitions["TestSpec"]["properties"]["nodes"] = json!({
+        "description": "Makes an instance for each node, which runs there. `{}` is all nodes.",
+        "type": ["object", "null"],
+        "additionalProperties": false,
+        "properties": {
+            "selector": {
+                "description": "Labels that the nodes must have, as a map or as for `kubectl -l`.",
+                "type": ["object", "string"],
+                "additionalProperties": scalar,
+            },
+        },
+    });
     definitions["Declaration"]["properties"]["default"]["type"] =
         json!(["string", "number", "boolean", "null"]);
 }

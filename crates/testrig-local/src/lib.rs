@@ -233,6 +233,7 @@ impl LocalExecutor {
             contract::SHARD_INDEX,
             contract::SHARD_COUNT,
             contract::SHARD_FILES,
+            contract::NODE,
             contract::RANK,
             contract::SIZE,
             contract::PEERS,

@@ -138,6 +138,11 @@ impl Step {
         self.id.label(self.profile)
     }
 
+    /// The node that it must run on.
+    pub fn node(&self) -> Option<&str> {
+        self.instance.as_ref()?.node.as_deref()
+    }
+
     /// The steps that an executor gets for it: itself, or each rank of a gang.
     pub fn parts(&self) -> impl Iterator<Item = Self> {
         let ranks = 0..self.gang.map_or(1, |gang| gang.size.get());
@@ -246,6 +251,7 @@ impl Step {
             let list = (!files.is_empty()).then(|| text(inputs.join(SHARD_FILES)));
             variables.extend(list.map(|list| (contract::SHARD_FILES, list)));
         }
+        variables.extend(self.node().map(|node| (contract::NODE, node.into())));
         if let Some(gang) = self.gang {
             variables.extend([
                 (contract::RANK, self.id.rank.to_string()),

@@ -76,6 +76,7 @@ impl Choice {
         }
         let (only, skip, selectors) = (self.only.clone(), self.skip.clone(), self.selector.clone());
         Ok(Request {
+            nodes: None,
             params,
             selection: Selection { only, skip, selectors, matrix, resources: false },
         })

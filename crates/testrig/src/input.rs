@@ -11,9 +11,11 @@ use testrig_core::object::Object;
 use testrig_core::plan::{Flaw, Index, Plan};
 use testrig_core::suite::{Loader, Params, Refusal, Request, Suite, Surroundings};
 use testrig_core::yaml::FILE_LIMIT;
+use testrig_kube::connection::Connection;
+use testrig_kube::nodes;
 
 use crate::choice::Choice;
-use crate::cli::Globals;
+use crate::cli::{Globals, On};
 use crate::exit::Failure;
 use crate::files::{self, Files};
 use crate::manifest_files::{files_at, read_file};
@@ -40,17 +42,18 @@ pub struct Loaded {
 
 impl SuiteArgs {
     /// Reads and checks the suite, and prints its warnings.
-    pub fn load(&self, globals: &Globals) -> Result<Loaded, Failure> {
-        load(globals, &self.paths, &self.choice, self.choice.request()?)
+    pub async fn load(&self, globals: &Globals, on: On) -> Result<Loaded, Failure> {
+        load(globals, on, &self.paths, &self.choice, self.choice.request()?).await
     }
 }
 
 /// The same, for a `request` that has been made of the `choice`.
-pub fn load(
+pub async fn load(
     globals: &Globals,
+    on: On,
     paths: &[PathBuf],
     choice: &Choice,
-    request: Request,
+    mut request: Request,
 ) -> Result<Loaded, Failure> {
     let (mut loader, mut seen, mut manifests) = (Loader::default(), HashSet::new(), Vec::new());
     for path in paths {
@@ -60,6 +63,10 @@ pub fn load(
                 manifests.extend(read_file(&mut loader, &file));
             }
         }
+    }
+    if loader.asks_for_nodes() && on != On::Local {
+        let nodes = nodes::survey(&Connection::open(&globals.target()).await?).await?;
+        request.nodes = Some(nodes.into_iter().map(|(name, node)| (name, node.labels)).collect());
     }
     let Suite { name, params, plan, origins, .. } = finish(loader, &request, globals)?;
     let paths = Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())).join(" ");

@@ -70,11 +70,17 @@ impl Checker<'_> {
         }
         self.secret_variables(agent);
         if let Some(gang) = object.gang() {
-            self.gang(agent, gang);
+            self.gang(object, gang);
         }
     }
 
-    fn gang(&mut self, agent: &Agent, gang: Gang) {
+    fn gang(&mut self, object: &Object, gang: Gang) {
+        let agent = object.agent();
+        if gang.spread && gang.size.get() > 1 && object.node().is_some() {
+            let message = "`nodes` keeps each instance to one node, so its gang cannot `spread`; to \
+                           choose a gang's nodes, use `nodeSelector`";
+            self.refuse("spec.gang.spread", message);
+        }
         if gang.size.get() > MOST_RANKS {
             self.refuse("spec.gang.size", format!("a gang has at most {MOST_RANKS} ranks"));
         }

@@ -78,6 +78,32 @@ impl Matrix {
         Ok(matrix)
     }
 
+    /// Adds a last axis, for a field other than `matrix` that stands `at` some place.
+    pub fn cross(&mut self, name: &str, values: &[String], at: Position) -> Result<(), Mistake> {
+        if self.axis(name).is_ok() {
+            return Err((
+                at,
+                format!("this adds the axis `{name}`, which `matrix` has too; rename that"),
+            ));
+        } else if self.combinations.len().saturating_mul(values.len()) > OBJECT_LIMIT {
+            let (count, more) = (values.len(), self.combinations.len());
+            return Err((
+                at,
+                format!("this makes {more} × {count} instances, over the limit of 20,000"),
+            ));
+        }
+        let mut axis = Axis { name: name.into(), values: Vec::new(), places: HashMap::new() };
+        for name in values {
+            axis.add(Value { name: name.clone(), fields: BTreeMap::new() }, at)?;
+        }
+        self.axes.push(axis);
+        let longer =
+            |known: Combination| (0..values.len()).map(move |it| [&known[..], &[it]].concat());
+        self.combinations =
+            std::mem::take(&mut self.combinations).into_iter().flat_map(longer).collect();
+        Ok(())
+    }
+
     /// The last axis changes fastest.
     fn combination(&self, mut number: usize) -> Combination {
         let mut places = vec![0; self.axes.len()];

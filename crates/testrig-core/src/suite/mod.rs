@@ -1,12 +1,13 @@
 //! Reads the files of a suite into a plan, or into everything that is wrong with them.
 //!
-//! A Suite's defaults, parameters, `matrix` and `shards` end here: a plan has plain Tests and Resources.
+//! A Suite's defaults, parameters, `matrix`, `nodes` and `shards` end here: a plan has plain Tests and Resources.
 
 mod defaults;
 mod document;
 mod family;
 mod matrix;
 mod naming;
+mod nodes;
 mod origins;
 mod params;
 mod references;
@@ -16,6 +17,7 @@ mod warnings;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use crate::nodes::Labelled;
 use crate::object::Object;
 use crate::plan::{Flaw, Index, OBJECT_LIMIT, Plan};
 use crate::problem::Problem;
@@ -33,6 +35,8 @@ pub struct Request {
     /// The values of `${params.KEY}`.
     pub params: BTreeMap<String, String>,
     pub selection: Selection,
+    /// The cluster's, if there is one and the loader [asks for them](Loader::asks_for_nodes).
+    pub nodes: Option<Labelled>,
 }
 
 /// What the core cannot know by itself.
@@ -109,6 +113,16 @@ impl Loader {
         Some(added)
     }
 
+    /// Whether any Test, or the Suite's defaults, has `nodes`.
+    pub fn asks_for_nodes(&self) -> bool {
+        let paths = [&["spec", "nodes"][..], &["spec", "defaults", "test", "nodes"]];
+        let has = |document: &Document, path: &[&str]| {
+            let found = path.iter().try_fold(&document.node, |node, key| node.get(key));
+            found.is_some_and(|it| !it.is_null())
+        };
+        self.documents.iter().any(|document| paths.iter().any(|path| has(document, path)))
+    }
+
     /// Expands the documents, and builds the plan of what is asked for.
     pub fn finish(
         self,
@@ -129,7 +143,7 @@ impl Loader {
         findings.warnings.extend(warnings::of_testsys(&documents));
 
         let mut expansion = Expansion::new(&params, surroundings, &mut findings);
-        expansion.add(documents, head.as_ref().map(|it| &it.0));
+        expansion.add(documents, head.as_ref().map(|it| &it.0), request.nodes.as_ref());
         let (objects, mut flaws, origins, demands) = expansion.finish(&request.selection.matrix);
         flaws.extend(objects.iter().enumerate().flat_map(|(at, it)| surroundings.flaws(at, it)));
         let (plan, more) = Plan::new(objects);

@@ -5,6 +5,7 @@
 mod choosing;
 mod expanding;
 mod loading;
+mod nodes;
 mod sharing;
 
 use std::path::Path;

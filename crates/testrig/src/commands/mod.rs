@@ -99,7 +99,7 @@ pub fn dispatch(command: Command, globals: &Globals) -> Exit {
     signal_hook::flag::register(signal_hook::consts::SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
     match command {
         Command::Run(args) => on_workers(run::main(args, globals)),
-        Command::Plan(args) => plan::main(&args, globals),
+        Command::Plan(args) => on_this_thread(plan::main(&args, globals)),
         Command::Status(args) => on_this_thread(status::main(args, globals)),
         Command::Logs(args) => on_this_thread(logs::main(args, globals)),
         Command::Results(args) => on_this_thread(results::main(args, globals)),

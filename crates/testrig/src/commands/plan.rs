@@ -8,12 +8,15 @@ use testrig_core::object::Object;
 use testrig_core::plan::{Index, Plan};
 use testrig_core::suite::{Declaration, Params};
 use testrig_core::yaml;
+use testrig_kube::connection::Connection;
+use testrig_kube::nodes;
 use testrig_report::text::{count, one_line};
 
-use crate::cli::Globals;
+use crate::cli::{Globals, On};
 use crate::exit::Exit;
 use crate::files::{Files, Selection};
 use crate::input::{Loaded, SuiteArgs};
+use crate::terminal::say;
 
 /// Check a suite and show its order; start nothing
 #[derive(clap::Args)]
@@ -21,6 +24,9 @@ use crate::input::{Loaded, SuiteArgs};
 pub struct Args {
     #[command(flatten)]
     suite: SuiteArgs,
+    /// Where steps would run. A cluster is asked only for the nodes of a Test with `nodes`
+    #[arg(long, value_name = "BACKEND", default_value = "local")]
+    on: On,
     /// How to show it
     #[arg(long, default_value = "text")]
     format: Format,
@@ -35,8 +41,14 @@ enum Format {
     Yaml,
 }
 
-pub fn main(args: &Args, globals: &Globals) -> Exit {
-    let Loaded { title, params, plan, files, .. } = args.suite.load(globals)?;
+pub async fn main(args: &Args, globals: &Globals) -> Exit {
+    let Loaded { title, params, mut plan, files, .. } = args.suite.load(globals, args.on).await?;
+    if plan.has_nodes() && args.on == On::Local {
+        say("note: here `nodes` is only this machine; pass --on kubernetes for a cluster's");
+    } else if plan.has_nodes() {
+        let connection = Connection::open(&globals.target()).await?;
+        plan = plan.on_nodes(&nodes::survey(&connection).await?, false);
+    }
     let mut out = BufWriter::new(io::stdout().lock());
     let rows = rows(&plan, &files);
     match args.format {

@@ -69,7 +69,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     args.reports.check()?;
     let mut header =
         Header { id: new_run_id(), rerun_of: Some(id.into()), ..record.header.clone() };
-    let (Request { params: given, selection }, mut source) =
+    let (Request { params: given, selection, .. }, mut source) =
         (args.choice.request()?, Source::of(&run.folder));
     for file in source.iter().flat_map(Source::changed) {
         say(&format!(

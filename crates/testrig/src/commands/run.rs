@@ -10,7 +10,7 @@ use testrig_core::plan::{Index, Plan};
 use testrig_core::record::{Backend, Header, Record, Settings};
 use testrig_core::service;
 use testrig_kube::connection::Connection;
-use testrig_kube::rights;
+use testrig_kube::{nodes, rights};
 use testrig_local::LocalExecutor;
 use testrig_step::clock::now;
 use testrig_step::perform::Earlier;
@@ -114,7 +114,8 @@ impl Cleanup {
 }
 
 pub async fn main(args: Args, globals: &Globals) -> Exit {
-    start(globals, new_run_id(), args.suite.load(globals)?, args.options).await
+    start(globals, new_run_id(), args.suite.load(globals, args.options.on).await?, args.options)
+        .await
 }
 
 pub(super) async fn start(globals: &Globals, id: String, suite: Loaded, args: RunOptions) -> Exit {
@@ -221,6 +222,9 @@ pub(super) async fn execute(
     // If the folder cannot be written, the journal's error says so.
     let _ = source.map(|source| source.save(&folder));
     let mut packages = files.pack(&header, &mut plan, &folder.archives())?;
+    if let Some(connection) = connection.as_ref().filter(|_| plan.has_nodes()) {
+        plan = plan.on_nodes(&nodes::survey(connection).await?, true);
+    }
     match &connection {
         Some(connection) if header.backend == Backend::Controller => {
             let record = Record::new(header, Arc::new(plan));

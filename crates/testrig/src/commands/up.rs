@@ -35,9 +35,13 @@ pub async fn main(Args { path, names, choice, mut options }: Args, globals: &Glo
     request.selection.only.extend(names);
     (request.selection.resources, options.cleanup.keep) = (true, true);
     let (id, is_detached) = (new_run_id(), options.detach);
-    let code =
-        start(globals, id.clone(), input::load(globals, &[path], &choice, request)?, options)
-            .await?;
+    let code = start(
+        globals,
+        id.clone(),
+        input::load(globals, options.on, &[path], &choice, request).await?,
+        options,
+    )
+    .await?;
     let Some(run) =
         runs::find(globals, Scope { on: On::Local }, &id).await.ok().filter(|_| !is_detached)
     else {

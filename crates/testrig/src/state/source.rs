@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use testrig_core::format::Format;
+use testrig_core::nodes::Labelled;
 use testrig_core::selection::{Narrowing, Selection};
 use testrig_core::suite::{Loader, Params, Request};
 use testrig_step::freight::digest;
@@ -29,6 +30,9 @@ pub struct Source {
     /// The keys of those.
     pub secret: Vec<String>,
     pub matrix: Narrowing,
+    /// Those that `nodes` chose from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    nodes: Option<Labelled>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -60,8 +64,14 @@ impl ManifestFile {
 impl Source {
     pub fn new(files: Vec<ManifestFile>, request: Request, params: &Params) -> Self {
         let (version, matrix) = (FORMAT.newest, request.selection.matrix);
-        let mut source =
-            Self { version, files, params: request.params, matrix, secret: Vec::new() };
+        let mut source = Self {
+            version,
+            files,
+            params: request.params,
+            matrix,
+            nodes: request.nodes,
+            secret: Vec::new(),
+        };
         for (key, declaration, _) in params.declared().filter(|it| it.1.secret) {
             source.params.remove(key);
             source.secret.push(key.clone());
@@ -97,7 +107,11 @@ impl Source {
     /// What the run was asked, with the `given` parameters over its own and `only` these objects.
     pub fn request(&self, given: BTreeMap<String, String>, only: Vec<String>) -> Request {
         let selection = Selection { only, matrix: self.matrix.clone(), ..Selection::default() };
-        Request { params: self.params.clone().into_iter().chain(given).collect(), selection }
+        Request {
+            params: self.params.clone().into_iter().chain(given).collect(),
+            selection,
+            nodes: self.nodes.clone(),
+        }
     }
 
     /// The names of the files that are no longer as they were.

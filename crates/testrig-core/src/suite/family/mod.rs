@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::document::{Document, Kind};
 use super::matrix::{Combination, Matrix};
 use super::naming::Namer;
+use super::nodes::Chosen;
 use super::origins::Origins;
 use super::params::{Demands, Params};
 use super::references::Relatives;
@@ -16,6 +17,7 @@ use super::shards::Shards;
 use super::{Findings, Surroundings, defaults, warnings};
 use crate::instance::{EXPANDED_IN_RESOURCES, EXPANDED_IN_TESTS, Instance, Shard};
 use crate::names::is_dns_label;
+use crate::nodes::{AXIS as NODE_AXIS, Labelled};
 use crate::object::Object;
 use crate::plan::{Flaw, OBJECT_LIMIT};
 use crate::problem::{Position, nearest};
@@ -33,6 +35,8 @@ const NODE_WEIGHT: usize = 48;
 struct Family {
     document: Arc<Document>,
     matrix: Matrix,
+    /// With these, its last axis is `node`.
+    nodes: Option<Chosen>,
     /// A map of the other fields that are expanded here.
     counts: Node,
 }
@@ -91,7 +95,12 @@ impl<'a> Expansion<'a> {
     }
 
     /// Counts what the documents come to, and makes no object yet.
-    pub fn add(&mut self, documents: Vec<Document>, suite: Option<&Document>) {
+    pub fn add(
+        &mut self,
+        documents: Vec<Document>,
+        suite: Option<&Document>,
+        nodes: Option<&Labelled>,
+    ) {
         let [of_tests, of_resources] =
             [Kind::Test, Kind::Resource].map(|kind| defaults::of(suite?, kind));
         let (mut count, mut firsts) = (0, HashMap::new());
@@ -104,7 +113,7 @@ impl<'a> Expansion<'a> {
             }
             warnings::of_lost_zeros(&document, &mut self.findings.warnings);
             let name = document.name().to_owned();
-            match self.family(document) {
+            match self.family(document, nodes) {
                 Some(family) => {
                     // The plan finds any other name that is used twice.
                     let first = *firsts.entry(name).or_insert(self.families.len());
@@ -152,7 +161,7 @@ impl<'a> Expansion<'a> {
         false
     }
 
-    fn family(&mut self, mut document: Document) -> Option<Family> {
+    fn family(&mut self, mut document: Document, nodes: Option<&Labelled>) -> Option<Family> {
         let fields =
             if document.kind == Kind::Test { EXPANDED_IN_TESTS } else { EXPANDED_IN_RESOURCES };
         let mut taken = Vec::new();
@@ -169,22 +178,32 @@ impl<'a> Expansion<'a> {
             }
         }
         let mut counts = Node { position: document.node.position, content: Content::Map(taken) };
-        if let Some(nodes) = counts.take("nodes") {
-            let message =
-                "`nodes` is not available in this release; use a `matrix` with `nodeSelector`";
-            self.findings.problems.push(document.problem(nodes.position, message));
-        }
         let mut matrix = Matrix::single();
         if let Some(mut node) = counts.take("matrix") {
-            self.fill_early(&document, &mut node, None)?;
-            if !self.lacks.is_empty() {
-                self.note_lacks(&document, &[None]);
-                return None;
-            }
+            self.fill_whole(&document, &mut node)?;
             let refuse = |(at, message)| self.findings.problems.push(document.problem(at, message));
             matrix = Matrix::read(&node).map_err(refuse).ok()?;
         }
-        Some(Family { document: Arc::new(document), matrix, counts })
+        let mut chosen = None;
+        if let Some(mut node) = counts.take("nodes").filter(|it| !it.is_null()) {
+            self.fill_whole(&document, &mut node)?;
+            let read = Chosen::read(&document, &node, nodes).and_then(|it| {
+                let crossed = matrix.cross(NODE_AXIS, &it.names, node.position);
+                crossed.map(|()| it).map_err(|(at, message)| document.problem(at, message))
+            });
+            chosen = Some(read.map_err(|problem| self.findings.problems.push(problem)).ok()?);
+        }
+        Some(Family { document: Arc::new(document), matrix, nodes: chosen, counts })
+    }
+
+    /// For a field that says which instances there are, and so cannot do without a parameter.
+    fn fill_whole(&mut self, document: &Document, field: &mut Node) -> Option<()> {
+        self.fill_early(document, field, None)?;
+        if !self.lacks.is_empty() {
+            self.note_lacks(document, &[None]);
+            return None;
+        }
+        Some(())
     }
 
     /// The objects, with the flaws that filling them in has shown.
@@ -230,7 +249,7 @@ impl<'a> Expansion<'a> {
 
     /// One, or one for each shard. `count` objects come before them.
     fn objects_of(&mut self, member: Member, count: usize) -> Option<Vec<Object>> {
-        let Family { document, matrix, counts } = member.family;
+        let Family { document, matrix, nodes, counts } = member.family;
         if self.is_too_large || !self.has_room(member.family, count + 1, 0) {
             return None;
         }
@@ -253,7 +272,14 @@ impl<'a> Expansion<'a> {
             self.findings.problems.extend(message.map(|it| document.problem(node.position, it)));
         }
         let (of, coordinates) = (object.name.clone(), matrix.coordinates(member.combination));
-        let instance = Instance { of, matrix: coordinates, max_parallel, ..Instance::default() };
+        let instance = Instance {
+            of,
+            node: nodes.as_ref().and(coordinates.last()).map(|it| it.value.clone()),
+            unmatched: nodes.as_ref().and_then(|it| it.unmatched.clone()),
+            matrix: coordinates,
+            max_parallel,
+            shard: None,
+        };
         // A bad name is left for the plan to refuse.
         let is_named =
             is_dns_label(&object.name) && ![template::SELF, PARAMS].contains(&&*object.name);

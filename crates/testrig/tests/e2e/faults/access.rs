@@ -170,3 +170,16 @@ fn an_installer_without_the_optional_right_leaves_it_out() {
     assert_eq!(rules(), needed);
     rig.run(&one_test()).finish().assert_code(0);
 }
+
+#[test]
+#[ignore = "needs cluster"]
+fn nodes_take_a_right_that_is_checked_first_and_must_match() {
+    let rig = Rig::on(Backend::Kubernetes);
+    let spec = json!({"nodes": {"selector": {"no": "such"}}, "agent": {"script": "true"}});
+    let suite = crate::engine::test("each", spec);
+    let refused = rig.run(&suite).arg("--kubeconfig").arg(log_in_as(&rig, "default")).finish();
+    refused.assert_code(3).assert_stderr_has("list on nodes");
+    let report = rig.run(&suite).finish().assert_code(3).ctrf();
+    report.assert_entry("each-none", "other", "No node matched no=such");
+    rig.assert_nothing_left();
+}

@@ -100,6 +100,11 @@ impl TestSpec {
                 flaws.push(Flaw::new(index, "spec.expect", message).under(key));
             }
         }
+        // An agent that is built on the library reports its cases unasked.
+        if self.min_cases > 0 && self.reports.is_empty() && self.agent.script.is_some() {
+            let message = "`minCases` has nothing to count; name the script's report in `reports`";
+            flaws.push(Flaw::new(index, "spec.minCases", message));
+        }
         let Some(KnownFailure { reason, cases, until }) = &self.known_failure else { return };
         let mut refuse = |field: &str, message: &str| {
             flaws.push(Flaw::new(index, &format!("spec.knownFailure.{field}"), message));

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 /// Milliseconds since the Unix epoch, by the driver's clock.
 pub type Millis = u64;
 
+const LONG_LIST: usize = 1 << 15;
+
 /// CTRF's statuses, less `pending`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -167,6 +169,11 @@ impl Case {
             if before.file == self.file {
                 self.file = before.file.clone();
             }
+        }
+        // glibc returns a block of over 32 MiB to the system, and keeps a smaller one for the thread
+        // that had it. Pages that are never touched cost nothing.
+        if cases.len() == LONG_LIST {
+            cases.reserve((32 << 20) / size_of::<Self>());
         }
         cases.push(self);
     }

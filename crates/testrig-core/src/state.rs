@@ -87,15 +87,22 @@ impl State {
     #[must_use]
     pub fn started(self, action: Action) -> Self {
         match action {
-            Action::Test => Self { phase: Phase::Testing, attempts: self.attempts + 1, ..self },
-            Action::Create => {
-                Self { phase: Phase::Creating, status: None, attempts: self.attempts + 1, ..self }
+            Action::Test => {
+                Self { phase: Phase::Testing, attempts: self.attempts.saturating_add(1), ..self }
             }
-            Action::Diagnose => {
-                Self { phase: Phase::Diagnosing, diagnoses: self.diagnoses + 1, ..self }
-            }
+            Action::Create => Self {
+                phase: Phase::Creating,
+                status: None,
+                attempts: self.attempts.saturating_add(1),
+                ..self
+            },
+            Action::Diagnose => Self {
+                phase: Phase::Diagnosing,
+                diagnoses: self.diagnoses.saturating_add(1),
+                ..self
+            },
             Action::Destroy => {
-                Self { phase: Phase::Destroying, destroys: self.destroys + 1, ..self }
+                Self { phase: Phase::Destroying, destroys: self.destroys.saturating_add(1), ..self }
             }
         }
     }
@@ -111,16 +118,20 @@ impl State {
             Phase::Creating => Self {
                 phase: Phase::Standing,
                 status: Some(status),
-                failed_creates: self.failed_creates + u32::from(status != Status::Passed),
+                failed_creates: self
+                    .failed_creates
+                    .saturating_add((status != Status::Passed).into()),
                 ..self
             },
             Phase::Diagnosing => Self { phase: Phase::Standing, ..self },
             Phase::Destroying if status == Status::Passed => {
                 Self { phase: Phase::Destroyed, failed_destroys: 0, ..self }
             }
-            Phase::Destroying => {
-                Self { phase: Phase::Standing, failed_destroys: self.failed_destroys + 1, ..self }
-            }
+            Phase::Destroying => Self {
+                phase: Phase::Standing,
+                failed_destroys: self.failed_destroys.saturating_add(1),
+                ..self
+            },
             _ => self,
         }
     }
@@ -128,7 +139,7 @@ impl State {
     /// The create that has just ended never started, so there is nothing to diagnose or destroy.
     #[must_use]
     pub fn unmade(self) -> Self {
-        Self { phase: Phase::Destroyed, diagnosed: self.diagnosed + 1, ..self }
+        Self { phase: Phase::Destroyed, diagnosed: self.diagnosed.saturating_add(1), ..self }
     }
 
     /// The test has its final verdict.
@@ -162,5 +173,16 @@ impl State {
     #[must_use]
     pub fn abandoned(self) -> Self {
         Self { phase: Phase::Abandoned, ..self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_count_from_a_damaged_journal_does_not_overflow() {
+        let state = State { attempts: u32::MAX, ..State::default() };
+        assert_eq!(state.started(Action::Create).attempts, u32::MAX);
     }
 }

@@ -5,6 +5,7 @@ use quick_xml::Reader;
 use quick_xml::events::Event;
 use serde_json::Value;
 use testrig_core::outcome::Status;
+use testrig_report::history::Past;
 
 use crate::Answer;
 
@@ -34,6 +35,8 @@ pub const JSON_WORDS: &[&str] = &[
 ];
 
 pub fn try_out(input: &[u8]) -> Result<Answer> {
+    // History only has to survive it.
+    let _ = Past::default().read_ctrf(input, "file", 0);
     let cases = match testrig_report::read::cases(input) {
         Ok(cases) => cases,
         Err(cause) => return Ok(Answer::refused(cause)),

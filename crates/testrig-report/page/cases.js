@@ -5,16 +5,19 @@ function caseItem(item, shortName, open) {
     icon(item),
     el("span.name", { title: item.name }, shortName),
     shortName !== item.name && el("span.whole-name", {}, item.name),
+    item.trend?.changes.slice(0, 1).map(changeTag),
     el("span.remark", {}, item.message.slice(0, 200)),
     el("span.time", {}, duration(item.duration)),
   ];
   const text = item.trace.includes(item.message) ? item.trace : `${item.message}\n\n${item.trace}`;
-  if (!text && shortName === item.name) return el("div.case", {}, el("div.row", {}, line));
+  if (!text && !item.trend && shortName === item.name)
+    return el("div.case", {}, el("div.row", {}, line));
   return el(
     "details.case",
     { open },
     el("summary.row", {}, line),
     text && el("pre", { tabIndex: 0 }, text.trim()),
+    trendPart(item),
   );
 }
 

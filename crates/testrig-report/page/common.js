@@ -26,6 +26,8 @@ const MEANINGS = {
 };
 const worstFirst = (a, b) => LABELS.indexOf(label(a)) - LABELS.indexOf(label(b));
 
+const isNewFailure = ({ trend }) => trend?.changes[0]?.[0] === "newFailure";
+
 const objectNamed = new Map(run.objects.map((object) => [object.name, object]));
 for (const object of run.objects) {
   object.steps = object.steps.map((position) => run.steps[position]);
@@ -33,7 +35,7 @@ for (const object of run.objects) {
   for (const step of object.steps) step.object = object;
   object.needs = object.needs.map((name) => objectNamed.get(name)).filter(Boolean);
   object.title = [...object.suite, object.name].join(" › ");
-  object.cases.sort(worstFirst);
+  object.cases.sort((a, b) => isNewFailure(b) - isNewFailure(a) || worstFirst(a, b));
   object.neededBy = [];
 }
 for (const object of run.objects) {
@@ -43,6 +45,10 @@ for (const object of run.objects) {
 for (const [name, reason] of run.leftovers) {
   const object = objectNamed.get(name);
   if (object?.resource) object.leftover = reason;
+}
+
+for (const [name, lender] of Object.entries(run.borrowed)) {
+  objectNamed.get(name)?.remarks.push(`Borrowed from the run ${lender}`);
 }
 
 /** As in the style sheets. There the parts lie below each other, and only the page scrolls. */

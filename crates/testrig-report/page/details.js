@@ -158,6 +158,7 @@ function drawDetails() {
         {},
         facts.map(([name, value]) => [el("dt", {}, name), el("dd", {}, value)]),
       ),
+    trendPart(object),
     command("Logs", object.logsCommand),
     casesPart(object),
     stepPart(object, state.step),

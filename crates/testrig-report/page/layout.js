@@ -1,6 +1,13 @@
 // Lays a graph out in columns, each object to the right of all that it needs.
 
-const BOX = { width: 184, height: phone.matches ? 40 : 30, gapX: 48, gapY: 10 };
+/** Wide enough for most names, such as those of a matrix's instances. */
+const longestName = run.objects.reduce((most, { name }) => Math.max(most, name.length), 0);
+const BOX = {
+  width: Math.min(280, Math.max(184, 48 + 8 * longestName)),
+  height: phone.matches ? 40 : 30,
+  gapX: 48,
+  gapY: 10,
+};
 
 /** Each object's direct needs among `objects`, less those that another need implies. */
 function essentialNeeds(objects) {

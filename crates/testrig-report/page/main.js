@@ -47,6 +47,7 @@ byId("fallback").remove();
 byId("page").hidden = false;
 useStorage((storage) => setTheme(storage.getItem(THEME_KEY)));
 drawOverview();
+drawChanges();
 drawGrids();
 setUpResults();
 setUpTimeline();

@@ -43,6 +43,16 @@ function leftovers() {
   );
 }
 
+function notes() {
+  const loans = Object.entries(run.borrowed).map(
+    ([name, lender]) => `${name} is borrowed from the run ${lender}`,
+  );
+  const items = [...run.notes, ...loans].map((note) => el("li", {}, prose(note)));
+  return (
+    items.length > 0 && el("div.notice", { id: "notes" }, el("h2", {}, "Note"), el("ul", {}, items))
+  );
+}
+
 function drawOverview() {
   const conclusion = CONCLUSIONS[run.conclusion];
   const started = new Date(run.start).toLocaleString(undefined, {
@@ -70,6 +80,7 @@ function drawOverview() {
     run.problems.map((problem) =>
       el("div.notice", {}, el("h2", {}, "Problem"), el("span", {}, prose(problem))),
     ),
+    notes(),
     leftovers(),
   );
   fill(byId("version"), `testrig ${run.version}`);

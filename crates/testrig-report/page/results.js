@@ -3,6 +3,7 @@
 /** What went wrong comes before what merely could not run because of it. */
 const ranked = run.objects.toSorted(
   (a, b) =>
+    b.hasNewFailure - a.hasNewFailure ||
     worstFirst(a, b) ||
     (a.steps.length === 0) - (b.steps.length === 0) ||
     (isBad(a) ? b.resource - a.resource : a.resource - b.resource),
@@ -87,8 +88,10 @@ function resultRow(object) {
     object.leftover === undefined
       ? object.resource && el("span.tag", {}, "resource")
       : el("span.tag.exists", {}, word("exists")),
+    object.hasNewFailure && el("span.tag.failed", {}, "new failure"),
     el("span.remark", {}, prose(remark.slice(0, 200))),
-    object.steps.length > 0 && el("span.time", {}, duration(runningTime(object.steps))),
+    object.trend && strip(object.trend, 10),
+    el("span.time", {}, object.steps.length > 0 && duration(runningTime(object.steps))),
   );
 }
 

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use testrig_core::outcome::{Action, Case, Status};
 
 use crate::digest::{Counts, KNOWN_FAILURE};
+use crate::history::{Comparison, Id, Ids, insights, report_id};
 use crate::model::{Artifact, Entry, Report, Step};
+use crate::surroundings::is_test_case;
 use crate::text::{self, plain};
 
 /// Messages keep this much however tight the budget is.
@@ -27,7 +29,13 @@ pub fn is_ours(mut file: impl Read) -> bool {
 
 /// The report as CTRF JSON.
 pub fn write(report: &Report, out: impl Write) -> io::Result<()> {
-    Document { report, entries: &report.entries.iter().collect::<Vec<_>>(), cap: usize::MAX }
+    Document::new(report, &Ids::of(report), &Vec::from_iter(0..report.entries.len())).write(out)
+}
+
+/// Only as much of the report as history reads.
+pub fn write_results(report: &Report, out: impl Write) -> io::Result<()> {
+    let (ids, entries) = (Ids::of(report), Vec::from_iter(0..report.entries.len()));
+    Document { has_evidence: false, comparison: None, ..Document::new(report, &ids, &entries) }
         .write(out)
 }
 
@@ -41,13 +49,16 @@ pub fn write_within(
     max_bytes: usize,
     mut out: impl Write,
 ) -> io::Result<()> {
-    let wanted = |entry: &&Entry| suite.is_none_or(|s| entry.suite.first().is_some_and(|e| e == s));
-    let entries: Vec<&Entry> = report.entries.iter().filter(wanted).collect();
+    let outermost = |position: usize| report.entries[position].suite.first().map(String::as_str);
+    let wanted = |&position: &usize| suite.is_none() || outermost(position) == suite;
+    let (ids, entries) =
+        (Ids::of(report), Vec::from_iter((0..report.entries.len()).filter(wanted)));
+    let whole = Document { comparison: None, ..Document::new(report, &ids, &entries) };
     let mut buffer = vec![0; max_bytes];
     let shrinking = std::iter::successors(Some(max_bytes), |&cap| (cap > 0).then_some(cap * 3 / 4));
     for cap in shrinking {
         let mut room = buffer.as_mut_slice();
-        if (Document { report, entries: &entries, cap }).write(&mut room).is_ok() {
+        if (Document { cap, ..whole }).write(&mut room).is_ok() {
             let length = max_bytes - room.len();
             return out.write_all(&buffer[..length]);
         }
@@ -58,28 +69,51 @@ pub fn write_within(
 
 struct Document<'a> {
     report: &'a Report,
-    entries: &'a [&'a Entry],
+    ids: &'a Ids,
+    /// The positions of those to write.
+    entries: &'a [usize],
+    has_evidence: bool,
+    comparison: Option<&'a Comparison>,
     /// The most bytes of each stream, message and list.
     cap: usize,
 }
 
-impl Document<'_> {
+impl<'a> Document<'a> {
+    fn new(report: &'a Report, ids: &'a Ids, entries: &'a [usize]) -> Self {
+        let comparison = report.comparison.as_deref();
+        Self { report, ids, entries, has_evidence: true, comparison, cap: usize::MAX }
+    }
+
     /// One test at a time, each on a line, so that a large run is never in memory twice.
     fn write(&self, mut out: impl Write) -> io::Result<()> {
         let version = env!("CARGO_PKG_VERSION");
+        let Report { run_id, start, stop, entries, .. } = self.report;
+        let head = without_empty(json!({
+            "reportId": (self.entries.len() == entries.len()).then(|| report_id(run_id, *start)),
+            "runId": run_id,
+            "timestamp": text::timestamp(*stop).to_string(),
+            "baseline": self.comparison.map(insights::baseline),
+            "insights": self.comparison.map(insights::of_run),
+        }));
+        write!(out, "{OPENING}")?;
+        for (name, value) in head.as_object().into_iter().flatten() {
+            write!(out, r#""{name}":{value},"#)?;
+        }
         write!(
             out,
-            r#"{OPENING}"timestamp":"{}","results":{{"extra":{},"tool":{},"summary":{},"tests":["#,
-            text::timestamp(self.report.stop),
+            r#""results":{{"extra":{},"tool":{},"summary":{},"tests":["#,
             prefixed(self.run()),
             json!({"name": "testrig", "version": version}),
             self.summary(),
         )?;
         let mut separator = "\n";
-        for entry in self.entries {
-            let cases = self.kept_cases(&entry.cases);
-            let test = self.test(entry, entry.cases.len() - cases.len());
-            for test in [test].into_iter().chain(cases.iter().map(|case| self.case(entry, case))) {
+        for &position in self.entries {
+            let (entry, (id, of_cases)) = (&entries[position], self.ids.at(position));
+            let kept = self.kept_cases(&entry.cases);
+            let test = self.identified(self.test(entry, entry.cases.len() - kept.len()), id, false);
+            let case =
+                |at: usize| self.identified(self.case(entry, &entry.cases[at]), of_cases[at], true);
+            for test in [test].into_iter().chain(kept.into_iter().map(case)) {
                 write!(out, "{separator}{test}")?;
                 separator = ",\n";
             }
@@ -87,18 +121,31 @@ impl Document<'_> {
         writeln!(out, "\n]}}}}")
     }
 
+    fn identified(&self, mut test: Value, id: Id, is_case: bool) -> Value {
+        test["testId"] = id.to_string().into();
+        if let Some(comparison) = self.comparison {
+            test["insights"] = insights::of_test(comparison, id, is_case);
+        }
+        test
+    }
+
     fn run(&self) -> Value {
         let report = self.report;
+        let note = |(step, note): (String, &String)| self.message(&format!("{step}: {note}"));
         let leftovers = report.leftovers.iter();
         let leftovers = leftovers.map(|it| json!({"name": it.name, "reason": plain(&it.reason)}));
         json!({
             "runId": report.run_id,
             "title": report.title,
             "params": report.params,
+            "rerunOf": report.rerun_of,
+            "phasesLeftOut": report.phases_left_out,
             "backend": report.backend,
             "conclusion": report.conclusion.to_string(),
             "exitCode": report.exit_code,
             "problems": report.problems,
+            "notes": Value::from_iter(report.resource_notes().map(note)),
+            "borrowed": report.borrowed,
             "leftovers": leftovers.collect::<Value>(),
             "deleteCommand": (!report.leftovers.is_empty()).then_some(&report.delete_command),
         })
@@ -106,7 +153,7 @@ impl Document<'_> {
 
     fn summary(&self) -> Value {
         let mut counts = Counts::default();
-        for entry in self.entries {
+        for entry in self.entries.iter().map(|&position| &self.report.entries[position]) {
             counts.add_entry(entry);
             entry.cases.iter().for_each(|case| counts.add_case(case));
         }
@@ -125,17 +172,18 @@ impl Document<'_> {
         summary
     }
 
-    fn kept_cases<'a>(&self, all: &'a [Case]) -> Vec<&'a Case> {
-        let mut cases: Vec<&Case> = all.iter().collect();
+    /// The positions of those that fit.
+    fn kept_cases(&self, all: &[Case]) -> Vec<usize> {
+        let mut cases = Vec::from_iter(0..all.len());
         if cases.len() > self.cap / ITEM_BYTES {
-            cases.sort_by_key(|case| (!case.status.is_bad(), case.status == Status::Skipped));
+            cases.sort_by_key(|&at| (!all[at].status.is_bad(), all[at].status == Status::Skipped));
             cases.truncate(self.cap / ITEM_BYTES);
         }
         cases
     }
 
     fn test(&self, entry: &Entry, cases_cut: usize) -> Value {
-        let attempts: Vec<&Step> = self.report.attempts(entry).collect();
+        let attempts = Vec::from_iter(self.report.attempts(entry).filter(|_| self.has_evidence));
         let (mut test, mut extra) = match attempts.last() {
             Some(step) => self.evidence(step),
             None => (json!({}), json!({})),
@@ -155,9 +203,18 @@ impl Document<'_> {
         test["parameters"] = parameters(entry);
         test["labels"] = json!(entry.labels);
         extra["outputs"] = json!(entry.outputs);
+        extra["measures"] = json!(entry.measures);
+        extra["node"] = json!(entry.node);
+        extra["leftOut"] = entry.left_out.into();
+        for (key, name) in [("shardOf", &entry.cases_under), ("instanceOf", &entry.family)] {
+            extra[key] = json!((*name != entry.name).then_some(name));
+        }
         extra["remarks"] = json!(entry.remarks);
         for (name, action) in [("diagnoses", Action::Diagnose), ("services", Action::Create)] {
-            let steps = self.report.witnesses(entry).filter(|step| step.action == action);
+            let steps = self
+                .report
+                .witnesses(entry)
+                .filter(|step| step.action == action && self.has_evidence);
             extra[name] = steps.map(|step| self.witness(step)).collect();
         }
         for (name, value) in entry.extra.iter().filter(|(name, _)| !entry.given.contains_key(*name))
@@ -191,7 +248,7 @@ impl Document<'_> {
             attempt["status"] = json!(step.verdict.status);
             attempt["message"] = self.message(&step.verdict.message);
             let cases = self.kept_cases(&step.cases).into_iter();
-            extra["failedCases"] = cases.map(|case| self.case(entry, case)).collect();
+            extra["failedCases"] = cases.map(|at| self.case(entry, &step.cases[at])).collect();
             with_extra(attempt, extra)
         };
         steps.iter().zip(1..).map(attempt).collect()
@@ -216,12 +273,10 @@ impl Document<'_> {
     }
 
     fn case(&self, entry: &Entry, case: &Case) -> Value {
-        let suite =
-            [&entry.cases_under].into_iter().chain(case.suite.iter()).map(|name| plain(name));
-        let name = plain(&case.name);
+        let (suite, name) = case_path(entry, case);
         without_empty(json!({
-            "name": if name.is_empty() { "(unnamed)" } else { &name },
-            "suite": suite.collect::<Value>(),
+            "name": name,
+            "suite": suite,
             "status": case.status,
             "duration": case.duration_ms,
             "message": self.message(&case.message),
@@ -231,6 +286,7 @@ impl Document<'_> {
             "rawStatus": case.known_failure.then_some(KNOWN_FAILURE),
             "parameters": parameters(entry),
             "extra": prefixed(json!({
+                "fixture": !is_test_case(case),
                 "notRunAgain": case.carried,
                 "shard": (entry.name != entry.cases_under).then_some(&entry.name),
             })),
@@ -238,8 +294,15 @@ impl Document<'_> {
     }
 
     fn message(&self, text: &str) -> Value {
-        text::shorten(text, self.cap.max(MIN_MESSAGE_BYTES)).into()
+        json!(self.has_evidence.then(|| text::shorten(text, self.cap.max(MIN_MESSAGE_BYTES))))
     }
+}
+
+/// A case's `suite` and `name`.
+pub(crate) fn case_path(entry: &Entry, case: &Case) -> (Vec<String>, String) {
+    let suite = [&entry.cases_under].into_iter().chain(case.suite.iter()).map(|name| plain(name));
+    let name = plain(&case.name);
+    (suite.collect(), if name.is_empty() { "(unnamed)".into() } else { name })
 }
 
 fn parameters(entry: &Entry) -> Value {

@@ -81,6 +81,32 @@ impl Report {
         Vec::from_iter(self.params.iter().map(|(key, value)| format!("{key}={value}"))).join(", ")
     }
 
+    /// `db (run x5cwv8gz)`, or nothing.
+    pub(crate) fn borrowed_line(&self) -> String {
+        let loans = self.borrowed.iter().map(|(name, run)| format!("{name} (run {run})"));
+        Vec::from_iter(loans).join(", ")
+    }
+
+    /// The notes of resources' steps that passed, and so have no entry, each with its step.
+    pub(crate) fn resource_notes(&self) -> impl Iterator<Item = (String, &String)> {
+        let steps = self
+            .steps
+            .iter()
+            .filter(|it| it.action != Action::Test && it.verdict.status == Status::Passed);
+        steps.flat_map(|step| {
+            step.notes.iter().map(move |note| (format!("{} {}", step.action, step.object), note))
+        })
+    }
+
+    /// What a reader should know of things that went well, each with the name of its test or step.
+    pub(crate) fn remarks(&self) -> Vec<(String, &String)> {
+        let of_tests = self
+            .entries
+            .iter()
+            .flat_map(|it| it.remarks.iter().map(move |remark| (it.name.clone(), remark)));
+        self.resource_notes().chain(of_tests).collect()
+    }
+
     /// How long the entry's attempts ran, together.
     pub(crate) fn running_time(&self, entry: &Entry) -> Millis {
         self.attempts(entry).map(Step::duration).sum()
@@ -108,7 +134,9 @@ impl Report {
         let has_evidence = |entry: &Entry| !entry.attempts.is_empty() || !entry.extra.is_empty();
         let mut entries: Vec<&Entry> =
             self.entries.iter().filter(|entry| entry.verdict.status.is_bad()).collect();
-        entries.sort_by_key(|entry| (!has_evidence(entry), entry.verdict.status != Status::Failed));
+        entries.sort_by_key(|entry| {
+            (!has_evidence(entry), !entry.has_new_failure, entry.verdict.status != Status::Failed)
+        });
         let rest = entries.split_off(entries.partition_point(|it| has_evidence(it)).min(detailed));
         (entries, rest)
     }

@@ -24,6 +24,8 @@ const EARLIER_CASES: usize = 100;
 const EARLIER_BYTES: usize = 64 * 1024;
 /// A diagnosis, or a service's output, is repeated for every failure that it may explain.
 const WITNESS_BYTES: usize = 4096;
+/// Of each kind of change since the baseline.
+const FINDINGS: usize = 100;
 const ATTRIBUTE_BYTES: usize = 1000;
 /// libxml2 refuses a text of 10 MB.
 const TEXT_BYTES: usize = 1024 * 1024;
@@ -112,7 +114,24 @@ impl<W: Write> Junit<'_, W> {
             let name = format!("testrig.param.{key}");
             self.element("property", &[("name", name), ("value", value.clone())], "")?;
         }
-        for (name, value) in run.into_iter().chain(leftovers) {
+        let baseline =
+            report.comparison.iter().map(|it| ("testrig.baseline", it.describe_baseline()));
+        for (change, findings) in report.comparison.iter().flat_map(|it| it.findings()) {
+            let name = format!("testrig.{}", change.word().replace(' ', "-"));
+            for finding in findings.iter().take(FINDINGS) {
+                let attributes = [("name", name.clone()), ("value", finding.subject.full_name())];
+                self.element("property", &attributes, "")?;
+            }
+        }
+        let borrowed =
+            (!report.borrowed.is_empty()).then(|| ("testrig.borrowed", report.borrowed_line()));
+        let notes = report
+            .remarks()
+            .into_iter()
+            .map(|(name, note)| ("testrig.note", format!("{name}: {note}")));
+        for (name, value) in
+            run.into_iter().chain(baseline).chain(borrowed).chain(notes).chain(leftovers)
+        {
             self.element("property", &[("name", name.into()), ("value", value)], "")?;
         }
         self.close("properties")
@@ -124,6 +143,7 @@ impl<W: Write> Junit<'_, W> {
         self.open_case(class("testrig", &entry.suite), &entry.name, report.running_time(entry))?;
         let mut lines = vec![message.clone()];
         lines.extend(entry.extra.iter().map(|(name, value)| format!("{name}: {value}")));
+        lines.extend(entry.changes.iter().map(|change| format!("History: {change}")));
         if status.is_bad() && !entry.logs_command.is_empty() {
             lines.push(format!("Logs: {}", entry.logs_command));
         }

@@ -5,6 +5,7 @@
 pub mod ctrf;
 mod digest;
 mod grid;
+pub mod history;
 pub mod html;
 pub mod inert;
 pub mod junit;
@@ -12,6 +13,7 @@ pub mod markdown;
 pub mod model;
 pub mod read;
 pub mod summary;
+pub mod surroundings;
 mod tail;
 pub mod text;
 mod timeline;

@@ -8,6 +8,7 @@ use std::io::{self, Write};
 use testrig_core::outcome::{Case, Status};
 
 use crate::digest::{Counts, LINE_BYTES};
+use crate::history::{Comparison, Finding};
 use crate::model::{Conclusion, Entry, Leftover, Report};
 use crate::text::{self, one_line};
 
@@ -21,6 +22,9 @@ const LAST_LINES: usize = 20;
 /// The report's summary as Markdown.
 pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     heading(report, &mut out)?;
+    if let Some(comparison) = &report.comparison {
+        changes(comparison, &mut out)?;
+    }
     if !report.leftovers.is_empty() {
         writeln!(out, "### ⚠️ Still exists\n")?;
         let item = |it: &Leftover| format!("{}: {}", code(&it.name), code(&it.reason));
@@ -44,10 +48,9 @@ pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     list(&notable, LISTED, item, &mut out)?;
     let mended = notable.iter().flat_map(|&entry| mended_cases(report, entry));
     list(&Vec::from_iter(mended), LISTED, String::clone, &mut out)?;
-    let remarks = report.entries.iter().flat_map(|entry| {
-        entry.remarks.iter().map(|it| format!("**Note:** {} {}", code(&entry.name), code(it)))
-    });
-    list(&Vec::from_iter(remarks), LISTED, String::clone, &mut out)?;
+    let remark =
+        |(name, text): &(String, &String)| format!("**Note:** {} {}", code(name), code(text));
+    list(&report.remarks(), LISTED, remark, &mut out)?;
     if !rest.is_empty() {
         let count = text::count(rest.len(), "test");
         writeln!(out, "<details><summary>{count} passed or skipped</summary>\n")?;
@@ -70,6 +73,9 @@ fn heading(report: &Report, out: &mut impl Write) -> io::Result<()> {
     if !report.params.is_empty() {
         writeln!(out, "Parameters: {}\n", code(&report.params_line()))?;
     }
+    if !report.borrowed.is_empty() {
+        writeln!(out, "Borrowed: {}\n", code(&report.borrowed_line()))?;
+    }
     let tally = |(label, counts): &(&str, Counts)| {
         format!("**{label}:** {}", counts.describe(|_, part| part))
     };
@@ -79,6 +85,17 @@ fn heading(report: &Report, out: &mut impl Write) -> io::Result<()> {
         return Ok(());
     }
     command("Run again what did not pass", &report.rerun_command, out)
+}
+
+fn changes(comparison: &Comparison, out: &mut impl Write) -> io::Result<()> {
+    let nothing = if comparison.findings().next().is_none() { ": nothing has changed" } else { "" };
+    writeln!(out, "Against {}{nothing}\n", code(&comparison.describe_baseline()))?;
+    for (change, findings) in comparison.findings() {
+        writeln!(out, "**{}**\n", change.count(findings.len()))?;
+        let item = |it: &Finding| format!("{} {}", code(&it.subject.full_name()), code(&it.note));
+        list(findings, CASES, item, out)?;
+    }
+    Ok(())
 }
 
 fn icon(status: Status) -> &'static str {

@@ -10,6 +10,8 @@ use testrig_core::outcome::{Action, Case, Millis, Verdict};
 pub use testrig_core::record::Conclusion;
 use testrig_core::template::Outputs;
 
+use crate::history::Comparison;
+
 /// The most lines that a [`Tail`] holds.
 pub const TAIL_LINES: usize = 1000;
 /// The most bytes that a [`Tail`] holds.
@@ -38,12 +40,20 @@ pub struct Report {
     /// Every Test and Resource.
     pub graph: Vec<Node>,
     pub leftovers: Vec<Leftover>,
+    /// From each Resource that it did not create to the run that lent it.
+    pub borrowed: BTreeMap<String, String>,
     /// Removes the leftovers. Empty if it would remove none of them.
     pub delete_command: String,
     /// Runs again what did not pass. Empty if there is no such command.
     pub rerun_command: String,
     /// The files that it names travel with it, and their paths are relative to it.
     pub has_files_beside: bool,
+    /// The run of which it repeats a part.
+    pub rerun_of: Option<String>,
+    /// The phases of a validation that were not asked for.
+    pub phases_left_out: Vec<String>,
+    /// See [`Report::compare_with`].
+    pub comparison: Option<Arc<Comparison>>,
 }
 
 /// A Test, or a `create NAME` or `destroy NAME` that failed.
@@ -61,12 +71,22 @@ pub struct Entry {
     pub warning: bool,
     /// It is `skipped` only because its `knownFailure` covers its failure.
     pub known_failure: bool,
+    /// It is `skipped` only because it was left out on request.
+    pub left_out: bool,
+    /// It or one of its cases does not pass, and did not fail in the baseline.
+    pub has_new_failure: bool,
+    /// What its history says of it, such as `still failing: since x5cwv8gz`.
+    pub changes: Vec<String>,
+    /// The outputs that its `expect` names, where they are numbers.
+    pub measures: BTreeMap<String, f64>,
     /// What a reader should know though it went well, such as that all its cases were skipped.
     pub remarks: Vec<String>,
     /// The Test as it was written, of which this may be one instance or shard.
     pub family: String,
     /// Its value on each axis of its matrix, in the axes' order.
     pub matrix: Vec<(String, String)>,
+    /// The node that it is the instance for.
+    pub node: Option<String>,
     /// The name that its cases are listed under, which all shards of a Test share.
     pub cases_under: String,
     pub labels: BTreeMap<String, String>,
@@ -99,8 +119,13 @@ impl Entry {
             flaky: false,
             warning: false,
             known_failure: false,
+            left_out: false,
+            has_new_failure: false,
+            changes: Vec::new(),
+            measures: BTreeMap::new(),
             remarks: Vec::new(),
             matrix: Vec::new(),
+            node: None,
             labels: BTreeMap::new(),
             outputs: Outputs::new(),
             witnesses: Vec::new(),

@@ -37,6 +37,8 @@ impl Ended<'_> {
         let by_exit = judge::by_exit(step, exit, cancel.reason(), last_lines);
         let by_exit = judge::by_convention(by_exit, &assignment.object, exit, folder);
 
+        let (crash, never_started) = (judge::crash(exit), judge::never_started(exit, &by_exit));
+
         let test = assignment.object.test();
         let reports =
             test.map(|test| cases::read(test, &folder.artifacts(), &masker)).unwrap_or_default();
@@ -69,7 +71,7 @@ impl Ended<'_> {
         }
         let known_failure = test.and_then(|it| it.known_failure.as_ref()).is_some_and(|known| {
             let (lost, now) = (decisive_loss, clock::now());
-            let at = Circumstances { complete_report, lost, shortfall, now };
+            let at = Circumstances { crash, never_started, complete_report, lost, shortfall, now };
             criteria::excuse(known, &mut verdict, &mut cases, &at)
         });
 

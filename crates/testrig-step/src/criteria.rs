@@ -49,6 +49,9 @@ pub(crate) fn shortfall(
 
 /// What is known of a failed attempt besides its cases.
 pub(crate) struct Circumstances<'a> {
+    /// Its exit code, if that says that a command could not run or was killed.
+    pub crash: Option<i32>,
+    pub never_started: bool,
     pub complete_report: bool,
     pub lost: Option<&'a str>,
     pub shortfall: Option<&'a Verdict>,
@@ -83,10 +86,14 @@ fn objection(known: &KnownFailure, cases: &[Case], at: &Circumstances) -> Option
         Some(format!("it ended on {}", known.until.as_deref().unwrap_or_default()))
     } else if let Some(lost) = at.lost {
         Some(lost.into())
+    } else if at.never_started {
+        Some("its program never started".into())
     } else if let Some(case) = having(Status::Other).next() {
         Some(format!("the case `{}` is inconclusive", excerpt(&case.name)))
     } else if known.cases.is_none() {
         None
+    } else if let Some(code) = at.crash {
+        Some(format!("it names only cases, and no case explains exit code {code}"))
     } else if !at.complete_report {
         Some("it names cases, and there is no complete report".into())
     } else if let Some(case) = having(Status::Failed).find(|case| !known.names(case)) {
@@ -132,6 +139,8 @@ mod tests {
                 Case::new(random.choice(NAMES).unwrap(), random.choice(statuses).unwrap())
             }));
             let at = Circumstances {
+                crash: (random.u8(..8) == 0).then_some(127),
+                never_started: random.u8(..8) == 0,
                 complete_report: random.u8(..4) > 0,
                 lost: (random.u8(..8) == 0).then_some("lost"),
                 shortfall: (random.u8(..8) == 0).then_some(&unmet),
@@ -145,11 +154,13 @@ mod tests {
             let is_named = |case: &&Case| patterns.iter().any(|it| it.1.contains(&&*case.name));
             let names_it_all = at.complete_report
                 && at.shortfall.is_none()
+                && at.crash.is_none()
                 && !bad.is_empty()
                 && bad.iter().all(is_named);
             let may_be = status == Failed
                 && until != Some("1970-01-01")
                 && at.lost.is_none()
+                && !at.never_started
                 && bad.iter().all(|case| case.status == Failed)
                 && (patterns.is_empty() || names_it_all);
             assert_eq!(is_excused, may_be, "{known:?} of {before:?}");
@@ -161,7 +172,7 @@ mod tests {
             });
             excused += usize::from(may_be && !patterns.is_empty());
         }
-        assert!(excused > 300, "only {excused} were excused by their cases");
+        assert!(excused > 200, "only {excused} were excused by their cases");
     }
 
     #[test]

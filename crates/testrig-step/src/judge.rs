@@ -103,6 +103,18 @@ fn by_code(step: &Step, code: i32, message: &str, last_lines: &[String]) -> Verd
     }
 }
 
+/// The exit code, if it is one of a shell's for a command that could not run or was killed.
+pub(crate) fn crash(exit: &Exit) -> Option<i32> {
+    let Ending::Exited(code @ 126..) = exit.ending else { return None };
+    Some(code)
+}
+
+/// Whether it was testrig's launcher that failed, as `by_exit` quotes it, and not the program.
+pub(crate) fn never_started(exit: &Exit, by_exit: &Verdict) -> bool {
+    let complaints = ["Cannot run ", "Cannot enter its workingDir"];
+    crash(exit).is_some() && complaints.iter().any(|it| by_exit.message.contains(it))
+}
+
 fn starts_go_panic(line: &str) -> bool {
     line.starts_with("panic: ") || line.starts_with("fatal error: ")
 }

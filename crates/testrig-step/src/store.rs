@@ -59,8 +59,8 @@ impl StepFolder {
 
     /// Those of [`StepFolder::cases`] that are `wanted`. The others are never all in memory.
     pub fn cases_where(&self, wanted: fn(&Case) -> bool) -> io::Result<Vec<Case>> {
-        let json = fs::read(self.cases_file())?;
-        Ok(serde_json::Deserializer::from_slice(&json).deserialize_seq(Sieve(wanted))?)
+        let json = BufReader::new(File::open(self.cases_file())?);
+        Ok(serde_json::Deserializer::from_reader(json).deserialize_seq(Sieve(wanted))?)
     }
 
     /// Replaces those that it had.

@@ -9,7 +9,7 @@ use testrig_core::outcome::{Action, Status, Verdict};
 use testrig_core::plan::Index;
 use testrig_core::record::{CaseCounts, History, Record, StepRecord};
 use testrig_core::state::State;
-use testrig_core::template::as_text;
+use testrig_core::template::{self, Outputs, Reference, SELF, as_text};
 use testrig_report::model::{Artifact, Entry, Kind, Leftover, Node, Report, Step};
 use testrig_step::clock::{self, now};
 use testrig_step::frame::Channel;
@@ -48,6 +48,7 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
     let conclusion = record.conclusion();
     let can_rerun = !header.validation && record.rerun_plan().is_some();
     let command_if = |helps, verb| if helps { run.command(globals, verb) } else { String::new() };
+    let lender = |it: &Object| Some((it.name.clone(), it.loan.as_ref()?.run.clone()));
     let last_heard = steps.iter().map(|step| step.stop).max().unwrap_or(header.started);
     let stop = record.ended.unwrap_or(if run.life == Life::Running { now() } else { last_heard });
     Report {
@@ -64,9 +65,13 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
         steps,
         graph: record.plan.indices().map(|index| node(record, index)).collect(),
         leftovers: leftovers(record),
+        borrowed: record.plan.objects().iter().filter_map(lender).collect(),
         delete_command: command_if(run.needs_deleting(), "delete"),
         rerun_command: command_if(can_rerun, "rerun"),
         has_files_beside: false,
+        rerun_of: header.rerun_of.clone(),
+        phases_left_out: header.phases_left_out.clone(),
+        comparison: None,
     }
 }
 
@@ -114,6 +119,14 @@ fn remarks(object: &Object, verdict: &Verdict, cases: CaseCounts) -> Vec<String>
     ];
     let remarks = remarks.into_iter().filter(|it| it.0 && verdict.status == Status::Passed);
     remarks.map(|(_, remark)| remark.into()).collect()
+}
+
+fn measures(object: &Object, outputs: &Outputs) -> BTreeMap<String, f64> {
+    let measure = |path: &String| {
+        let value = template::field(outputs, Reference { name: SELF, path }).ok()?;
+        Some((path.clone(), as_text(value).trim().parse().ok().filter(|it: &f64| it.is_finite())?))
+    };
+    object.test().iter().flat_map(|test| test.expect.keys()).filter_map(measure).collect()
 }
 
 /// Sorts the steps, and keeps the entries pointing at theirs.
@@ -197,6 +210,7 @@ impl Assembler<'_> {
         extra.extend(given.clone());
         vec![Entry {
             family: shown(object.written_name()),
+            node: object.instance().and_then(|instance| instance.node.clone()),
             cases_under: shown(object.unsharded_name()),
             suite: object.report.suite.clone(),
             flaky: verdict.status == Status::Passed && history.steps.len() > 1,
@@ -204,6 +218,9 @@ impl Assembler<'_> {
             known_failure: verdict.status == Status::Skipped
                 && last.is_some_and(|it| it.known_failure),
             remarks: remarks(object, &verdict, last.map(|it| it.cases).unwrap_or_default()),
+            left_out: !warning
+                && object.preset.as_ref().is_some_and(|it| it.status == Status::Skipped),
+            measures: last.map(|it| measures(object, &it.outputs)).unwrap_or_default(),
             outputs: last.map(|it| it.outputs.clone()).unwrap_or_default(),
             cases: cases.into(),
             given,

@@ -18,6 +18,7 @@ use crate::choice::Choice;
 use crate::cli::{Globals, On};
 use crate::exit::Failure;
 use crate::files::{self, Files};
+use crate::history;
 use crate::manifest_files::{files_at, read_file};
 use crate::state::source::Source;
 use crate::terminal::say;
@@ -34,6 +35,8 @@ pub struct SuiteArgs {
 /// A suite that is fit to run.
 pub struct Loaded {
     pub title: String,
+    /// Empty if a Suite names it.
+    pub paths_digest: String,
     pub params: Params,
     pub plan: Plan,
     pub files: Files,
@@ -69,6 +72,7 @@ pub async fn load(
         request.nodes = Some(nodes.into_iter().map(|(name, node)| (name, node.labels)).collect());
     }
     let Suite { name, params, plan, origins, .. } = finish(loader, &request, globals)?;
+    let paths_digest = if name.is_some() { String::new() } else { history::runs::digest(paths) };
     let paths = Vec::from_iter(paths.iter().map(|path| path.to_string_lossy())).join(" ");
     if plan.is_idle() {
         let advice = match request.selection.is_empty() {
@@ -80,7 +84,7 @@ pub async fn load(
     }
     let files = Files::select(&plan, globals).map_err(|it| origins.locate_all(&plan, &it))?;
     let source = Source::new(manifests, request, &params);
-    Ok(Loaded { title: name.unwrap_or(paths), params, plan, files, source })
+    Ok(Loaded { title: name.unwrap_or(paths), paths_digest, params, plan, files, source })
 }
 
 /// Expands what the `loader` has been given, and prints the warnings.

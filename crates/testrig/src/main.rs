@@ -7,6 +7,7 @@ mod commands;
 mod driver;
 mod exit;
 mod files;
+mod history;
 mod input;
 mod interrupts;
 mod lending;

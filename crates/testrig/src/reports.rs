@@ -12,9 +12,12 @@ use testrig_report::inert::Syntax;
 use testrig_report::model::Report;
 use testrig_report::{ctrf, html, junit, markdown};
 
+use crate::cli::Globals;
 use crate::exit::{self, Failure};
-use crate::output_folder;
+use crate::history::{self, HistoryArgs};
+use crate::runs::Run;
 use crate::terminal::{self, say};
+use crate::{assemble, output_folder};
 
 pub type Writer = fn(&Report, &mut dyn Write) -> io::Result<()>;
 
@@ -33,6 +36,8 @@ pub struct ReportArgs {
     /// Write a folder to upload: all three reports, whole logs and artifacts, with secrets masked
     #[arg(long, value_name = "DIR")]
     pub output: Option<PathBuf>,
+    #[command(flatten)]
+    pub history: HistoryArgs,
 }
 
 impl ReportArgs {
@@ -79,6 +84,14 @@ impl ReportArgs {
             check_writable(path)?;
         }
         self.output.as_deref().map_or(Ok(()), output_folder::check)
+    }
+
+    /// The run's report, held against the history that has been loaded.
+    pub fn assemble(&self, globals: &Globals, run: &Run) -> Report {
+        let mut report = assemble::report(globals, run);
+        history::runs::keep_results(&run.folder, &report);
+        self.history.apply(&mut report);
+        report
     }
 
     /// Writes every report, even if one fails. Returns whether all were written.

@@ -62,8 +62,10 @@ enum Workload {
     Plan,
     /// A JUnit file of 200,000 cases, handed back twice
     Cases,
-    /// `plan` of a matrix of as many
+    /// `plan` of a matrix of 20,000 instances
     PlanMatrix,
+    /// A run of 10,000 cases against 100 earlier ones
+    History,
     /// API requests per step, on kubernetes
     Requests,
     /// The same on the controller, with the controller's own
@@ -89,6 +91,7 @@ impl Workload {
             Self::Plan => local::plan(bench),
             Self::Cases => reports::many_cases(bench),
             Self::PlanMatrix => local::plan_of_a_matrix(bench),
+            Self::History => reports::history(bench),
             Self::Requests => requests::per_step(bench, Backend::Kubernetes),
             Self::RequestsController => requests::per_step(bench, Backend::Controller),
             Self::Soak => on_cluster::soak(bench),
@@ -104,6 +107,7 @@ impl Workload {
                 | Self::Plan
                 | Self::Cases
                 | Self::PlanMatrix
+                | Self::History
         )
     }
 }

@@ -1,11 +1,11 @@
 //! Workloads whose size is in their cases.
 
 use anyhow::{Result, ensure};
-use serde_json::json;
+use serde_json::{Value, json};
 use testrig_testkit::Rig;
 
 use super::Bench;
-use super::measure::{self, Comparison};
+use super::measure::{self, Comparison, Sample};
 use super::table::Row;
 
 /// A suite of one test, whose attempts hand back `count` cases. The last fails in all but the last.
@@ -47,4 +47,46 @@ pub fn many_cases(bench: &Bench) -> Result<Row> {
         max_mib: Some(143.0),
     };
     comparison.run(bench, || Ok(run(count / 10)?.seconds), || run(count))
+}
+
+pub fn history(bench: &Bench) -> Result<Row> {
+    const MOST_SECONDS: f64 = 3.0;
+    const MOST_MIB: f64 = 100.0;
+    let (runs, count, rig) = (bench.size(100), bench.size(10_000), bench.local_rig());
+    handing_back(&rig, count, 1);
+    let run = |flags: &[&str]| {
+        let command = rig.testrig(["run", "suite.json", "--ctrf", "r.json", "--html", "r.html"]);
+        measure::testrig(&rig, command.args(flags), 0)
+    };
+    // The second run's file has insights, as those that a job keeps do.
+    run(&[])?;
+    run(&[])?;
+    let mut report: Value = serde_json::from_str(&rig.read("r.json"))?;
+    for number in 1..=runs {
+        report["reportId"] = format!("00000000-0000-8000-8000-{number:012}").into();
+        report["results"]["summary"]["start"] = number.into();
+        rig.write(format!("past/{number}.json"), report.to_string());
+    }
+    let rounds =
+        bench.each_round(|| Ok((run(&["--no-history"])?, run(&["--history", "past"])?)))?;
+    let analyzed =
+        serde_json::from_str::<Value>(&rig.read("r.json"))?["insights"]["runsAnalyzed"].take();
+    ensure!(analyzed == runs + 1, "{analyzed} runs were analyzed");
+    let (without, with): (Vec<Sample>, Vec<Sample>) = rounds.into_iter().unzip();
+    let [times_without, times_with] =
+        [&without, &with].map(|all| Vec::from_iter(all.iter().map(|it| it.seconds)));
+    let (peak_without, peak_mib) = (measure::peak_mib(&without), measure::peak_mib(&with));
+    let (baseline, median) = (measure::median(&times_without), measure::median(&times_with));
+    Ok(Row {
+        workload: format!("A run of {count} cases, with {runs} such runs in `--history`"),
+        result: measure::describe_seconds(&times_with),
+        baseline: format!(
+            "`--no-history`: {}, {peak_without:.0} MiB",
+            measure::describe_seconds(&times_without)
+        ),
+        ratio: Some(median / baseline),
+        peak_mib,
+        target: format!("under {MOST_SECONDS} s and {MOST_MIB} MiB more"),
+        met: median - baseline < MOST_SECONDS && peak_mib - peak_without < MOST_MIB,
+    })
 }

@@ -195,7 +195,7 @@ impl Engine {
 
     /// How often a resource's create, or a test that needed it, has ended badly.
     pub fn failures(&self, index: Index) -> u32 {
-        self.nodes[index].failed_tests + self.nodes[index].state.failed_creates
+        self.nodes[index].failed_tests.saturating_add(self.nodes[index].state.failed_creates)
     }
 
     /// Keeps an object, and so all that needs it, from starting.

@@ -42,11 +42,17 @@ pub struct Header {
     /// The values of the Suite's parameters, but for the secret ones.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub params: BTreeMap<String, String>,
+    /// Stands for the paths that were run, if no Suite names them.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub paths_digest: String,
     pub started: Millis,
     pub backend: Backend,
     pub cluster: Option<Cluster>,
     /// A validation also owns RBAC objects, ConfigMaps and whatever its validators made.
     pub validation: bool,
+    /// Those of a validation that were not asked for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub phases_left_out: Vec<String>,
     /// It exits 0 whatever its verdicts.
     #[serde(skip_serializing_if = "is_default")]
     pub lenient: bool,
@@ -62,6 +68,13 @@ pub struct Header {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lenders: Vec<String>,
     pub settings: Settings,
+}
+
+impl Header {
+    /// Equal for runs of the same suite.
+    pub fn suite(&self) -> &str {
+        if self.paths_digest.is_empty() { &self.title } else { &self.paths_digest }
+    }
 }
 
 /// A namespace that a validator may make, and that goes with the run.

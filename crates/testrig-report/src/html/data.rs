@@ -7,8 +7,10 @@ use testrig_core::engine::destroy_backoff;
 use testrig_core::outcome::{self, Action, Millis, Status};
 use testrig_core::template::as_text;
 
+use super::trends::{Overview, Trend, Trends};
 use crate::digest::Counts;
 use crate::grid::{Grid, grids};
+use crate::history::Id;
 use crate::model::{self, Entry, Kind, Node, Report};
 use crate::tail::Allowance;
 use crate::text::{plain, qualified, shorten};
@@ -22,7 +24,10 @@ pub(super) struct Run<'a> {
     id: &'a str,
     title: String,
     params: String,
+    borrowed: &'a BTreeMap<String, String>,
+    notes: Vec<String>,
     grids: Vec<Grid<'a>>,
+    history: Option<Overview<'a>>,
     backend: &'a str,
     version: &'a str,
     start: Millis,
@@ -52,6 +57,8 @@ struct Object<'a> {
     flaky: bool,
     warning: bool,
     known: bool,
+    has_new_failure: bool,
+    trend: Option<Trend<'a>>,
     remarks: &'a [String],
     /// Labels, matrix values and outputs, each list under its caption.
     lists: Vec<(&'a str, Vec<String>)>,
@@ -66,16 +73,17 @@ struct Object<'a> {
 }
 
 /// They are put into shape one at a time, as they are written.
-struct Cases<'a>(&'a [outcome::Case]);
+struct Cases<'a>(&'a [outcome::Case], Option<(&'a Trends<'a>, &'a [Id])>);
 
 impl Serialize for Cases<'_> {
     fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_seq(self.0.iter().map(Case::new))
+        let trend = |at: usize| self.1.and_then(|(trends, ids)| trends.of_case(ids[at]));
+        out.collect_seq(self.0.iter().enumerate().map(|(at, case)| Case::new(case, trend(at))))
     }
 }
 
 #[derive(Serialize)]
-struct Case {
+struct Case<'a> {
     name: String,
     status: Status,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -87,6 +95,8 @@ struct Case {
     message: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     trace: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    trend: Option<Trend<'a>>,
 }
 
 /// Times count from the run's start, and are in order.
@@ -122,7 +132,11 @@ fn files(files: &[model::Artifact]) -> Vec<File<'_>> {
 }
 
 impl<'a> Run<'a> {
-    pub(super) fn new(report: &'a Report, output_bytes: usize) -> Self {
+    pub(super) fn new(
+        report: &'a Report,
+        trends: Option<&'a Trends<'a>>,
+        output_bytes: usize,
+    ) -> Self {
         let allowance = Allowance::new(report, output_bytes);
         let mut failed_destroys = HashMap::new();
         let steps = report.steps.iter().zip(timings(report)).map(|(step, timing)| {
@@ -139,7 +153,13 @@ impl<'a> Run<'a> {
             id: &report.run_id,
             title: plain(&report.title),
             params: plain(&report.params_line()),
+            borrowed: &report.borrowed,
+            notes: report
+                .resource_notes()
+                .map(|(step, note)| plain(&format!("{step}: {note}")))
+                .collect(),
             grids: grids(report),
+            history: trends.map(|it| it.overview(report)),
             backend: &report.backend,
             version: env!("CARGO_PKG_VERSION"),
             start: report.start,
@@ -152,13 +172,13 @@ impl<'a> Run<'a> {
             delete_command: &report.delete_command,
             rerun_command: &report.rerun_command,
             has_files_beside: report.has_files_beside,
-            objects: objects(report),
+            objects: objects(report, trends),
             steps: steps.collect(),
         }
     }
 }
 
-fn objects(report: &Report) -> Vec<Object<'_>> {
+fn objects<'a>(report: &'a Report, trends: Option<&'a Trends<'a>>) -> Vec<Object<'a>> {
     let needs: HashMap<&str, &[String]> =
         report.graph.iter().map(|node| (&*node.name, &*node.needs)).collect();
     let mut steps: HashMap<&str, Vec<usize>> = HashMap::new();
@@ -167,10 +187,14 @@ fn objects(report: &Report) -> Vec<Object<'_>> {
     }
     let mut objects = Vec::new();
     let mut faults: HashMap<&str, Vec<&Entry>> = HashMap::new();
-    for entry in &report.entries {
+    for (position, entry) in report.entries.iter().enumerate() {
         match &entry.resource {
             Some(resource) => faults.entry(resource).or_default().push(entry),
-            None => objects.push(Object::test(entry, needs.get(&*entry.name).unwrap_or(&&[][..]))),
+            None => objects.push(Object {
+                trend: trends.map(|it| it.of_entry(entry, it.ids.at(position).0)),
+                cases: Cases(&entry.cases, trends.map(|it| (it, it.ids.at(position).1))),
+                ..Object::test(entry, needs.get(&*entry.name).unwrap_or(&&[][..]))
+            }),
         }
     }
     for node in report.graph.iter().filter(|node| node.kind == Kind::Resource) {
@@ -203,6 +227,8 @@ impl<'a> Object<'a> {
             flaky: entry.flaky,
             warning: entry.warning,
             known: entry.known_failure,
+            has_new_failure: entry.has_new_failure,
+            trend: None,
             remarks: &entry.remarks,
             lists: lists.into_iter().filter(|(_, list)| !list.is_empty()).collect(),
             message: plain(&entry.verdict.message),
@@ -211,7 +237,7 @@ impl<'a> Object<'a> {
             needs,
             steps: entry.attempts.clone(),
             witnesses: &entry.witnesses,
-            cases: Cases(&entry.cases),
+            cases: Cases(&entry.cases, None),
         }
     }
 
@@ -233,6 +259,8 @@ impl<'a> Object<'a> {
             flaky: false,
             warning: false,
             known: false,
+            has_new_failure: faults.iter().any(|entry| entry.has_new_failure),
+            trend: None,
             remarks: &[],
             lists: Vec::new(),
             message,
@@ -241,13 +269,13 @@ impl<'a> Object<'a> {
             needs: &node.needs,
             steps,
             witnesses: faults.first().map_or(&[], |entry| &entry.witnesses),
-            cases: Cases(&[]),
+            cases: Cases(&[], None),
         }
     }
 }
 
-impl Case {
-    fn new(case: &outcome::Case) -> Self {
+impl<'a> Case<'a> {
+    fn new(case: &outcome::Case, trend: Option<Trend<'a>>) -> Self {
         Self {
             name: plain(&qualified(&case.suite, &case.name)),
             status: case.status,
@@ -256,6 +284,7 @@ impl Case {
             duration: case.duration_ms,
             message: shorten(&case.message, TRACE_BYTES),
             trace: shorten(&case.trace, TRACE_BYTES),
+            trend,
         }
     }
 }
@@ -280,7 +309,7 @@ impl<'a> Step<'a> {
             stderr: (stderr.cut, stderr.lines.join("\n")),
             merged: step.merged_streams,
             nodes: &step.nodes,
-            cases: Cases(&step.cases),
+            cases: Cases(&step.cases, None),
             notes: step.notes.iter().map(|note| plain(note)).collect(),
             artifacts: files(&step.artifacts),
             logs: files(&step.logs),

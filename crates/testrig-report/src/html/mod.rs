@@ -2,6 +2,7 @@
 //! is in view, which keeps large runs quick.
 
 mod data;
+mod trends;
 
 use std::io::{self, Write};
 
@@ -19,6 +20,7 @@ const SCRIPT: &str = concat!(
     include_str!("../../page/address.js"),
     include_str!("../../page/list.js"),
     include_str!("../../page/grids.js"),
+    include_str!("../../page/history.js"),
     include_str!("../../page/names.js"),
     include_str!("../../page/cases.js"),
     include_str!("../../page/overview.js"),
@@ -36,6 +38,7 @@ const STYLE: &str = concat!(
     include_str!("../../page/overview.css"),
     include_str!("../../page/results.css"),
     include_str!("../../page/charts.css"),
+    include_str!("../../page/history.css"),
     include_str!("../../page/phone.css"),
 );
 
@@ -72,9 +75,12 @@ impl Write for InScript<'_> {
 pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     let mut summary = Vec::new();
     summary::write(report, &mut summary)?;
-    let mut json = Vec::new();
+    let (mut json, trends) = (Vec::new(), trends::Trends::of(report));
     let in_script = Inert::new(InScript(&mut json), Syntax::Json);
-    serde_json::to_writer(io::BufWriter::new(in_script), &data::Run::new(report, OUTPUT_BYTES))?;
+    serde_json::to_writer(
+        io::BufWriter::new(in_script),
+        &data::Run::new(report, trends.as_ref(), OUTPUT_BYTES),
+    )?;
     let page = Page {
         title: format!("{}: {}", text::plain(&report.title), report.conclusion),
         summary: &String::from_utf8_lossy(&summary),

@@ -77,7 +77,7 @@ pub fn ctrf(bytes: &[u8]) -> Result<Vec<Case>, ReadError> {
 }
 
 /// JavaScript can cut a string inside a character. Each half that is left alone becomes U+FFFD.
-fn whole_characters(json: &[u8]) -> Vec<u8> {
+pub(crate) fn whole_characters(json: &[u8]) -> Vec<u8> {
     let unit = |at: usize| {
         let digits = json.get(at..at + 6)?.strip_prefix(b"\\u")?;
         u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()

@@ -5,9 +5,14 @@
 mod ctrf;
 mod junit;
 
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+
 use testrig_core::outcome::{Case, Status};
 
 pub use self::ctrf::ctrf;
+pub(crate) use self::ctrf::whole_characters;
 pub use self::junit::junit;
 
 /// Why a file gave no cases. The caller names the file.
@@ -21,6 +26,8 @@ pub enum ReadError {
     NotJunit(String),
     #[error("not a CTRF report: {0}")]
     NotCtrf(String),
+    #[error(transparent)]
+    Io(#[from] io::Error),
 }
 
 const UTF8_BOM: &[u8] = "\u{feff}".as_bytes();
@@ -34,6 +41,12 @@ pub fn cases(bytes: &[u8]) -> Result<Vec<Case>, ReadError> {
     }
 }
 
+/// The same for a file. XML is never all in memory.
+pub fn file(path: &Path) -> Result<Vec<Case>, ReadError> {
+    let mut file = BufReader::new(File::open(path)?);
+    if file.fill_buf()?.starts_with(b"<") { junit::streamed(file) } else { cases(&fs::read(path)?) }
+}
+
 /// An interrupted pytest leaves a case with no name and no result.
 fn require_name(case: &mut Case) {
     if case.status == Status::Passed && case.name.trim().is_empty() {
@@ -42,6 +55,6 @@ fn require_name(case: &mut Case) {
     }
 }
 
-fn without_bom(bytes: &[u8]) -> &[u8] {
+pub(crate) fn without_bom(bytes: &[u8]) -> &[u8] {
     bytes.strip_prefix(UTF8_BOM).unwrap_or(bytes)
 }

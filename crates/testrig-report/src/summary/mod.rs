@@ -2,6 +2,7 @@
 //!
 //! Its length is bounded, and what must not be missed comes last, next to the prompt.
 
+mod changes;
 mod grids;
 
 use std::io::{self, Write};
@@ -12,6 +13,7 @@ use testrig_core::outcome::{Case, Status, Verdict};
 use crate::digest::LINE_BYTES;
 use crate::model::{Conclusion, Entry, Report, Step};
 use crate::text::{self, one_line};
+pub use changes::write_changes;
 
 const DETAILED_ENTRIES: usize = 8;
 const LISTED_REASONS: usize = 15;
@@ -65,6 +67,10 @@ pub fn write_colored(report: &Report, mut out: impl Write) -> io::Result<()> {
     }
     grids::write(report, &mut out)?;
     remarks(report, &mut out)?;
+    if let Some(comparison) = &report.comparison {
+        write_changes(comparison, CASES, &mut out)?;
+        writeln!(out)?;
+    }
     conclusion(report, &mut out)?;
     leftovers(report, &mut out)
 }
@@ -86,7 +92,10 @@ fn heading(first: &Entry, others: &[&Entry]) -> String {
 
 fn details(report: &Report, entry: &Entry, out: &mut impl Write) -> io::Result<()> {
     let effort = report.effort(entry).map(|effort| format!(" {DIM}({effort}){DIM:#}"));
-    writeln!(out, "{}{}", heading(entry, &[]), effort.unwrap_or_default())?;
+    let changes = String::from_iter(
+        entry.changes.iter().map(|it| format!(" · {}", one_line(it, LINE_BYTES))),
+    );
+    writeln!(out, "{}{}{changes}", heading(entry, &[]), effort.unwrap_or_default())?;
     let mut message = entry.verdict.message.lines();
     for line in message.by_ref().take(MESSAGE_LINES) {
         writeln!(out, "  {}", text::shorten(line, 2 * LINE_BYTES))?;
@@ -142,11 +151,9 @@ fn witness(step: &Step, is_shown: bool, out: &mut impl Write) -> io::Result<()> 
 }
 
 fn remarks(report: &Report, out: &mut impl Write) -> io::Result<()> {
-    let all =
-        report.entries.iter().flat_map(|it| it.remarks.iter().map(move |remark| (it, remark)));
-    let all = Vec::from_iter(all);
-    for (entry, remark) in all.iter().take(LISTED_REASONS) {
-        let (style, name) = (style(Status::Other), one_line(&entry.name, LINE_BYTES));
+    let all = report.remarks();
+    for (name, remark) in all.iter().take(LISTED_REASONS) {
+        let (style, name) = (style(Status::Other), one_line(name, LINE_BYTES));
         writeln!(out, "{style}NOTE{style:#} {BOLD}{name}{BOLD:#}{}", reason(remark))?;
     }
     more(all.len().saturating_sub(LISTED_REASONS), "", out)?;
@@ -185,6 +192,9 @@ fn conclusion(report: &Report, out: &mut impl Write) -> io::Result<()> {
     }
     if !report.params.is_empty() {
         writeln!(out, "Parameters: {}", one_line(&report.params_line(), 2 * LINE_BYTES))?;
+    }
+    if !report.borrowed.is_empty() {
+        writeln!(out, "Borrowed: {}", one_line(&report.borrowed_line(), 2 * LINE_BYTES))?;
     }
     for (label, counts) in report.tallies() {
         let paint = |status, part| format!("{0}{part}{0:#}", style(status));

@@ -41,7 +41,7 @@ fn entries_carry_evidence_attempts_and_cases() {
     assert_eq!(
         *report.entry("api"),
         json!({
-            "name": "api", "status": "failed", "message": "1 case failed",
+            "name": "api", "testId": "7732628434474f68", "status": "failed", "message": "1 case failed",
             "start": START + 47_000, "stop": START + 80_000, "duration": 33_000,
             "stdout": ["collected 3 items", "1 failed, 1 passed"],
             "attachments": [{
@@ -147,5 +147,7 @@ fn instances_known_failures_and_earlier_attempts_keep_what_tells_them_apart() {
     assert_eq!(sync["extra"]["testrigOutputs"], json!({"rate": 412}));
     let results = &report.json["results"];
     assert_eq!(results["summary"]["extra"]["testrigKnownFailures"], 2);
+    assert_eq!(results["extra"]["testrigBorrowed"], json!({"db": "r0"}));
+    assert_eq!(results["extra"]["testrigNotes"], json!(["create db: It ended early"]));
     assert_eq!(results["extra"]["testrigParams"], json!({"tag": "v2"}));
 }

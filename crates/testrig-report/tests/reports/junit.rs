@@ -51,5 +51,6 @@ fn a_flaky_case_keeps_its_failure_and_a_shard_is_no_part_of_a_class() {
     assert!(flaky.contains(r#"<flakyFailure message="assert 503 == 200""#), "{flaky}");
     assert!(flaky.contains("at test_api.py:7"), "{flaky}");
     assert!(xml.contains(r#"name="api-1-30-arm64-2" classname="api-1-30-arm64.api""#), "{xml}");
+    assert!(xml.contains(r#""testrig.note" value="create db: It ended early""#), "{xml}");
     assert!(xml.contains("[Diagnosis of db]\ntoo many connections"), "{xml}");
 }

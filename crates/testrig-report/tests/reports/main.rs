@@ -4,6 +4,8 @@
 
 mod browser;
 mod ctrf;
+mod history;
+mod history_page;
 mod junit;
 mod navigation;
 mod page;

@@ -187,6 +187,10 @@ fn a_matrix_is_a_grid_and_a_failure_comes_with_what_explains_it() {
     for width in WIDTHS {
         page.visit(width, "");
         page.assert_shows("#params", "tag=v2");
+        assert_eq!(
+            page.texts("#notes li"),
+            ["create db: It ended early", "db is borrowed from the run r0"]
+        );
         page.assert_shows(".tally", "1 known failure");
         page.assert_shows(".grid h2", "api goes wrong only with arch=arm64");
         assert_eq!(page.texts(".grid .word"), ["passed", "failed", "passed", "failed"]);

@@ -103,6 +103,7 @@ fn failures_that_no_case_shows_become_a_case() {
         ("<testsuite failure='hook'><testcase name='a'/></testsuite>", &[Passed, Failed]),
         ("<testsuite><problems><error/></problems></testsuite>", &[Failed]),
         ("<testsuite><testcase name='a'/><testcase time='0.000'/></testsuite>", &[Passed, Other]),
+        ("<testsuite><rerunError/><testcase name='a'/></testsuite>", &[Failed, Passed]),
         ("<testsuite tests='0'/>", &[]),
         ("<testsuite failures='2'><testcase><failure/></testcase></testsuite>", &[Failed, Failed]),
         (

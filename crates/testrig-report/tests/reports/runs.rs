@@ -207,8 +207,11 @@ pub fn release() -> Report {
     let mut run = Run::new(Conclusion::Failed, 1);
     run.0.title = "release".into();
     run.0.params.insert("tag".into(), "v2".into());
+    run.0.borrowed.insert("db".into(), "r0".into());
     run.node("db", Kind::Resource, &[]);
-    run.step("db", Action::Create, [0, 0, 1], Verdict::passed());
+    run.step("db", Action::Create, [0, 0, 1], Verdict::passed())
+        .notes
+        .push("It ended early".into());
     for (version, arch) in
         ["1.30", "1.31"].into_iter().flat_map(|it| [(it, "amd64"), (it, "arm64")])
     {

@@ -82,13 +82,19 @@ fn a_matrix_is_a_grid_and_what_is_excused_is_shown_apart() {
         "Diagnosis of db: see above",
         "KNOWN FAILURE dial: Known failure: no IPv6",
         "  failed in attempt 1: api › pushes: assert 503 == 200",
-        "NOTE sync: It passed",
-        "Parameters: tag=v2\nTests: 2 failed, 1 known failure, 7 passed (1 flaky)",
+        "NOTE create db: It ended early\nNOTE sync: It passed",
+        "Parameters: tag=v2\nBorrowed: db (run r0)\nTests: 2 failed, 1 known failure, 7 passed (1 flaky)",
     ] {
         assert!(shown.contains(part), "no {part:?} in {shown}");
     }
     let page = github(&runs::release());
-    for part in ["`dial` known failure", "failed in attempt 1 of `sync`", "too many", "**Note:**"] {
+    for part in [
+        "`dial` known failure",
+        "failed in attempt 1 of `sync`",
+        "too many",
+        "**Note:** `create db`",
+        "Borrowed: `db (run r0)`",
+    ] {
         assert!(page.contains(part), "no {part:?} in {page}");
     }
 }

@@ -2,9 +2,9 @@
 
 use testrig_core::criteria::RetryCases;
 use testrig_core::outcome::{Case, Status};
+use testrig_report::surroundings::{Surroundings, is_test_case};
 
 use super::keys;
-use super::surroundings::{Surroundings, is_test_case};
 
 const NOT_RUN_AGAIN: &str = "It was not run again, and so keeps its result; see `retryCases`";
 

@@ -1,7 +1,6 @@
 //! The cases in the reports that a test hands back.
 
 mod merge;
-mod surroundings;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,7 +15,7 @@ use testrig_report::model::Artifact;
 
 use crate::mask::Masker;
 pub(crate) use merge::merge;
-pub(crate) use surroundings::is_test_case;
+pub(crate) use testrig_report::surroundings::is_test_case;
 
 /// How the message of such a case begins.
 pub(crate) const LISTED_TWICE: &str = "It is listed twice, as failed and as passed";
@@ -107,9 +106,8 @@ fn read_one(artifact: &Artifact) -> Result<Vec<Case>, String> {
     if artifact.size > FILE_LIMIT as u64 {
         return Err("is over the limit of 32 MiB; split it".into());
     }
-    let bytes =
-        std::fs::read(&artifact.path).map_err(|error| format!("cannot be read: {error}"))?;
-    testrig_report::read::cases(&bytes).map_err(|error| format!("cannot be read: {error}"))
+    testrig_report::read::file(artifact.path.as_ref())
+        .map_err(|error| format!("cannot be read: {error}"))
 }
 
 fn mask(cases: &mut [Case], masker: &Masker) {

@@ -4,9 +4,11 @@ mod agent;
 mod completions;
 mod controller;
 mod delete;
+mod diff;
 mod env;
 mod exec;
 mod extend;
+mod history;
 mod install;
 mod logs;
 mod plan;
@@ -50,6 +52,8 @@ pub enum Command {
     Logs(logs::Args),
     Results(results::Args),
     Report(report::Args),
+    Diff(diff::Args),
+    History(history::Args),
     Rerun(rerun::Args),
     Up(up::Args),
     Exec(exec::Args),
@@ -104,6 +108,8 @@ pub fn dispatch(command: Command, globals: &Globals) -> Exit {
         Command::Logs(args) => on_this_thread(logs::main(args, globals)),
         Command::Results(args) => on_this_thread(results::main(args, globals)),
         Command::Report(args) => on_this_thread(report::main(args, globals)),
+        Command::Diff(args) => on_this_thread(diff::main(args, globals)),
+        Command::History(args) => history::main(&args, globals),
         Command::Rerun(args) => on_workers(rerun::main(args, globals)),
         Command::Delete(args) => on_workers(delete::main(args, globals)),
         Command::Up(args) => on_workers(up::main(args, globals)),

@@ -4,7 +4,7 @@ use crate::cli::{Globals, Scope};
 use crate::exit::{self, Exit};
 use crate::remote::mirror::{self, Wanted};
 use crate::reports::{self, ReportArgs};
-use crate::{assemble, runs, terminal};
+use crate::{runs, terminal};
 
 /// Write the reports of a past run again, and show its summary
 #[derive(clap::Args)]
@@ -25,7 +25,8 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     args.reports.check()?;
     let mut run = runs::find_with_evidence(globals, args.scope, &args.run).await?;
     mirror::fetch(globals, &mut run, Wanted::everything()).await;
-    let report = assemble::report(globals, &run);
+    args.reports.history.load(globals, &run.record.header).await?;
+    let report = args.reports.assemble(globals, &run);
     let written = args.reports.write(&report);
     terminal::summarize(&report);
     Ok(match (args.exit_code, written) {

@@ -15,7 +15,6 @@ use testrig_local::LocalExecutor;
 use testrig_step::clock::now;
 use testrig_step::perform::Earlier;
 
-use crate::assemble;
 use crate::cli::{Globals, On, Scope, StepOptions, jobs_or_default};
 use crate::driver::Driver;
 use crate::exit::{Exit, Failure};
@@ -61,7 +60,7 @@ pub(super) struct RunOptions {
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Period>,
     /// Submit to the controller, print the run's id and return
-    #[arg(long, conflicts_with_all = ["ctrf", "junit", "html", "output"])]
+    #[arg(long, conflicts_with_all = ["ctrf", "junit", "html", "output", "baseline", "fail_on_missing"])]
     pub detach: bool,
     /// The image of steps that name none, on a cluster [default: a pinned busybox]
     #[arg(long, env = "TESTRIG_DEFAULT_IMAGE", value_name = "IMAGE")]
@@ -119,7 +118,8 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
 }
 
 pub(super) async fn start(globals: &Globals, id: String, suite: Loaded, args: RunOptions) -> Exit {
-    let (backend, Loaded { title, params, plan, files, source }) = (Backend::from(args.on), suite);
+    let (backend, Loaded { title, paths_digest, params, plan, files, source }) =
+        (Backend::from(args.on), suite);
     if args.detach && backend != Backend::Controller {
         return Err(Failure::bad_input(
             "--detach needs --on controller: nothing else would drive the run",
@@ -133,6 +133,7 @@ pub(super) async fn start(globals: &Globals, id: String, suite: Loaded, args: Ru
     let mut header = Header {
         id,
         title,
+        paths_digest,
         params: params.values(false),
         backend,
         options: Options { jobs: jobs_or_default(args.jobs, backend), ..Options::default() },
@@ -214,6 +215,9 @@ pub(super) async fn execute(
 ) -> Exit {
     let Launch { header, mut plan, files, source, connection, inherited, reuse } = launch;
     let cluster = connection.as_ref().map(|connection| connection.cluster.clone());
+    if let Some(reports) = reports {
+        reports.history.load(globals, &Header { started: now(), ..header.clone() }).await?;
+    }
     let mut header = Header { started: now(), cluster, ..header };
     lending::arrange(&mut header, &mut plan, &files, reuse.as_ref())?;
     let folder = globals.state()?.run(&header.id);
@@ -241,5 +245,7 @@ pub(super) async fn execute(
     let mut driver = Driver::begin(globals, &record, connection.as_ref(), packages).await?;
     driver.inherited = inherited;
     let run = driver.run(record).await;
-    Ok(reports.unwrap_or(&ReportArgs::default()).conclude(&assemble::report(globals, &run)))
+    let none = ReportArgs::default();
+    let reports = reports.unwrap_or(&none);
+    Ok(reports.conclude(&reports.assemble(globals, &run)))
 }

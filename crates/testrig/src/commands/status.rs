@@ -264,7 +264,10 @@ fn object_row(object: &ObjectStatus) -> [String; 5] {
     [object.name.clone(), object.kind.into(), state, time, object.message.clone()]
 }
 
-fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub(super) fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.map(|cell| text::one_line(&cell, CELL_WIDTH))));

@@ -23,10 +23,10 @@ use testrig_validation::{
 };
 use tokio::time::Instant;
 
-use crate::assemble;
 use crate::cli::Globals;
 use crate::driver::Driver;
 use crate::exit::{self, Exit, Failure};
+use crate::history;
 use crate::programs;
 use crate::reports::ReportArgs;
 use crate::runs::Life;
@@ -89,6 +89,7 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
     args.reports.read_output_as_ctrf_unless_a_folder()?;
     let report_config_map = take_config_map(&mut args.reports)?;
     args.reports.check()?;
+    args.reports.history.load(globals, &header(&args, globals, None)).await?;
     let cluster = LazyCluster::new(globals);
     let mut inputs = args.inputs.load(&cluster).await?;
 
@@ -135,7 +136,7 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
     }
     let run = driver.run(record).await;
 
-    let mut report = assemble::report(globals, &run);
+    let mut report = args.reports.assemble(globals, &run);
     if let Some(connection) = connection.filter(|_| inputs.selection.to_run().any(Entry::is_aicrs))
     {
         report.leftovers.extend(strays::since(connection, run.record.header.started).await);
@@ -198,6 +199,8 @@ fn header(args: &Args, globals: &Globals, connection: Option<&Connection>) -> He
         backend: if connection.is_some() { Backend::Kubernetes } else { Backend::Local },
         cluster: connection.map(|connection| connection.cluster.clone()),
         validation: true,
+        paths_digest: history::runs::digest([args.inputs.title()]),
+        phases_left_out: args.inputs.phases_left_out(),
         lenient: !args.fail_on_error,
         options: Options { jobs: args.jobs.get(), keep_going, no_cleanup, ..Options::default() },
         timeout,

@@ -22,7 +22,6 @@ use testrig_kube::rights::{self, Right};
 use testrig_step::perform::Earlier;
 
 use super::{delete, follow};
-use crate::assemble;
 use crate::cli::Globals;
 use crate::exit::{self, Exit, Failure};
 use crate::interrupts::Interrupts;
@@ -87,7 +86,7 @@ pub async fn run(
     };
     let mut run = Run { record, folder, life: Life::Running, remote: None };
     follow::to_the_end(globals, &mut run, connection, &interrupts).await;
-    Ok(reports.conclude(&assemble::report(globals, &run)))
+    Ok(reports.conclude(&reports.assemble(globals, &run)))
 }
 
 pub(super) async fn lease(connection: &Connection) -> anyhow::Result<Option<Lease>> {

@@ -5,6 +5,7 @@
 //!         lock            held by the run's driver, for as long as it lives
 //!         source.json     the manifests, for a rerun
 //!         steps/          logs, cases and artifacts
+//!         results.json    what history reads of a finished run
 //!         private/        what may be secret; it goes when nothing is owed
 //! ```
 
@@ -140,6 +141,11 @@ impl RunFolder {
 
     pub fn steps(&self) -> PathBuf {
         self.0.join("steps")
+    }
+
+    /// Its results as CTRF, for later runs to compare with. It can be made again from the rest.
+    pub fn results(&self) -> PathBuf {
+        self.0.join("results.json")
     }
 
     pub fn private(&self) -> PathBuf {

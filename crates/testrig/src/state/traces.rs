@@ -39,8 +39,12 @@ pub(super) fn in_folder(record: &mut Record, folder: &RunFolder) {
         if object.is_test() || !matches!(state.phase, Phase::Waiting | Phase::Destroyed) {
             continue;
         }
-        let next =
-            StepFolder::new(&folder.steps(), &object.name, Action::Create, state.attempts + 1);
+        let next = StepFolder::new(
+            &folder.steps(),
+            &object.name,
+            Action::Create,
+            state.attempts.saturating_add(1),
+        );
         if next.path().exists() || state.attempts == 0 && Vault::of(folder).has(&object.name) {
             let started = record.header.started;
             begin_create(record, index, started);

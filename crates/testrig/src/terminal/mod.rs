@@ -30,6 +30,7 @@ use testrig_step::markers::Results;
 use crate::cli::Globals;
 use live::Outlook;
 use printer::{Message, Printer};
+pub use screen::has_color;
 use view::{Change, View};
 
 /// Without `--verbose`, one step cannot fill a CI job's log.
@@ -44,7 +45,7 @@ pub fn say(line: &str) {
 
 pub fn summarize(report: &Report) {
     let mut out = Vec::new();
-    let write = if screen::has_color() { summary::write_colored } else { summary::write };
+    let write = if has_color() { summary::write_colored } else { summary::write };
     if write(report, &mut out).is_ok() {
         print(String::from_utf8_lossy(&out).trim_end().to_owned());
     }

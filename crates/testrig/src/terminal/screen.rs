@@ -13,7 +13,7 @@ pub(super) fn can_redraw() -> bool {
     Term::stderr().is_term() && std::env::var_os("TERM").is_some_and(|name| name != "dumb")
 }
 
-pub(super) fn has_color() -> bool {
+pub fn has_color() -> bool {
     let refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
     !refused && console::colors_enabled_stderr()
 }

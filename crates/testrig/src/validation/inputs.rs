@@ -48,6 +48,11 @@ impl InputArgs {
         self.recipe.as_ref().map_or("validate".into(), |recipe| format!("validate {recipe}"))
     }
 
+    pub fn phases_left_out(&self) -> Vec<String> {
+        let is_left_out = |phase: &Phase| !self.phase.is_empty() && !self.phase.contains(phase);
+        Phase::ALL.into_iter().filter(is_left_out).map(|phase| phase.name().into()).collect()
+    }
+
     pub async fn load(&self, cluster: &LazyCluster) -> Result<Inputs, Failure> {
         let places = self.recipe.iter().chain(&self.snapshot).chain(&self.catalog);
         if places.filter(|place| place.is_stdin()).count() > 1 {

@@ -15,6 +15,7 @@ mod examples;
 mod faults;
 mod formats;
 mod harness;
+mod history;
 mod manual;
 mod output;
 mod results;

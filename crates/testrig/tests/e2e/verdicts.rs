@@ -55,6 +55,9 @@ fn each_criterion_has_its_limits() {
     let (skipped, renamed) = ("<testcase name='s'><skipped/></testcase>", "<testcase name='z'/>");
     let known = |mark: Value| json!({"knownFailure": mark});
     let hangs = json!({"script": "sleep 600", "timeout": "10ms"});
+    let crashes = format!(
+        r#"echo '<testsuite>{FAILS_B}</testsuite>' > "$TESTRIG_RESULTS/r.xml"; no-such-tool"#
+    );
     let secretive = "testrig output --sensitive token hunter2-$TESTRIG_NAME";
     let suite = [
         handing("carried", &[FAILS_B, renamed], json!({})),
@@ -66,6 +69,14 @@ fn each_criterion_has_its_limits() {
         handing("expired", &[FAILS_B], known(json!({"reason": "r", "until": "2020-01-01"}))),
         handing("mended", &[renamed], known(json!({"reason": "r"}))),
         test("hangs", json!({"knownFailure": {"reason": "r"}, "agent": hangs})),
+        test(
+            "lost",
+            json!({"knownFailure": {"reason": "r"}, "agent": {"script": "true", "workingDir": "gone"}}),
+        ),
+        test(
+            "crashes",
+            json!({"knownFailure": {"reason": "r", "cases": ["b"]}, "reports": ["r.xml"], "agent": {"script": crashes}}),
+        ),
         measuring("unmeasured", json!({"latency": "< 5"})),
         test("secretive", json!({"expect": {"token": "x"}, "agent": {"script": secretive}})),
     ];
@@ -81,6 +92,8 @@ fn each_criterion_has_its_limits() {
         ("unnamed", "failed", "it does not name `b`"),
         ("expired", "failed", "it ended on 2020-01-01"),
         ("hangs", "other", "timeout"),
+        ("lost", "failed", "its program never started"),
+        ("crashes", "failed", "no case explains exit code 127"),
         ("unmeasured", "other", "no such output"),
         ("secretive", "failed", "but it is ***"),
     ] {
@@ -114,10 +127,12 @@ fn a_bad_criterion_starts_nothing() {
     let rig = Rig::local();
     let suite = measuring("a", json!({"rate": ">= fast"}))
         + &handing("b", &[""], json!({"knownFailure": {"reason": " ", "until": "soon"}}))
+        + &test("d", json!({"minCases": 1, "agent": {"script": "true"}}))
         + &handing("c", &[""], json!({"knownFailure": {"reason": "r", "case": ["x"]}}));
     let run = rig.run(&suite).finish();
     run.assert_code(2).assert_stderr_has("is no expression").assert_stderr_has("`reason` is empty");
     run.assert_stderr_has("is not a date").assert_stderr_has("`cases`");
+    run.assert_stderr_has("`minCases` has nothing to count");
 }
 
 #[test]

@@ -93,7 +93,7 @@ impl Document {
                 self.add_result(position, element, attributes)
             }
             // A suite that could not load, or whose set-up failed.
-            ("error" | "failure", Some(Open::Suite { .. })) => {
+            ("error" | "failure" | "rerunError" | "rerunFailure", Some(Open::Suite { .. })) => {
                 self.tally.failures += 1;
                 Open::Detail(self.add_suite_case(Verdict::failed(attributes.text("message"))))
             }

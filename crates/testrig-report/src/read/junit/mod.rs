@@ -16,7 +16,11 @@ use document::Document;
 
 /// Reads a JUnit report. A case with an `<error>` is `failed`, like one with a `<failure>`.
 pub fn junit(bytes: &[u8]) -> Result<Vec<Case>, ReadError> {
-    let mut reader = Reader::from_reader(DecodingReader::new(bytes));
+    streamed(bytes)
+}
+
+pub(super) fn streamed(xml: impl std::io::BufRead) -> Result<Vec<Case>, ReadError> {
+    let mut reader = Reader::from_reader(DecodingReader::new(xml));
     reader.config_mut().expand_empty_elements = true;
     // Tools that build XML from strings leave these unescaped in a failure's text.
     reader.config_mut().allow_dangling_amp = true;

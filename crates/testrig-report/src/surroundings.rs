@@ -19,7 +19,7 @@ const GINKGO: [&str; 4] = ["BeforeSuite", "AfterSuite", "DeferCleanup", "ReportA
 const UNITTEST: [&str; 4] = ["setUpClass", "setUpModule", "tearDownClass", "tearDownModule"];
 
 /// Where the cases are that such an entry may have kept from running.
-pub(super) struct Surroundings<'a> {
+pub struct Surroundings<'a> {
     suite: &'a [String],
     /// A dotted name that their class is, or lies in.
     module: Option<String>,
@@ -51,6 +51,7 @@ impl<'a> Surroundings<'a> {
         }
     }
 
+    /// Whether `case` lies there.
     pub fn hold(&self, case: &Case) -> bool {
         let is_inside = |module: &str| {
             let rest = case.class().strip_prefix(module);
@@ -61,6 +62,6 @@ impl<'a> Surroundings<'a> {
 }
 
 /// Whether a tool could be asked to run it.
-pub(crate) fn is_test_case(case: &Case) -> bool {
+pub fn is_test_case(case: &Case) -> bool {
     Surroundings::of(case).is_none()
 }

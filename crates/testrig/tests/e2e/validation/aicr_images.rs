@@ -115,8 +115,7 @@ fn aicrs_images_get_their_inputs_and_their_namespaces_are_removed() {
     run.signal(Signal::KILL);
     run.finish();
     // The node's loopback has no registry.
-    let pulling =
-        retagged(&rig, &[aicrs("pulled", "true")]).args(["--start-timeout", "8s"]).spawn();
+    let pulling = retagged(&rig, &[aicrs("pulled", "true")]).spawn();
     delete_run(&rig, &id);
     assert!(!exists(&rig, &owed));
     pulling.finish().assert_code(3).ctrf().assert_entry("pulled", "other", "--image-pull-policy");

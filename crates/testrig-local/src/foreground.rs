@@ -5,6 +5,7 @@ use std::process::Command;
 use testrig_step::freight::Owner;
 use testrig_step::step::Step;
 
+use crate::ports::HOST;
 use crate::{LocalExecutor, freight};
 
 impl LocalExecutor {
@@ -12,6 +13,9 @@ impl LocalExecutor {
     pub async fn foreground(&self, step: &Step) -> anyhow::Result<Command> {
         let workspace = self.workspaces.prepare(step, false)?;
         freight::unpack(step.freight.without_files(), workspace.root(), Owner::ThisUser).await?;
+        if let Some(gang) = step.gang {
+            workspace.write_peers(&vec![HOST.to_string(); gang.size.get() as usize])?;
+        }
         let words = [step.command(workspace.root(), &self.testrig), step.agent.args.clone()];
         self.host_command(step, &workspace, &words.concat())
     }

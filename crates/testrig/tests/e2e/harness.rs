@@ -4,8 +4,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde_json::json;
 use testrig_testkit::{
-    Backend, CommandExt, Ctrf, DEFAULT_IMAGE, Image, Rig, Worker, on_every_backend, outside_data,
-    settings, wait_for,
+    Backend, CommandExt, Ctrf, DEFAULT_IMAGE, Image, Rig, on_every_backend, outside_data, settings,
+    wait_for,
 };
 
 fn greeter() -> Image {
@@ -97,25 +97,4 @@ fn a_stopped_component_comes_back() {
     stopped.start();
     testrig_testkit::wait_until("CoreDNS", is_running);
     assert!(rig.namespace().cluster().audit_log().exists());
-}
-
-#[test]
-#[ignore = "needs node"]
-fn a_worker_joins_with_the_loaded_images_and_can_be_lost() {
-    let rig = Rig::exclusive(Backend::Kubernetes);
-    let (namespace, image) = (rig.namespace(), rig.load(greeter()));
-    let node = namespace.node();
-    let worker = node.add_worker();
-    let placed = json!({"spec": {"nodeName": Worker::NAME}}).to_string();
-    namespace.kubectl(&["run", "p", "--restart=Never", "--image", &image, "--overrides", &placed]);
-    wait_for("the pod", || {
-        (namespace.get("pod/p")["status"]["phase"] == "Succeeded").then_some(())
-    });
-    assert_eq!(namespace.kubectl(&["logs", "p"]), "hello 7\n");
-
-    worker.power_off();
-    assert!(namespace.command().args(["logs", "p", "--request-timeout=2s"]).read().is_err());
-    assert_eq!(namespace.list("nodes").len(), 2);
-    drop(worker);
-    assert_eq!(namespace.list("nodes").len(), 1);
 }

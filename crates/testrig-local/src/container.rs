@@ -1,13 +1,17 @@
 //! A step in a container, through the commands that podman and docker have in common.
 
+use std::fs::OpenOptions;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::process::{Command, Stdio};
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 use testrig_core::duration::Period;
 use testrig_core::manifest::PullPolicy;
 use testrig_step::executor::{Cancel, Ending, Exit};
+use testrig_step::frame::Channel;
 use testrig_step::mask::Masker;
 use testrig_step::service::{self, Surroundings};
 use testrig_step::step::Step;
@@ -43,6 +47,13 @@ struct State {
     out_of_memory: bool,
     #[serde(rename = "Status")]
     status: String,
+}
+
+impl State {
+    /// podman calls a container that has got its stop signal `stopping`.
+    fn is_alive(&self) -> bool {
+        ["running", "stopping"].contains(&self.status.as_str())
+    }
 }
 
 impl Container<'_> {
@@ -84,7 +95,7 @@ impl Container<'_> {
         if let Some(memory) = limit("memory").map(|bytes| bytes as u64) {
             command.args([format!("--memory={memory}"), format!("--memory-swap={memory}")]);
         }
-        command.args(limit("cpu").map(|cores| format!("--cpus={cores}")));
+        command.args(limit("cpu").map(|cores| format!("--cpus={cores:.3}")));
         command.args(agent.privileged.then_some("--privileged"));
         command.args(agent.capabilities.iter().map(|name| format!("--cap-add={name}")));
         let words = step.container_command(WORKSPACE.as_ref(), TESTRIG.as_ref());
@@ -128,11 +139,51 @@ impl Container<'_> {
         Ok(())
     }
 
-    /// Removes the container, and corrects an exit that was only the client's.
-    pub async fn remove(&self, exit: Exit, workspace: &Workspace) -> Exit {
+    async fn state(&self) -> Option<State> {
         let state = output(self.command(&["inspect", "--format={{json .State}}"])).await;
-        let state: Option<State> = state.ok().and_then(|json| serde_json::from_slice(&json).ok());
-        if state.as_ref().is_some_and(|state| state.status == "running") {
+        serde_json::from_slice(&state.ok()?).ok()
+    }
+
+    /// Since version 27, docker's client passes a stop signal on and exits at once. This gives the
+    /// container the rest of its grace period, and keeps what it prints meanwhile.
+    async fn outlast_client(
+        &self,
+        signalled: SystemTime,
+        workspace: &Workspace,
+    ) -> anyhow::Result<()> {
+        let rest = self.step.terms().grace_period.saturating_sub(signalled.elapsed()?);
+        ensure!(!rest.is_zero(), "the client has waited itself");
+        let since = signalled.duration_since(SystemTime::UNIX_EPOCH)?;
+        let since = format!("--since={}.{:09}", since.as_secs(), since.subsec_nanos());
+        let spool =
+            |channel| OpenOptions::new().create(true).append(true).open(workspace.spool(channel));
+        let mut logs = tokio::process::Command::from(self.command(&["logs", &since]));
+        let _ = tokio::time::timeout(rest, output(self.command(&["wait"]))).await;
+        logs.stdin(Stdio::null()).stdout(spool(Channel::Stdout)?).stderr(spool(Channel::Stderr)?);
+        logs.process_group(0).status().await?;
+        Ok(())
+    }
+
+    /// Removes the container, and corrects an exit that was only the client's.
+    pub async fn remove(
+        &self,
+        (exit, cancelled): (Exit, Option<SystemTime>),
+        workspace: &Workspace,
+    ) -> Exit {
+        let timed_out = || {
+            let overrun =
+                Duration::from_millis(exit.duration_ms?).checked_sub(self.step.terms().timeout?)?;
+            SystemTime::now().checked_sub(overrun).filter(|_| exit.ending == Ending::TimedOut)
+        };
+        let signalled = timed_out().or(cancelled);
+        let mut state = self.state().await;
+        if let Some(signalled) = signalled
+            && state.as_ref().is_some_and(State::is_alive)
+            && self.outlast_client(signalled, workspace).await.is_ok()
+        {
+            state = self.state().await;
+        }
+        if state.as_ref().is_some_and(State::is_alive) {
             let _ = output(self.command(&["kill"])).await;
         }
         let removed = output(self.command(&["rm", "--force", "--volumes"])).await;
@@ -161,6 +212,22 @@ impl Container<'_> {
         let mut command = Command::new(self.runtime);
         command.args(words).arg(&self.name);
         command
+    }
+}
+
+/// Also gives the moment of a cancellation, from which the grace period counts.
+pub(crate) async fn noting_cancel<T>(
+    cancel: &Cancel,
+    step: impl Future<Output = T>,
+) -> (T, Option<SystemTime>) {
+    let mut step = pin!(step);
+    tokio::select! {
+        biased;
+        () = cancel.requested() => {
+            let cancelled = SystemTime::now();
+            (step.await, Some(cancelled))
+        }
+        ended = &mut step => (ended, None),
     }
 }
 

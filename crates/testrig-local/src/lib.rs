@@ -164,27 +164,33 @@ impl LocalExecutor {
             }
         };
         let attending = service::attend(step, HOST, attend);
-        let exit = match (&step.mode, &container) {
-            (Mode::Resume { handle }, _) => watch.stop_orphan(handle.as_deref()).await,
+        let (exit, cancelled) = match (&step.mode, &container) {
+            (Mode::Resume { handle }, _) => {
+                let cancelled = std::time::SystemTime::now();
+                (watch.stop_orphan(handle.as_deref()).await, Some(cancelled))
+            }
             (Mode::Start, None) => {
                 let words =
                     [step.command(workspace.root(), &self.testrig), step.agent.args.clone()];
                 let command = self.host_command(step, &workspace, &words.concat())?;
-                watch.run(command, attending, cancel).await
+                (watch.run(command, attending, cancel).await, None)
             }
             (Mode::Start, Some((container, image))) => {
                 let (masker, patience) = (watch.evidence.masker(), self.settings.start_timeout);
                 watch.evidence.waiting(&format!("a container of {image}"));
                 let created = container.create(image, &workspace, &self.testrig, &masker);
                 match container::within(patience, cancel, image, created).await {
-                    Ok(()) => watch.run(container.start(&workspace), attending, cancel).await,
-                    Err(exit) => exit.unstarted(),
+                    Ok(()) => {
+                        let running = watch.run(container.start(&workspace), attending, cancel);
+                        container::noting_cancel(cancel, running).await
+                    }
+                    Err(exit) => (exit.unstarted(), None),
                 }
             }
         };
         let exit = match &container {
             Some((container, _)) if step.service.is_none() => {
-                container.remove(exit, &workspace).await
+                container.remove((exit, cancelled), &workspace).await
             }
             _ => exit,
         };
@@ -292,11 +298,13 @@ impl Executor for LocalExecutor {
         Box::pin(async move {
             let (workspace, limit) = (self.workspaces.find(&step.id), self.settings.artifact_limit);
             let mut watch = Watch::new(step, &workspace, evidence, limit, &self.testrig);
-            let mut exit = watch.follow(stop, leave).await;
+            watch.is_in_container = self.image(step).is_some();
+            let (mut exit, stopped) =
+                container::noting_cancel(stop, watch.follow(stop, leave)).await;
             if let Ok(Some((container, _))) = self.container(step)
                 && let Some(ended) = exit.take()
             {
-                exit = Some(container.remove(ended, &workspace).await);
+                exit = Some(container.remove((ended, stopped), &workspace).await);
             }
             // A service that is kept has its artifacts so far in the run's report.
             if step.service.is_some() && workspace.root().exists() {

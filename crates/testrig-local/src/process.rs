@@ -184,6 +184,11 @@ impl<'a> Watch<'a> {
     }
 
     async fn kill_marked(&mut self, began: Option<Pid>) {
+        // A container's processes carry the mark too. They may still be in their grace period, and
+        // end with its removal.
+        if self.is_in_container {
+            return;
+        }
         if let Err(complaint) = kill_marked(self.step, began).await {
             self.evidence.note(complaint);
         }

@@ -104,3 +104,24 @@ fn without_containers_a_script_runs_on_the_host_and_an_entrypoint_is_refused() {
         .assert_code(2)
         .assert_stderr_has("entrypoint");
 }
+
+#[test]
+#[ignore = "needs podman"]
+fn a_container_gets_its_grace_period_from_a_client_that_exits_at_once() {
+    let mut rig = Rig::local();
+    // As docker's client is since version 27.
+    let client = r#"#!/bin/bash
+        [[ $* != *--cpus=0.7000* ]] || { echo "value is too precise" >&2; exit 1; }
+        [[ $1 == start ]] || exec podman "${@/--cpus=0.700/--quiet}"
+        trap 'kill -9 $!; podman kill --signal TERM "$3" >/dev/null; exit 0' TERM
+        setsid podman "$@" & wait $!"#;
+    rig.set_env("TESTRIG_CONTAINER_RUNTIME", rig.write_executable("client", client));
+    let script = "trap 'sleep 2; echo cleaned up; exit' TERM; echo begun >&2; sleep 600 & wait";
+    let agent = json!({"image": rig.load(Image::busybox()), "script": script, "limits": {"cpu": "700m"}, "gracePeriod": "2m"});
+    let mut running = rig.run(&test("t", json!({"agent": agent}))).spawn();
+    running.wait_for_stderr("begun");
+    running.signal(Signal::INT);
+    let report = running.finish().ctrf();
+    assert_eq!(report.stdout("t"), ["cleaned up"]);
+    assert_eq!(containers_left(&rig, report.run_id()), "");
+}

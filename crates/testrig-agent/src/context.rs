@@ -28,6 +28,7 @@ pub struct Context {
     run_id: String,
     attempt: u32,
     id: String,
+    expires: Option<String>,
     config: PathBuf,
     secrets: Option<PathBuf>,
     pub(crate) outputs: PathBuf,
@@ -58,6 +59,7 @@ impl Context {
             run_id: text(contract::RUN_ID)?,
             attempt: text(contract::ATTEMPT)?.parse().context(contract::ATTEMPT)?,
             id: text(contract::ID)?,
+            expires: text(contract::EXPIRES).ok(),
             config: required(contract::CONFIG)?.into(),
             secrets: optional(contract::SECRETS).map(PathBuf::from),
             outputs: required(contract::OUTPUTS)?.into(),
@@ -88,6 +90,12 @@ impl Context {
     /// what you make with it, so that destroy finds what a crashed create left.
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// When the Resource expires, as in RFC 3339, if it does. Tag what you make with it, for those
+    /// who sweep the platform.
+    pub fn expires(&self) -> Option<&str> {
+        self.expires.as_deref()
     }
 
     /// The Secret that the manifest gives for `role`, if it gives one.

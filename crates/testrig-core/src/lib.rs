@@ -33,5 +33,6 @@ pub mod service;
 pub mod state;
 pub mod suite;
 pub mod template;
+mod testsys;
 mod version;
 pub mod yaml;

@@ -19,6 +19,8 @@ pub const PODMAN: &str = "TESTRIG_TEST_PODMAN";
 pub const KERNEL: &str = "TESTRIG_TEST_KERNEL";
 /// The folder with that kernel's modules.
 pub const KERNEL_MODULES: &str = "TESTRIG_TEST_KERNEL_MODULES";
+/// The program of the OpenTofu provider `hashicorp/time`.
+pub const PROVIDER: &str = "TESTRIG_TEST_PROVIDER";
 /// The folder with files that other projects wrote.
 pub const OUTSIDE_DATA: &str = "TESTRIG_OUTSIDE_DATA";
 /// The binary under test. Cargo sets this too.

@@ -32,6 +32,9 @@ pub enum Need {
     Moto,
     Pytest,
     Opentofu,
+    /// A real provider for OpenTofu.
+    Provider,
+    Helm,
     OutsideData,
 }
 
@@ -111,6 +114,17 @@ impl Provisions {
             }
             Need::Pytest => self.tools.python_programs(&["pytest"], &["pytest"]),
             Need::Opentofu => self.tools.conda_program("tofu", "opentofu"),
+            Need::Provider => {
+                let root = self.tools.conda_package("terraform-provider-time")?;
+                let versions = root.join("plugins/registry.terraform.io/hashicorp/time");
+                let folder =
+                    newest(&versions, "linux_amd64").context("the provider is not for x86-64")?;
+                let program =
+                    fs::read_dir(folder)?.next().context("the provider's package is empty")??;
+                self.variables.push((settings::PROVIDER, program.path().into()));
+                Ok(())
+            }
+            Need::Helm => self.tools.conda_program("helm", "kubernetes-helm"),
             Need::OutsideData => {
                 let folder = settings::optional(settings::OUTSIDE_DATA)
                     .with_context(|| format!("{} is not set", settings::OUTSIDE_DATA))?;

@@ -93,23 +93,20 @@ impl Tools {
 
     pub fn conda_program(&mut self, program: &str, package: &str) -> Result<()> {
         if self.find(program).is_none() {
-            let folder = self.cached(package, |folder| {
-                let mut micromamba = Command::new(
-                    self.micromamba().with_context(|| format!("{program} is not on PATH"))?,
-                );
-                micromamba.args([
-                    "create",
-                    "--yes",
-                    "--quiet",
-                    "--channel",
-                    "conda-forge",
-                    package,
-                ]);
-                micromamba.arg("--prefix").arg(folder).read().map(drop)
-            })?;
+            let folder =
+                self.conda_package(package).with_context(|| format!("{program} is not on PATH"))?;
             self.add_to_path(folder.join("bin"));
         }
         Ok(())
+    }
+
+    /// The folder in which a package from conda-forge is installed.
+    pub fn conda_package(&self, package: &str) -> Result<PathBuf> {
+        self.cached(package, |folder| {
+            let mut micromamba = Command::new(self.micromamba()?);
+            micromamba.args(["create", "--yes", "--quiet", "--channel", "conda-forge", package]);
+            micromamba.arg("--prefix").arg(folder).read().map(drop)
+        })
     }
 
     fn micromamba(&self) -> Result<PathBuf> {

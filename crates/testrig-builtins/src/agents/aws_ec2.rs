@@ -1,6 +1,5 @@
 //! `aws-ec2`: instances, which may join an EKS or ECS cluster as Bottlerocket nodes.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -13,12 +12,11 @@ use super::shared::aws::{Access, Aws, Place, refused_with, text};
 use super::shared::bottlerocket::{self, UserData};
 use super::shared::config::{Checked, Fields, Given};
 use super::shared::findings::Findings;
-use super::shared::instances::{self, state};
+use super::shared::instances::{self, STATE_CHANGE_LIMIT, state};
+use super::shared::items;
 use super::shared::tool::{announce, log};
-use super::shared::wait::{retry, wait_for};
-use super::shared::{OWNER_TAG, items};
+use super::shared::wait::{retry, until_none, wait_for};
 
-const STATE_CHANGE_LIMIT: Duration = Duration::from_mins(15);
 /// How long what was just made may stay unknown to EC2's other calls.
 const PROPAGATION: Duration = Duration::from_mins(1);
 /// The wait for instances of a launch whose answer was lost.
@@ -113,7 +111,7 @@ impl Create for AwsEc2 {
                 let reason = text(&instances[id], "/StateReason/Message").unwrap_or_default();
                 bail!("the instance {id} is {}: {reason}", state_of(id));
             }
-            Ok(ids.iter().all(|id| state_of(id) == "running").then_some(()))
+            until_none("pending are", ids.iter().filter(|id| state_of(id) != "running"))
         })?;
         log(format!("Running: {}", ids.join(" ")));
         Ok(Outputs { ids })
@@ -129,28 +127,12 @@ impl Destroy for AwsEc2 {
         context: &Context,
     ) -> Result<()> {
         let aws = Aws::back_at(launch.as_ref().map(|it| &it.place), &config.access, context)?;
-        let mut instances = instances::ours(&aws)?;
-        if instances.is_empty() && outputs.is_none() {
+        if outputs.is_none() && instances::ours(&aws)?.is_empty() {
             // A launch that was cut short may not be listed yet.
             let was_answered = launch.is_some_and(|launch| launch.ids.is_some());
             context.sleep(if was_answered { PROPAGATION } else { LOST_LAUNCH_WAIT })?;
-            instances = instances::ours(&aws)?;
         }
-        let ids_in = |instances: &BTreeMap<String, Value>, wanted: fn(&str) -> bool| {
-            Vec::from_iter(instances.keys().filter(|id| wanted(state(&instances[*id]))).cloned())
-        };
-        wait_for(context, "the instances to terminate", STATE_CHANGE_LIMIT, || {
-            if ids_in(&instances, |state| state != "terminated").is_empty() {
-                return Ok(Some(()));
-            }
-            let alive = ids_in(&instances, |it| !["shutting-down", "terminated"].contains(&it));
-            if !alive.is_empty() {
-                announce(context, format!("Terminating {}", alive.join(" ")));
-                aws.call("ec2", "terminate-instances", json!({"InstanceIds": alive}))?;
-            }
-            instances = instances::ours(&aws)?;
-            Ok(None)
-        })
+        instances::terminate(&aws)
     }
 }
 
@@ -173,7 +155,8 @@ impl Diagnose for AwsEc2 {
 fn requests(config: &Config, aws: &Aws, context: &Context) -> Result<Vec<Value>> {
     let count = config.instance_count.unwrap_or(2);
     let tag = |key: &str, value: &str| json!({"Key": key, "Value": value});
-    let mut tags = vec![tag(OWNER_TAG, context.id()), tag("Name", context.id())];
+    let mut tags = aws.tags();
+    tags.push(tag("Name", context.id()));
     if let (Some(ClusterType::Eks), Some(name)) = (config.cluster_type, &config.cluster_name) {
         tags.push(tag(&format!("kubernetes.io/cluster/{name}"), "owned"));
     }
@@ -183,7 +166,7 @@ fn requests(config: &Config, aws: &Aws, context: &Context) -> Result<Vec<Value>>
         "MaxCount": count,
         "TagSpecifications": [
             {"ResourceType": "instance", "Tags": tags},
-            {"ResourceType": "volume", "Tags": [tag(OWNER_TAG, context.id())]},
+            {"ResourceType": "volume", "Tags": aws.tags()},
         ],
     });
     if !config.security_groups.is_empty() {

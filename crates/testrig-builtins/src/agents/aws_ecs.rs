@@ -8,14 +8,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use testrig_agent::{Context, Create, Destroy, Diagnose, Memo};
 
-use super::shared::aws::{
-    Access, Aws, CreationPolicy, Place, Subnets, refused_with, text, unless_absent,
-};
+use super::shared::aws::{Access, Aws, CreationPolicy, Place, Subnets, refused_with, text};
 use super::shared::config::{Checked, Fields};
 use super::shared::findings::Findings;
 use super::shared::tool::{announce, log};
-use super::shared::wait::{retry, wait_for};
-use super::shared::{OWNER_TAG, items, text_of, unique_name};
+use super::shared::wait::{retry, until, wait_for};
+use super::shared::{iam, items, text_of, unique_name};
 
 const DELETION_LIMIT: Duration = Duration::from_mins(10);
 /// The most that one call describes.
@@ -101,7 +99,7 @@ impl Create for AwsEcs {
         memo.save(&aws.place()?)?;
         if is_new {
             announce(context, format!("Creating {what}"));
-            let tags = json!([{"key": OWNER_TAG, "value": context.id()}]);
+            let tags = aws.ecs_tags();
             aws.call("ecs", "create-cluster", json!({"clusterName": cluster_name, "tags": tags}))?;
         } else {
             log(format!("Using {what}, which was already there and will stay"));
@@ -224,7 +222,8 @@ fn delete_cluster(aws: &Aws, name: &str, context: &Context) -> Result<()> {
         aws.call("ecs", "delete-cluster", json!({"cluster": name}))
     })?;
     wait_for(context, "the cluster to go", DELETION_LIMIT, || {
-        Ok(describe(aws, name)?.is_none().then_some(()))
+        let cluster = describe(aws, name)?.unwrap_or_default();
+        until(cluster.is_null(), text_of(&cluster["status"]))
     })
 }
 
@@ -236,40 +235,29 @@ fn profile_name(context: &Context) -> String {
 fn create_profile(aws: &Aws, context: &Context) -> Result<Value> {
     let name = profile_name(context);
     announce(context, format!("Creating the role and instance profile {name}"));
-    let iam = |operation, input| aws.call("iam", operation, input);
-    let policy = |statement| json!({"Version": "2012-10-17", "Statement": [statement]}).to_string();
-    let trust = policy(json!({
-        "Effect": "Allow", "Principal": {"Service": "ec2.amazonaws.com"}, "Action": "sts:AssumeRole",
-    }));
-    let rights = policy(json!({"Effect": "Allow", "Action": INSTANCE_ACTIONS, "Resource": "*"}));
-    let tags = json!([{"Key": OWNER_TAG, "Value": context.id()}]);
-
-    iam("create-role", json!({"RoleName": name, "AssumeRolePolicyDocument": trust, "Tags": tags}))?;
-    iam(
+    iam::create_machine_role(aws, &name, "ec2")?;
+    let call = |operation, input| aws.call("iam", operation, input);
+    let rights =
+        iam::policy(json!([{"Effect": "Allow", "Action": INSTANCE_ACTIONS, "Resource": "*"}]));
+    call(
         "put-role-policy",
-        json!({"RoleName": name, "PolicyName": POLICY_NAME, "PolicyDocument": rights}),
+        json!({"RoleName": name, "PolicyName": POLICY_NAME, "PolicyDocument": rights.to_string()}),
     )?;
     let profile =
-        iam("create-instance-profile", json!({"InstanceProfileName": name, "Tags": tags}))?;
-    iam("add-role-to-instance-profile", json!({"InstanceProfileName": name, "RoleName": name}))?;
+        call("create-instance-profile", json!({"InstanceProfileName": name, "Tags": aws.tags()}))?;
+    call("add-role-to-instance-profile", json!({"InstanceProfileName": name, "RoleName": name}))?;
     Ok(profile)
 }
 
 fn delete_profile(aws: &Aws, context: &Context) -> Result<()> {
     let name = profile_name(context);
-    let iam = |operation, input| unless_absent("NoSuchEntity", aws.call("iam", operation, input));
     // The role is made first and deleted last, so without it there is nothing else.
-    if iam("get-role", json!({"RoleName": name}))?.is_none() {
-        return Ok(());
+    let Some(role) = iam::role(aws, &name)? else { return Ok(()) };
+    if let Some(reply) =
+        iam::if_there(aws, "get-instance-profile", json!({"InstanceProfileName": name}))?
+    {
+        iam::delete_profile(aws, &reply["InstanceProfile"])?;
     }
-    announce(context, format!("Deleting the role and instance profile {name}"));
-    if let Some(profile) = iam("get-instance-profile", json!({"InstanceProfileName": name}))? {
-        if items(&profile["InstanceProfile"]["Roles"]).next().is_some() {
-            let input = json!({"InstanceProfileName": name, "RoleName": name});
-            iam("remove-role-from-instance-profile", input)?;
-        }
-        iam("delete-instance-profile", json!({"InstanceProfileName": name}))?;
-    }
-    iam("delete-role-policy", json!({"RoleName": name, "PolicyName": POLICY_NAME}))?;
-    iam("delete-role", json!({"RoleName": name})).map(drop)
+    iam::if_there(aws, "delete-role-policy", json!({"RoleName": name, "PolicyName": POLICY_NAME}))?;
+    iam::delete_machine_role(aws, &role)
 }

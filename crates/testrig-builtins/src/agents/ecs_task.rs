@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Error, Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -12,8 +12,8 @@ use super::aws_ecs;
 use super::shared::aws::{Access, Aws, text};
 use super::shared::config::{Checked, Fields};
 use super::shared::tool::{announce, log};
-use super::shared::wait::{NO_LIMIT, wait_for};
-use super::shared::{OWNER_TAG, items, leftovers};
+use super::shared::wait::{NO_LIMIT, Seen, until, until_none, wait_for};
+use super::shared::{items, leftovers, text_of};
 
 /// The most that one `RunTask` call starts.
 const BATCH: usize = 10;
@@ -29,6 +29,9 @@ pub struct Config {
     task_definition_name_and_revision: Option<String>,
     #[schemars(range(min = 1, max = 1000))]
     task_count: Option<u32>,
+    /// TestSys's samples give it, and its agent ignores it too.
+    #[serde(rename = "subnets")]
+    _subnets: Option<serde_json::Value>,
     #[serde(flatten)]
     access: Access,
 }
@@ -43,49 +46,77 @@ impl Runner for EcsTask {
 
     fn run(&self, Checked(config): Checked<Config>, context: &Context) -> Result<Outcome> {
         let aws = Aws::new(&config.access, context)?;
-        let cluster = config.cluster_name.as_deref().unwrap_or("default");
-        wait_for(context, &format!("an instance to join {cluster}"), JOIN_LIMIT, || {
-            let found = aws_ecs::describe(&aws, cluster)?;
-            let found =
-                found.with_context(|| format!("{} has no ECS cluster {cluster}", aws.region))?;
-            Ok((found["registeredContainerInstancesCount"].as_u64() > Some(0)).then_some(()))
-        })?;
-
-        let mut reply = match &config.task_definition_name_and_revision {
+        let mut cluster = Cluster::once_joined(&aws, config.cluster_name.as_deref())?;
+        let names =
+            Vec::from_iter((1..=config.task_count.unwrap_or(1)).map(|it| format!("task {it}")));
+        let cases = match &config.task_definition_name_and_revision {
             Some(name) => {
-                aws.call("ecs", "describe-task-definition", json!({"taskDefinition": name}))?
+                let reply =
+                    aws.call("ecs", "describe-task-definition", json!({"taskDefinition": name}))?;
+                cluster.run(&reply["taskDefinition"], &names)
             }
-            None => aws.call("ecs", "register-task-definition", default_definition(context))?,
+            None => {
+                let hello = json!({
+                    "name": "hello", "image": DEFAULT_IMAGE, "command": ["echo", "hello"],
+                    "essential": true, "memory": 128,
+                });
+                cluster.run_container(&hello, &names)
+            }
         };
-        let definition = reply["taskDefinition"].take();
-        let tasks = Tasks { aws: &aws, cluster, definition: &definition, context };
-        let cases = tasks.run(config.task_count.unwrap_or(1) as usize);
-
-        let aws = aws.for_cleanup();
-        let mut errors = Vec::new();
-        if cases.is_err() {
-            errors.extend(stop_tasks(&aws, cluster, context).context("tasks may still run").err());
-        }
-        if config.task_definition_name_and_revision.is_none() {
-            errors.extend(delete_definition(&aws, &definition["taskDefinitionArn"]).err());
-        }
-        leftovers::conclude(cases, errors)
+        cluster.conclude(cases)
     }
 }
 
-fn default_definition(context: &Context) -> Value {
-    json!({
-        "family": context.id(),
-        "requiresCompatibilities": ["EC2"],
-        "containerDefinitions": [{
-            "name": "hello",
-            "image": DEFAULT_IMAGE,
-            "command": ["echo", "hello"],
-            "essential": true,
-            "memory": 128,
-        }],
-        "tags": [{"key": OWNER_TAG, "value": context.id()}],
-    })
+/// Where one test runs its tasks.
+pub struct Cluster<'a> {
+    aws: &'a Aws<'a>,
+    name: &'a str,
+    /// The ARNs of the temporary definitions.
+    definitions: Vec<Value>,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn once_joined(aws: &'a Aws<'a>, name: Option<&'a str>) -> Result<Self> {
+        let name = name.unwrap_or("default");
+        wait_for(aws.context, &format!("an instance to join {name}"), JOIN_LIMIT, || {
+            let found = aws_ecs::describe(aws, name)?;
+            let found =
+                found.with_context(|| format!("{} has no ECS cluster {name}", aws.region))?;
+            until(found["registeredContainerInstancesCount"].as_u64() > Some(0), "none has")
+        })?;
+        Ok(Self { aws, name, definitions: Vec::new() })
+    }
+
+    /// Runs a task for each name, of a temporary definition that has this one container.
+    pub fn run_container(&mut self, container: &Value, names: &[String]) -> Result<Vec<Case>> {
+        let input = json!({
+            "family": self.aws.context.id(),
+            "containerDefinitions": [container],
+            "tags": self.aws.ecs_tags(),
+        });
+        let reply = self.aws.call("ecs", "register-task-definition", input)?;
+        self.definitions.push(reply["taskDefinition"]["taskDefinitionArn"].clone());
+        self.run(&reply["taskDefinition"], names)
+    }
+
+    fn run(&self, definition: &Value, names: &[String]) -> Result<Vec<Case>> {
+        Tasks { aws: self.aws, cluster: self.name, definition, context: self.aws.context }
+            .run(names)
+    }
+
+    /// Removes what the test has made, also after a cancellation.
+    pub fn conclude(self, cases: Result<Vec<Case>>) -> Result<Outcome> {
+        let aws = self.aws;
+        aws.begin_cleanup();
+        let mut errors: Vec<Error> = Vec::new();
+        if cases.is_err() {
+            errors.extend(
+                stop_tasks(aws, self.name, aws.context).context("tasks may still run").err(),
+            );
+        }
+        errors.extend(self.definitions.iter().filter_map(|arn| delete_definition(aws, arn).err()));
+        leftovers::conclude(cases, errors)
+    }
 }
 
 fn delete_definition(aws: &Aws, arn: &Value) -> Result<Value> {
@@ -102,23 +133,21 @@ struct Tasks<'a> {
 }
 
 impl Tasks<'_> {
-    /// Runs `count` tasks, as many at a time as the cluster has room for.
-    fn run(&self, count: usize) -> Result<Vec<Case>> {
+    /// Runs a task for each name, as many at a time as the cluster has room for.
+    fn run(&self, names: &[String]) -> Result<Vec<Case>> {
         let mut cases = Vec::new();
-        let next_name = |cases: &Vec<Case>| format!("task {}", cases.len() + 1);
-        while cases.len() < count {
+        while cases.len() < names.len() {
             let start = Instant::now();
-            let reply = self.start(BATCH.min(count - cases.len()))?;
+            let waiting = &names[cases.len()..];
+            let reply = self.start(BATCH.min(waiting.len()))?;
             let arns = Vec::from_iter(items(&reply["tasks"]).map(|task| &task["taskArn"]));
             if arns.is_empty() {
-                let reason = text(&reply, "/failures/0/reason").unwrap_or("no room".into());
-                while cases.len() < count {
-                    cases.push(Case::failed(next_name(&cases), format!("not placed: {reason}")));
-                }
+                let reason = format!("not placed: {}", refusal(&reply));
+                cases.extend(waiting.iter().map(|name| Case::failed(name, &reason)));
                 break;
             }
-            for task in self.wait_until_stopped(&arns)? {
-                let (name, arn) = (next_name(&cases), text(&task, "/taskArn")?);
+            for (name, task) in waiting.iter().zip(self.wait_until_stopped(&arns)?) {
+                let arn = text(&task, "/taskArn")?;
                 let case = match failure(&task, self.definition) {
                     Some(reason) => Case::failed(name, format!("{reason} ({arn})")),
                     None => Case::passed(name),
@@ -139,7 +168,18 @@ impl Tasks<'_> {
             "launchType": "EC2",
             "startedBy": self.context.id(),
         });
-        self.aws.call("ecs", "run-task", input)
+        let start = Instant::now();
+        wait_for(self.context, "an instance's agent to connect", NO_LIMIT, || {
+            // Flattened, since a call whose answer was lost must not be made again.
+            let reply = self.aws.call("ecs", "run-task", input.clone());
+            let reply = reply.map_err(|error| Error::msg(format!("{error:#}")))?;
+            let is_disconnected = items(&reply["tasks"]).next().is_none()
+                && items(&reply["failures"]).any(|it| it["reason"] == "AGENT");
+            Ok(match is_disconnected && start.elapsed() < JOIN_LIMIT {
+                true => Seen::Still(refusal(&reply)),
+                false => Seen::Done(reply),
+            })
+        })
     }
 
     fn wait_until_stopped(&self, arns: &[&Value]) -> Result<Vec<Value>> {
@@ -156,10 +196,25 @@ impl Tasks<'_> {
             }
             stopped
                 .extend(items(&reply["tasks"]).filter(|it| it["lastStatus"] == "STOPPED").cloned());
-            Ok((stopped.len() >= arns.len()).then_some(()))
+            let is_open = |arn: &&&Value| !stopped.iter().any(|task| task["taskArn"] == ***arn);
+            let state = |arn: &&Value| {
+                let task =
+                    items(&reply["tasks"]).find(|it| it["taskArn"] == **arn).unwrap_or_default();
+                format!("{} {}", text_of(arn), task["lastStatus"].as_str().unwrap_or("MISSING"))
+            };
+            until_none("open are", arns.iter().filter(is_open).map(state))
         })?;
         Ok(stopped)
     }
+}
+
+/// Why `run-task` started nothing.
+fn refusal(reply: &Value) -> String {
+    let failure = &reply["failures"][0];
+    let reason = failure["reason"].as_str().unwrap_or("no room");
+    failure["detail"]
+        .as_str()
+        .map_or_else(|| reason.into(), |detail| format!("{reason} ({detail})"))
 }
 
 /// Why a stopped task did not pass. ECS kills the containers that are not essential, so their
@@ -167,7 +222,7 @@ impl Tasks<'_> {
 fn failure(task: &Value, definition: &Value) -> Option<String> {
     let stopped = task["stoppedReason"].as_str().unwrap_or_default();
     if task["stopCode"].as_str().is_some_and(|code| code != "EssentialContainerExited") {
-        return Some(format!("the task did not end by itself: {stopped}"));
+        return Some(format!("the task did not end by itself: {}", aws_ecs::why_stopped(task)));
     }
     let mut essential =
         items(&definition["containerDefinitions"]).filter(|it| it["essential"] != false);
@@ -217,6 +272,11 @@ mod tests {
                 "the container app did not run: pull",
             ),
             (ended, json!({}), "the container app did not run: why"),
+            (
+                "TaskFailedToStart",
+                json!({"name": "app", "reason": "pull"}),
+                "the task did not end by itself: why; app: pull",
+            ),
             (
                 "UserInitiated",
                 json!({"name": "app", "exitCode": 0}),

@@ -12,7 +12,7 @@ use super::shared::kubernetes::Kube;
 use super::shared::scratch::Scratch;
 use super::shared::tool::{Tool, announce};
 use super::shared::values::{Document, encode};
-use super::shared::{items, survey, unique_name};
+use super::shared::{EXPIRY_TAG, items, survey, unique_name};
 
 const HOST_NAME_LIMIT: usize = 63;
 
@@ -29,13 +29,23 @@ impl Fields for Config {}
 
 impl Config {
     /// kind's `Cluster`, with `workers` added to its nodes.
-    fn for_kind(&self) -> Result<Value> {
+    fn for_kind(&self, context: &Context) -> Result<Value> {
         let mut all = self.config.as_ref().map(|given| given.0.clone()).unwrap_or_default();
         all.entry("kind").or_insert("Cluster".into());
         all.entry("apiVersion").or_insert("kind.x-k8s.io/v1alpha4".into());
         let nodes = all.entry("nodes").or_insert(json!([{"role": "control-plane"}]));
         let nodes = nodes.as_array_mut().context("config: `nodes` must be a list")?;
         nodes.extend((0..self.workers.unwrap_or(0)).map(|_| json!({"role": "worker"})));
+        if let Some(time) = context.expires().and_then(|it| it.parse::<jiff::Timestamp>().ok()) {
+            // A label's value cannot have colons.
+            let time = time.strftime("%Y%m%dT%H%M%SZ").to_string();
+            for node in nodes.iter_mut().filter_map(Value::as_object_mut) {
+                let labels = node.entry("labels").or_insert(json!({})).as_object_mut();
+                labels
+                    .context("config: a node's `labels` must be a map")?
+                    .insert(EXPIRY_TAG.into(), json!(time));
+            }
+        }
         Ok(all.into())
     }
 
@@ -78,7 +88,7 @@ impl Create for Kind {
         // This also fails, before anything is owed, when no container engine runs.
         ensure!(!exists(&kind, &cluster_name)?, "the kind cluster {cluster_name} already exists");
         let scratch = Scratch::new(context)?;
-        let file = scratch.write("kind.json", config.for_kind()?.to_string())?;
+        let file = scratch.write("kind.json", config.for_kind(context)?.to_string())?;
         let mut args = cluster_args("create", &cluster_name, &scratch);
         // Nodes that fail to start are retained for the diagnose, and the destroy removes them.
         args.extend([format!("--config={file}"), "--wait=5m".into(), "--retain".into()]);

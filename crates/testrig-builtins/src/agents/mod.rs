@@ -3,13 +3,20 @@
 mod aws_ec2;
 mod aws_ecs;
 mod aws_eks;
+mod aws_karpenter;
+mod bottlerocket_migration;
 mod ecs_task;
+mod ecs_workload;
+mod helm;
+mod k8s_workload;
 mod kind;
+mod metal_cluster;
 mod objects;
 mod opentofu;
 mod qemu;
 mod shared;
 mod sonobuoy;
+mod vsphere_cluster;
 mod vsphere_vm;
 
 use std::process::ExitCode;
@@ -19,6 +26,7 @@ use testrig_agent::{Agent, Destroy, Diagnose, Runner};
 
 pub use self::objects::{flaws, objection_to_pods, sensitive_outputs};
 use self::shared::config::{Checked, Fields, check};
+pub use self::shared::shield::{GUARD, guard};
 
 /// One built-in agent.
 pub struct Builtin {
@@ -45,21 +53,28 @@ pub struct ConfigProblem {
     pub message: String,
 }
 
-static ALL: [Builtin; 9] = [
+static ALL: &[Builtin] = &[
     resource::<aws_ec2::AwsEc2, _>("aws-ec2", &[]),
     resource::<aws_ecs::AwsEcs, _>("aws-ecs", &[]),
     resource::<aws_eks::AwsEks, _>("aws-eks", &["encodedKubeconfig"]),
+    resource::<aws_karpenter::AwsKarpenter, _>("aws-karpenter", &[]),
+    test::<bottlerocket_migration::Migration, _>("bottlerocket-migration"),
     test::<ecs_task::EcsTask, _>("ecs-task"),
+    test::<ecs_workload::EcsWorkload, _>("ecs-workload"),
+    resource::<helm::Helm, _>("helm", &[]),
+    test::<k8s_workload::K8sWorkload, _>("k8s-workload"),
     resource::<kind::Kind, _>("kind", &["encodedKubeconfig"]),
+    resource::<metal_cluster::MetalCluster, _>("metal-cluster", &["encodedKubeconfig"]),
     resource::<opentofu::OpenTofu, _>("opentofu", &[testrig_agent::MEMO_KEY]),
     Builtin { local_only: true, ..resource::<qemu::Qemu, _>("qemu", &[]) },
     test::<sonobuoy::Sonobuoy, _>("sonobuoy"),
+    resource::<vsphere_cluster::VsphereCluster, _>("vsphere-cluster", &["encodedKubeconfig"]),
     resource::<vsphere_vm::VsphereVm, _>("vsphere-vm", &[]),
 ];
 
 /// Every built-in agent.
 pub fn all() -> &'static [Builtin] {
-    &ALL
+    ALL
 }
 
 /// The built-in agent that `uses` means by `name`.

@@ -18,7 +18,7 @@ use super::shared::findings::Findings;
 use super::shared::scratch::{create_private_folder, private_folder_of, remove_folder};
 use super::shared::tool::{Tool, announce, log};
 use super::shared::values::{Memory, Pattern};
-use super::shared::wait::{NO_LIMIT, retry, wait_for};
+use super::shared::wait::{NO_LIMIT, Seen, retry, until, wait_for};
 
 const CONSOLE: &str = "console.log";
 const PID_FILE: &str = "qemu.pid";
@@ -119,10 +119,12 @@ impl Destroy for Qemu {
     ) -> Result<()> {
         let folder = folder.map_or_else(|| private_folder_of(context), Ok)?;
         wait_for(context, "qemu to exit", EXIT_LIMIT, || {
-            let Some(pid) = running_qemu(&folder)? else { return Ok(Some(())) };
+            let Some(pid) = running_qemu(&folder)? else { return Ok(Seen::Done(())) };
             // Its disk is a throwaway overlay, so there is nothing to shut down for.
             match kill_process(pid, Signal::KILL) {
-                Ok(()) | Err(rustix::io::Errno::SRCH) => Ok(None),
+                Ok(()) | Err(rustix::io::Errno::SRCH) => {
+                    until(false, format!("it is process {pid}"))
+                }
                 Err(error) => bail!("cannot end qemu, process {pid}: {error}"),
             }
         })?;
@@ -212,7 +214,7 @@ fn wait_until_ready(Pattern(ready): &Pattern, folder: &Path, context: &Context) 
         last_line =
             console.lines().rfind(|it| !it.trim().is_empty()).unwrap_or_default().to_owned();
         ensure!(is_running, "it stopped");
-        Ok(ready.is_match(&console).then_some(()))
+        until(ready.is_match(&console), "")
     })
     .map_err(|error| {
         anyhow!("the guest was never ready: {error:#}; its last line was {last_line:?}")

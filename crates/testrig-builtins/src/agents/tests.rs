@@ -82,6 +82,43 @@ fn each_agent_refuses_its_own_mistakes() {
             "template: cannot be given with `ova`",
         ),
         ("vsphere-vm", cluster, "cluster.nme: is not a known field; did you mean `name`?"),
+        ("vsphere-vm", json!({"ovaName": "o"}), "tufRepo: is required"),
+        (
+            "vsphere-cluster",
+            json!({"name": "c", "controlPlaneEndpointIp": "a", "creationPolicy": "never"}),
+            "mgmtClusterKubeconfigBase64: is required unless",
+        ),
+        ("ecs-workload", json!({"tests": []}), "tests: must not be empty"),
+        (
+            "ecs-workload",
+            json!({"tests": [{"name": "a", "image": "b", "gpu": "yes"}]}),
+            "tests.0.gpu: must be `true` or `false`",
+        ),
+        (
+            "k8s-workload",
+            json!({"kubeconfigBase64": "e30=", "tests": []}),
+            "tests: must not be empty",
+        ),
+        (
+            "ecs-workload",
+            json!({"tests": [{"name": "a", "image": "b"}, {"name": "a", "image": "c"}]}),
+            "tests.1.name: is the name of an earlier",
+        ),
+        (
+            "bottlerocket-migration",
+            json!({"instanceIds": [], "migrateToVersion": "v1"}),
+            "instanceIds: must not be empty",
+        ),
+        (
+            "helm",
+            json!({"kubeconfigBase64": "e30=", "chart": "c", "readyTimeout": "soon"}),
+            "readyTimeout: must be a duration",
+        ),
+        (
+            "sonobuoy",
+            json!({"kubeconfigBase64": "e30=", "nonBlockingTaints": ["a=b:NoSchedule"]}),
+            "nonBlockingTaints: must list only",
+        ),
         ("sonobuoy", lite, "skip: cannot be given"),
     ] {
         let found = problems(agent, config);

@@ -6,12 +6,29 @@ use crate::object::Object;
 use crate::plan::{self, Flaw, Plan};
 use crate::problem::Problem;
 use crate::template::{self, MATRIX, PARAMS, SELF};
+use crate::testsys::replacement_for;
 
-pub(super) fn of_testsys(documents: &[Document]) -> Option<Problem> {
-    let first = documents.iter().find(|document| document.from_testsys)?;
+/// Says which `uses` replaces each of TestSys's own images, and warns once of all the others.
+pub(super) fn of_testsys(documents: &[Document]) -> Vec<Problem> {
+    let (mut warnings, mut first_other) = (Vec::new(), None);
+    for document in documents.iter().filter(|document| document.from_testsys) {
+        let field = |name| document.node.get("spec")?.get("agent")?.get(name);
+        let known = field("image").and_then(|it| Some((it.position, replacement_for(it.text()?)?)));
+        match known {
+            _ if field("uses").is_some() => {}
+            Some((position, agent)) => {
+                let message = format!(
+                    "testrig cannot run this agent of TestSys's; replace this line with `uses: {agent}`"
+                );
+                warnings.push(document.problem(position, message));
+            }
+            None => first_other = first_other.or(Some(document)),
+        }
+    }
     let message = "TestSys manifests load, but images built on TestSys's agent library must be \
                    replaced by `uses` or ported";
-    Some(first.problem(first.node.position, message))
+    warnings.extend(first_other.map(|first| first.problem(first.node.position, message)));
+    warnings
 }
 
 /// `version: 1.30` is the number 1.3, as it is for kubectl.

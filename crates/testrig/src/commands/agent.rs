@@ -9,6 +9,9 @@ pub struct Args {
 }
 
 pub fn main(args: &Args) -> Exit {
+    if args.name == agents::GUARD {
+        return Ok(agents::guard());
+    }
     let unknown = || Failure::bad_input(format!("there is no built-in agent `{}`", args.name));
     Ok((agents::find(&args.name).ok_or_else(unknown)?.run)())
 }

@@ -12,10 +12,15 @@ use testrig_agent::Context;
 
 use super::ledger::Ledger;
 use super::workspace::Workspace;
+use crate::agents::shared::shield::Shielded;
 use crate::agents::shared::tool::log;
 
 /// OpenTofu prints nothing when it writes its state, so the file is looked at this often.
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+
+/// How OpenTofu says that a provider has died or was cut off, with whatever it was making.
+const LOST_PROVIDER: [&str; 4] =
+    ["Plugin did not respond", "Plugin error", "Request cancelled", "rpc error"];
 
 /// Runs `[VERB, ARGUMENT]`. The caller saves the ledger at the end.
 pub fn apply(
@@ -26,9 +31,11 @@ pub fn apply(
     context: &Context,
 ) -> Result<()> {
     let mut command = workspace.tofu.command(&workspace.args(&[verb, "-json", argument]))?;
-    let mut child =
-        command.stdout(Stdio::piped()).spawn().with_context(|| workspace.tofu.cannot_start())?;
-    let stdout = child.stdout.take().context("no pipe from OpenTofu")?;
+    // Providers die of TERM. Left alone, they finish or undo what they have begun.
+    let mut child = Shielded::spawn(command.stdout(Stdio::piped()))
+        .with_context(|| workspace.tofu.cannot_start())?;
+    let is_cleaning_up = workspace.tofu.is_cleaning_up;
+    let stdout = child.tool.stdout.take().context("no pipe from OpenTofu")?;
     let (sender, events) = mpsc::channel();
     thread::spawn(move || {
         let lines = BufReader::new(stdout).lines().map_while(Result::ok);
@@ -39,6 +46,9 @@ pub fn apply(
 
     let mut errors = String::new();
     loop {
+        if context.is_cancelled() && !is_cleaning_up {
+            child.interrupt();
+        }
         let first = match events.recv_timeout(LOOK_INTERVAL) {
             Err(RecvTimeoutError::Disconnected) => break,
             received => received.ok(),
@@ -62,10 +72,14 @@ pub fn apply(
         latest.into_iter().for_each(|message| context.progress(message));
     }
 
-    let status = child.wait()?;
+    let status = child.tool.wait()?;
     take_state(workspace, ledger);
     // Without a code it was killed, and above 1 it crashed; either may have lost state.
-    if *verb == "apply" && matches!(status.code(), Some(0 | 1)) {
+    let is_orderly = match status.code() {
+        Some(1) => !context.is_cancelled() && !LOST_PROVIDER.iter().any(|it| errors.contains(it)),
+        code => code == Some(0),
+    };
+    if *verb == "apply" && is_orderly {
         ledger.settle();
     }
     workspace.tofu.check(&[verb], status, &errors)

@@ -30,6 +30,8 @@ pub struct Ledger {
     format: u32,
     /// The packed `directory`, so that destroy works after it has changed or gone.
     module: Option<String>,
+    /// The providers that the create chose, which destroy must use too.
+    pub lock_file: Option<String>,
     pub state: Option<Value>,
     /// Resources that the apply has begun, by address, for as long as `state` may lack them.
     begun: BTreeMap<String, Begun>,
@@ -69,7 +71,14 @@ impl Ledger {
             })
             .collect();
         let module = module.filter(is_small).map(encode);
-        Self { format: FORMAT, module, state: None, begun: BTreeMap::new(), arguments }
+        Self {
+            format: FORMAT,
+            module,
+            lock_file: None,
+            state: None,
+            begun: BTreeMap::new(),
+            arguments,
+        }
     }
 
     pub fn seal(&self) -> Result<Sealed> {

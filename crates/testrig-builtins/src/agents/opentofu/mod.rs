@@ -12,6 +12,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use testrig_agent::{Context, Create, Destroy, Diagnose, MEMO_KEY, Memo};
+use testrig_core::problem::choose_from;
 
 use self::apply::apply;
 use self::ledger::{Ledger, Sealed};
@@ -19,6 +20,7 @@ use self::workspace::Workspace;
 use super::shared::config::{Checked, Fields, Given};
 use super::shared::findings::Findings;
 use super::shared::tool::announce;
+use super::shared::{items, text_of};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Config {
@@ -63,10 +65,12 @@ impl Create for OpenTofu {
     ) -> Result<Self::Outputs> {
         context.mark_sensitive(MEMO_KEY)?;
         let module = config.directory.as_deref().map(workspace::pack).transpose()?;
-        let workspace = Workspace::prepare(&config, module.as_deref(), context)?;
+        let workspace = Workspace::prepare(&config, module.as_deref(), None, context)?;
         announce(context, "Planning");
         let plan = workspace.plan()?;
+        vet(&plan, &config)?;
         let mut ledger = Ledger::new(module.as_deref(), &plan);
+        ledger.lock_file = workspace.lock_file();
         memo.save(&ledger.seal()?)?;
 
         announce(context, "Applying");
@@ -89,6 +93,30 @@ impl Create for OpenTofu {
             context.mark_sensitive(name)?;
         }
         Ok(outputs.into_iter().map(|(name, output)| (name, output.value)).collect())
+    }
+}
+
+/// Refuses what OpenTofu would accept, to the user's cost.
+fn vet(plan: &Value, config: &Config) -> Result<()> {
+    let imported =
+        items(&plan["resource_changes"]).filter(|it| !it["change"]["importing"].is_null());
+    let imported = Vec::from_iter(imported.map(|it| text_of(&it["address"])));
+    ensure!(
+        imported.is_empty(),
+        "the module imports {}, which the destroy would delete; read it with a `data` block instead",
+        imported.join(", ")
+    );
+    let declared = plan["configuration"]["root_module"]["variables"].as_object();
+    let declared = Vec::from_iter(declared.into_iter().flat_map(Map::keys).map(String::as_str));
+    match config.variables.keys().find(|key| !declared.contains(&key.as_str())) {
+        Some(key) if declared.is_empty() => {
+            bail!("variables.{key}: the module declares no variable")
+        }
+        Some(key) => bail!(
+            "variables.{key}: the module declares no such variable; {}",
+            choose_from(key, &declared)
+        ),
+        None => Ok(()),
     }
 }
 
@@ -116,7 +144,8 @@ impl Destroy for OpenTofu {
             Some(saved) => Some(saved),
             None => config.directory.as_deref().map(workspace::pack).transpose()?,
         };
-        let workspace = Workspace::prepare(&config, module.as_deref(), context)?;
+        let workspace =
+            Workspace::prepare(&config, module.as_deref(), ledger.lock_file.as_deref(), context)?;
         ledger.restore(&workspace)?;
         let untracked = ledger.untracked();
 
@@ -127,7 +156,7 @@ impl Destroy for OpenTofu {
         destroyed.and(save(&ledger))?;
         ensure!(
             untracked.is_empty(),
-            "the apply was killed before it recorded these, so look for them yourself: {}",
+            "the apply was cut short before it recorded these, so look for them yourself: {}",
             untracked.join(", ")
         );
         Ok(())

@@ -18,6 +18,7 @@ pub const PLAN: &str = "testrig.tfplan";
 /// These two are read after the module's own files, by name, and so win over them.
 const BACKEND_FILE: &str = "zz_testrig_override.tf.json";
 const VARIABLES_FILE: &str = "zz_testrig.auto.tfvars.json";
+const LOCK_FILE: &str = ".terraform.lock.hcl";
 const STATE_FILE: &str = "testrig.tfstate";
 
 pub struct Workspace<'a> {
@@ -28,11 +29,17 @@ pub struct Workspace<'a> {
 
 impl<'a> Workspace<'a> {
     /// Lays out the packed `module`, or the inline files, and runs `init`.
-    pub fn prepare(config: &Config, module: Option<&[u8]>, context: &'a Context) -> Result<Self> {
+    pub fn prepare(
+        config: &Config,
+        module: Option<&[u8]>,
+        lock_file: Option<&str>,
+        context: &'a Context,
+    ) -> Result<Self> {
         let tofu = Tool::find(&["tofu", "terraform"], context)?
             .env("TF_IN_AUTOMATION", "1")
             .env("TF_INPUT", "0")
             .env("TF_VAR_testrig_id", context.id())
+            .envs([("TF_VAR_testrig_expires", context.expires().map(String::from))])
             .envs([("TF_DATA_DIR", None), ("TF_WORKSPACE", None)]);
         let scratch = Scratch::new(context)?;
         let original = config.directory.as_ref().and_then(|it| it.canonicalize().ok());
@@ -49,7 +56,9 @@ impl<'a> Workspace<'a> {
             (VARIABLES_FILE, json!(config.variables).to_string()),
         ];
         let given = config.files.iter().map(|(name, text)| (name.as_str(), text.clone()));
-        for (name, text) in given.chain(own) {
+        for (name, text) in
+            given.chain(own).chain(lock_file.map(|text| (LOCK_FILE, text.to_owned())))
+        {
             let path = folder.join(name);
             fs::create_dir_all(path.parent().unwrap_or(&folder))
                 .and_then(|()| fs::write(&path, text))
@@ -80,6 +89,11 @@ impl<'a> Workspace<'a> {
     pub fn plan(&self) -> Result<Value> {
         self.run(&["plan", "-no-color", &format!("-out={PLAN}")])?;
         serde_json::from_str(&self.run(&["show", "-json", PLAN])?).context("cannot read the plan")
+    }
+
+    /// There is none for a module without providers.
+    pub fn lock_file(&self) -> Option<String> {
+        fs::read_to_string(self.folder.join(LOCK_FILE)).ok()
     }
 
     /// The state, unless there is none yet or it is being written.

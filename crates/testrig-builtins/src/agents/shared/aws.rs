@@ -1,6 +1,7 @@
 //! Calls AWS through the `aws` command, version 1 or 2.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::env;
 use std::time::{Duration, Instant};
 
@@ -10,14 +11,35 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use testrig_agent::Context;
 
-use super::tool::Tool;
-use super::{OWNER_TAG, items, unique_name};
+use super::tool::{Failure, Tool};
+use super::wait::Transient;
+use super::{OWNER_TAG, items, tags, unique_name};
 
-pub const SECRET_ROLE: &str = "awsCredentials";
+const SECRET_ROLE: &str = "awsCredentials";
 /// As in TestSys, when neither the manifest nor the environment names one.
 const DEFAULT_REGION: &str = "us-west-2";
 /// A role's credentials last an hour, and one call of eksctl may need most of that.
 const RENEW_ROLE_AFTER: Duration = Duration::from_mins(5);
+
+/// Parts of the error codes for throttling and for a service's own faults.
+const TRANSIENT_CODES: [&str; 9] = [
+    "Throttl",
+    "RequestLimitExceeded",
+    "TooManyRequests",
+    "RequestTimeout",
+    "Internal",
+    "Unavailable",
+    "ServerException",
+    "ServiceFailure",
+    "50",
+];
+/// How the `aws` command words a lost connection.
+const LOST_CONNECTION: [&str; 4] = [
+    "Could not connect to the endpoint",
+    "Connection was closed",
+    "timeout on endpoint",
+    "Connection reset",
+];
 
 /// The fields that every AWS agent takes.
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -25,6 +47,12 @@ const RENEW_ROLE_AFTER: Duration = Duration::from_mins(5);
 pub struct Access {
     pub region: Option<String>,
     pub assume_role: Option<String>,
+}
+
+impl Access {
+    pub fn is_asked_for(&self, context: &Context) -> bool {
+        self.region.is_some() || self.assume_role.is_some() || context.secret(SECRET_ROLE).is_some()
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -52,6 +80,8 @@ impl CreationPolicy {
 pub struct Place {
     account: String,
     region: String,
+    /// The `AWS_ENDPOINT_URL*` variables. Release 0.1.1 did not keep them.
+    endpoints: Option<BTreeMap<String, String>>,
 }
 
 type Variable = (&'static str, Option<String>);
@@ -63,12 +93,15 @@ pub struct Aws<'a> {
     cli: Tool<'a>,
     from_secret: Option<Credentials>,
     role: Option<String>,
+    is_cleaning_up: Cell<bool>,
     from_role: RefCell<Option<(Instant, Credentials)>>,
 }
 
 impl<'a> Aws<'a> {
     pub fn new(access: &Access, context: &'a Context) -> Result<Self> {
         let cli = Tool::find(&["aws"], context)?.env("AWS_PAGER", "");
+        // Errors are recognised by this wording.
+        let cli = cli.env("AWS_CLI_ERROR_FORMAT", "legacy");
         let from_secret = context.secret(SECRET_ROLE).map(|secret| -> Result<_> {
             let token = secret.optional("session-token")?.filter(|token| !token.is_empty());
             Ok(credentials(secret.get("access-key-id")?, secret.get("secret-access-key")?, token))
@@ -79,13 +112,31 @@ impl<'a> Aws<'a> {
             cli,
             from_secret: from_secret.transpose()?,
             role: access.assume_role.clone(),
+            is_cleaning_up: Cell::new(false),
             from_role: RefCell::default(),
         })
+    }
+
+    /// For an agent that needs AWS only if the manifest speaks of it.
+    pub fn if_asked(access: &Access, context: &'a Context) -> Result<Option<Self>> {
+        access.is_asked_for(context).then(|| Self::new(access, context)).transpose()
+    }
+
+    /// Sends the calls of EKS elsewhere.
+    pub fn with_eks_at(self, endpoint: Option<&str>) -> Self {
+        let variable = endpoint.map(|url| ("AWS_ENDPOINT_URL_EKS", Some(url.to_owned())));
+        Self { cli: self.cli.envs(variable), ..self }
     }
 
     /// For a destroy: returns to the `place` of the create, if that is known.
     pub fn back_at(place: Option<&Place>, access: &Access, context: &'a Context) -> Result<Self> {
         let Some(place) = place else { return Self::new(access, context) };
+        if let Some(then) = place.endpoints.as_ref().filter(|then| **then != endpoints()) {
+            bail!(
+                "this was created with the endpoints {then:?}, but now they are {:?}; set AWS_ENDPOINT_URL as it was",
+                endpoints()
+            );
+        }
         let aws =
             Self::new(&Access { region: Some(place.region.clone()), ..access.clone() }, context)?;
         let account = aws.place()?.account;
@@ -99,12 +150,20 @@ impl<'a> Aws<'a> {
 
     pub fn place(&self) -> Result<Place> {
         let identity = self.call("sts", "get-caller-identity", json!({}))?;
-        Ok(Place { account: text(&identity, "/Account")?, region: self.region.clone() })
+        Ok(Place {
+            account: text(&identity, "/Account")?,
+            region: self.region.clone(),
+            endpoints: Some(endpoints()),
+        })
     }
 
     /// Lets calls go on once the step is cancelled.
-    pub fn for_cleanup(self) -> Self {
-        Self { cli: self.cli.for_cleanup(), ..self }
+    pub fn begin_cleanup(&self) {
+        self.is_cleaning_up.set(true);
+    }
+
+    fn bare_cli(&self) -> Tool<'a> {
+        if self.is_cleaning_up.get() { self.cli.clone().for_cleanup() } else { self.cli.clone() }
     }
 
     /// Gives a tool the region, and credentials that are fresh now.
@@ -124,7 +183,7 @@ impl<'a> Aws<'a> {
         if from_role.as_ref().is_none_or(|(since, _)| since.elapsed() > RENEW_ROLE_AFTER) {
             let name = unique_name("testrig-", self.context, 64);
             let input = json!({"RoleArn": role, "RoleSessionName": name});
-            let cli = self.cli.clone().envs(with(self.from_secret.as_ref()));
+            let cli = self.bare_cli().envs(with(self.from_secret.as_ref()));
             let reply = call(&cli, "sts", "assume-role", &input)?;
             let part = |name| text(&reply["Credentials"], name);
             let token = Some(part("/SessionToken")?);
@@ -135,12 +194,27 @@ impl<'a> Aws<'a> {
     }
 
     pub fn cli(&self) -> Result<Tool<'a>> {
-        self.equip(&self.cli)
+        self.equip(&self.bare_cli())
     }
 
     /// Calls one operation of the API, with `input` as its reference spells it.
     pub fn call(&self, service: &str, operation: &str, input: Value) -> Result<Value> {
         call(&self.cli()?, service, operation, &input)
+    }
+
+    /// The tags for what this step makes, as most services spell them.
+    pub fn tags(&self) -> Vec<Value> {
+        tags(self.context).iter().map(|(key, value)| json!({"Key": key, "Value": value})).collect()
+    }
+
+    /// The same, as ECS spells them.
+    pub fn ecs_tags(&self) -> Vec<Value> {
+        tags(self.context).iter().map(|(key, value)| json!({"key": key, "value": value})).collect()
+    }
+
+    /// The EC2 filter for what carries the owner's tag.
+    pub fn owner_filter(&self) -> Value {
+        json!({"Name": format!("tag:{OWNER_TAG}"), "Values": [self.context.id()]})
     }
 
     /// Whether a list of tags, in either of AWS's spellings, marks something as this object's.
@@ -183,6 +257,12 @@ fn credentials(key: String, secret: String, token: Option<String>) -> Credential
     ]
 }
 
+fn endpoints() -> BTreeMap<String, String> {
+    let all = env::vars_os()
+        .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    all.filter(|(name, value)| name.starts_with("AWS_ENDPOINT_URL") && !value.is_empty()).collect()
+}
+
 fn ambient_region(cli: &Tool) -> String {
     let named = |region: &String| !region.is_empty();
     let of_profile = || Some(cli.capture(&["configure", "get", "region"]).ok()?.trim().to_owned());
@@ -200,7 +280,9 @@ fn call(cli: &Tool, service: &str, operation: &str, input: &Value) -> Result<Val
     serde_json::to_writer(&file, input)?;
     let input = format!("file://{}", file.path().display());
     // Joined by `=`, this flag would not excuse the operation's required ones.
-    let reply = cli.capture(&[service, operation, "--cli-input-json", &input, "--output=json"])?;
+    let reply = cli.capture(&[service, operation, "--cli-input-json", &input, "--output=json"]);
+    let reply = reply
+        .map_err(|error| if is_transient(&error) { Transient(error).into() } else { error })?;
     if reply.trim().is_empty() {
         return Ok(Value::Null);
     }
@@ -208,10 +290,24 @@ fn call(cli: &Tool, service: &str, operation: &str, input: &Value) -> Result<Val
         .with_context(|| format!("`aws {service} {operation}` gave no JSON"))
 }
 
+fn complaint(error: &anyhow::Error) -> &str {
+    error.downcast_ref::<Failure>().map_or("", |failure| &failure.complaint)
+}
+
+fn code(error: &anyhow::Error) -> Option<&str> {
+    Some(complaint(error).split_once("An error occurred (")?.1.split_once(')')?.0)
+}
+
+fn is_transient(error: &anyhow::Error) -> bool {
+    match code(error) {
+        Some(code) => TRANSIENT_CODES.iter().any(|part| code.contains(part)),
+        None => LOST_CONNECTION.iter().any(|words| complaint(error).contains(words)),
+    }
+}
+
 /// Whether AWS refused a call with one of these error codes.
 pub fn refused_with(error: &anyhow::Error, codes: &[&str]) -> bool {
-    let message = error.to_string();
-    codes.iter().any(|code| message.contains(&format!("An error occurred ({code})")))
+    code(error).is_some_and(|code| codes.contains(&code))
 }
 
 /// Turns the error `code`, by which a service says that something does not exist, into `None`.

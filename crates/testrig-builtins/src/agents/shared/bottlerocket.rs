@@ -8,7 +8,7 @@ use super::values::Base64;
 /// `customUserData`: text, or TestSys's `{merge|replace: {encoded_userdata: BASE64}}`.
 pub struct UserData {
     text: String,
-    replaces: bool,
+    pub replaces: bool,
 }
 
 impl UserData {
@@ -36,6 +36,11 @@ pub fn user_data(settings: Option<Value>, custom: Option<&UserData>) -> Result<O
     let Some(settings) = settings.filter(|_| !custom.is_some_and(|custom| custom.replaces)) else {
         return Ok(custom.map(|custom| custom.text.clone()));
     };
+    Ok(Some(merged(settings, custom)?.to_string()))
+}
+
+/// A document with these settings, and `custom` merged over them.
+pub fn merged(settings: Value, custom: Option<&UserData>) -> Result<toml::Table> {
     let mut all = toml::Table::from_iter([("settings".into(), toml::Value::try_from(settings)?)]);
     if let Some(UserData { text, .. }) = custom {
         let custom = text.parse().map_err(|error: toml::de::Error| {
@@ -45,7 +50,7 @@ pub fn user_data(settings: Option<Value>, custom: Option<&UserData>) -> Result<O
         })?;
         merge(&mut all, custom);
     }
-    Ok(Some(all.to_string()))
+    Ok(all)
 }
 
 fn merge(base: &mut toml::Table, over: toml::Table) {

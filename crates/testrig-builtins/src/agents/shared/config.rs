@@ -30,6 +30,16 @@ impl Given<'_> {
         self.fields.get(field).is_some()
     }
 
+    pub fn get(&self, field: &str) -> &Value {
+        &self.fields[field]
+    }
+
+    pub fn not_empty(&mut self, field: &str) {
+        if self.fields[field].as_array().is_some_and(Vec::is_empty) {
+            self.refuse(field, "must not be empty");
+        }
+    }
+
     pub fn is(&self, field: &str, text: &str) -> bool {
         self.fields[field] == text
     }
@@ -85,7 +95,7 @@ fn schema<C: JsonSchema>() -> Value {
 }
 
 /// Lists the faults of `config`. On the way it drops fields that are null or empty, and reads
-/// numbers out of text, since parameters and `KEY=VALUE` outputs can give nothing else.
+/// numbers and truths out of text, since parameters and `KEY=VALUE` outputs can give nothing else.
 fn conform<C: Fields>(
     config: &mut Value,
     is_template: &dyn Fn(&str) -> bool,
@@ -136,6 +146,12 @@ impl Walk<'_> {
             }
             (Some("array"), _) => self.refuse(path, "must be a list"),
             (Some("integer"), value) => self.visit_integer(path, schema, value),
+            (Some("boolean"), value) => {
+                match value.as_bool().or_else(|| value.as_str()?.parse().ok()) {
+                    Some(truth) => *value = truth.into(),
+                    None => self.refuse(path, "must be `true` or `false`"),
+                }
+            }
             (Some("string"), Value::String(text)) => {
                 let choices = texts(&schema["enum"]);
                 if !choices.is_empty() && !choices.contains(&text.as_str()) {

@@ -6,22 +6,26 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, anyhow, ensure};
 use kube::Client;
-use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
+use kube::api::{DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams};
 use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
 use kube::core::Request;
-use serde_json::Value;
+use serde_json::{Value, json};
+use testrig_agent::Context;
 use tokio::runtime::Runtime;
 
 use super::aws::Aws;
-use super::{items, text_of};
+use super::wait::{Transient, until, wait_for};
+use super::{EXPIRY_TAG, OWNER_TAG, items, text_of};
 
 pub const NODES: &str = "/api/v1/nodes";
+pub const NAMESPACES: &str = "/api/v1/namespaces";
 
 const CALL_LIMIT: Duration = Duration::from_secs(30);
 /// The credentials that a client gives to `aws eks get-token` do not last.
 const RECONNECT_AFTER: Duration = Duration::from_mins(5);
+const NAMESPACE_DELETION_LIMIT: Duration = Duration::from_mins(10);
 const PAGE_SIZE: u32 = 250;
 const LOG_LIMIT: i64 = 16 << 20;
 
@@ -50,6 +54,69 @@ impl<'a> Kube<'a> {
         let current = contexts.iter().find(|it| Some(&it.name) == current_context.as_ref())?;
         let name = &current.context.as_ref()?.cluster;
         clusters.iter().find(|it| it.name == *name)?.cluster.as_ref()
+    }
+
+    /// The address of its API server.
+    pub fn server(&self) -> String {
+        self.entry().and_then(|entry| entry.server.clone()).unwrap_or_default()
+    }
+
+    /// For a destroy, which in another cluster would find nothing and report success.
+    pub fn ensure_is_at(&self, server: Option<&str>) -> Result<()> {
+        let now = self.server();
+        let then = server.unwrap_or(&now);
+        ensure!(then == now, "this was created through {then}, but the kubeconfig now names {now}");
+        Ok(())
+    }
+
+    pub fn get(&self, collection: &str, name: &str) -> Result<Option<Value>> {
+        let request = Request::new(collection).get(name, &GetParams::default())?;
+        self.json(&format!("get {collection}/{name}"), |it| async move {
+            it.request_text(request).await
+        })
+    }
+
+    /// Merges `patch` into an object, and says whether that exists.
+    pub fn patch(&self, collection: &str, name: &str, patch: &Value) -> Result<bool> {
+        let request =
+            Request::new(collection).patch(name, &PatchParams::default(), &Patch::Merge(patch))?;
+        Ok(self
+            .json(&format!("change {collection}/{name}"), |it| async move {
+                it.request_text(request).await
+            })?
+            .is_some())
+    }
+
+    /// Asks for the deletion of an object, if it exists.
+    pub fn delete(&self, collection: &str, name: &str) -> Result<()> {
+        let request = Request::new(collection).delete(name, &DeleteParams::background())?;
+        self.json(&format!("delete {collection}/{name}"), |it| async move {
+            it.request_text(request).await
+        })
+        .map(drop)
+    }
+
+    pub fn create_namespace(&self, name: &str, context: &Context) -> Result<()> {
+        let mut namespace = json!({"metadata": {"name": name}});
+        claim(&mut namespace, context);
+        self.create(NAMESPACES, &namespace).map(drop)
+    }
+
+    /// Deletes a namespace and, unless the step is cancelled, waits until it is gone.
+    pub fn remove_namespace(&self, name: &str, context: &Context) -> Result<()> {
+        self.delete(NAMESPACES, name)?;
+        if context.is_cancelled() {
+            return Ok(());
+        }
+        wait_for(context, &format!("the namespace {name} to go"), NAMESPACE_DELETION_LIMIT, || {
+            let namespace = self.get(NAMESPACES, name)?.unwrap_or_default();
+            let obstacles =
+                items(&namespace["status"]["conditions"]).filter(|it| it["status"] == "True");
+            until(
+                namespace.is_null(),
+                Vec::from_iter(obstacles.map(|it| text_of(&it["message"]))).join("; "),
+            )
+        })
     }
 
     /// The objects with these labels. A kind that the cluster does not know has none.
@@ -124,14 +191,19 @@ impl<'a> Kube<'a> {
         F: Future<Output = kube::Result<String>>,
     {
         let reply = send(self.client()?);
-        let error =
-            match self.runtime.block_on(async { tokio::time::timeout(CALL_LIMIT, reply).await }) {
-                Ok(Ok(text)) => return Ok(Some(text)),
-                Ok(Err(kube::Error::Api(status))) if status.code == 404 => return Ok(None),
-                Ok(Err(kube::Error::Api(status))) => anyhow!("{}", status.message),
-                Ok(Err(error)) => disclosable(error),
-                Err(_) => anyhow!("no answer within {}s", CALL_LIMIT.as_secs()),
-            };
+        let error = match self
+            .runtime
+            .block_on(async { tokio::time::timeout(CALL_LIMIT, reply).await })
+        {
+            Ok(Ok(text)) => return Ok(Some(text)),
+            Ok(Err(kube::Error::Api(status))) if status.code == 404 => return Ok(None),
+            Ok(Err(kube::Error::Api(status))) if status.code != 429 && status.code < 500 => {
+                anyhow!("{}", status.message)
+            }
+            Ok(Err(kube::Error::Api(status))) => Transient(anyhow!("{}", status.message)).into(),
+            Ok(Err(error)) => Transient(disclosable(error)).into(),
+            Err(_) => Transient(anyhow!("no answer within {}s", CALL_LIMIT.as_secs())).into(),
+        };
         Err(error.context(format!("cannot {action}")))
     }
 
@@ -182,6 +254,26 @@ fn disclosable(error: kube::Error) -> anyhow::Error {
 /// The collection of a core kind in a namespace.
 pub fn within(namespace: &str, plural: &str) -> String {
     format!("/api/v1/namespaces/{namespace}/{plural}")
+}
+
+/// Marks an object that is about to be made as this step's.
+pub fn claim(object: &mut Value, context: &Context) {
+    // A time cannot be a label's value.
+    let expiry = context.expires().map(|time| ("annotations", EXPIRY_TAG, time));
+    for (field, key, value) in [("labels", OWNER_TAG, context.id())].into_iter().chain(expiry) {
+        let mut all = object["metadata"][field].as_object().cloned().unwrap_or_default();
+        all.insert(key.into(), value.into());
+        object["metadata"][field] = all.into();
+    }
+}
+
+/// The selector for what was [`claim`]ed.
+pub fn ours(context: &Context) -> String {
+    format!("{OWNER_TAG}={}", context.id())
+}
+
+pub fn addresses_of(node: &Value) -> impl Iterator<Item = &Value> {
+    items(&node["status"]["addresses"])
 }
 
 pub fn name_of(object: &Value) -> &str {

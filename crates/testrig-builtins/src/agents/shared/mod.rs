@@ -1,17 +1,28 @@
 //! What several agents need.
 
+pub mod anywhere;
 pub mod aws;
 pub mod bottlerocket;
 pub mod config;
 pub mod findings;
+pub mod helm;
+pub mod iam;
 pub mod instances;
 pub mod kubernetes;
 pub mod leftovers;
 pub mod scratch;
+pub mod shield;
+pub mod ssm;
+pub mod stacks;
 pub mod survey;
 pub mod tool;
+pub mod tuf;
 pub mod values;
+pub mod vcenter;
 pub mod wait;
+pub mod workloads;
+
+use std::collections::BTreeMap;
 
 use serde_json::Value;
 use testrig_agent::Context;
@@ -19,6 +30,15 @@ use testrig_core::names;
 
 /// The tag or label whose value is `TESTRIG_ID`, on everything that can carry one.
 pub const OWNER_TAG: &str = "testrig.dev/id";
+
+/// The tag or annotation whose value is `TESTRIG_EXPIRES`.
+pub const EXPIRY_TAG: &str = "testrig.dev/expires";
+
+/// The tags for whatever this step makes.
+pub fn tags(context: &Context) -> BTreeMap<&'static str, &str> {
+    let expiry = context.expires().map(|time| (EXPIRY_TAG, time));
+    [(OWNER_TAG, context.id())].into_iter().chain(expiry).collect()
+}
 
 /// A name of at most `limit` characters that only this object of this run has: `prefix` and
 /// `TESTRIG_ID`, shortened if need be.

@@ -5,7 +5,7 @@
 use serde_json::Value;
 
 use super::findings::Findings;
-use super::kubernetes::{Kube, NODES, is_ready, name_of};
+use super::kubernetes::{Kube, NODES, is_ready, name_of, within};
 use super::tool::log;
 use super::{items, text_of};
 
@@ -22,6 +22,11 @@ pub fn cluster(kube: &Kube, findings: &mut Findings) {
     let Some(nodes) = findings.tried("nodes", kube.list(NODES, "")) else { return };
     report("nodes", nodes.iter().map(node_line), findings);
     workloads(kube, |plural| format!("/api/v1/{plural}"), is_troubled, findings);
+}
+
+/// One namespace, with the logs of all its pods.
+pub fn namespace(kube: &Kube, namespace: &str, findings: &mut Findings) {
+    workloads(kube, |plural| within(namespace, plural), |_| true, findings);
 }
 
 fn workloads(
@@ -89,7 +94,7 @@ fn node_line(node: &Value) -> Line {
     (line, !is_ready(node) || !faults.is_empty())
 }
 
-fn is_troubled(pod: &Value) -> bool {
+pub fn is_troubled(pod: &Value) -> bool {
     let has_restarted = containers(pod).any(|it| it["restartCount"].as_u64() > Some(0));
     pod["status"]["phase"] != "Succeeded" && (!is_ready(pod) || has_restarted)
 }

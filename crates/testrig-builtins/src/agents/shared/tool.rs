@@ -1,19 +1,40 @@
 //! Runs a platform's command-line tool. Arguments go as a list, never through a shell.
 //!
 //! A tool stays in the step's process group, so the signals that testrig sends reach it directly,
-//! and none outlives a killed agent.
+//! and none outlives a killed agent. [`super::shield`] is the exception.
 
-use std::env;
-use std::io::{self, BufRead, BufReader, Write};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Output, Stdio};
+use std::{env, fmt, thread};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result};
 use testrig_agent::Context;
+
+use super::findings::last_lines;
 
 /// How much of a failed tool's stderr goes into the step's message.
 const QUOTED_LINES: usize = 8;
+
+/// A tool's bad exit.
+#[derive(Debug)]
+pub struct Failure {
+    call: String,
+    pub status: ExitStatus,
+    /// All of it, of which the message has only the end.
+    pub complaint: String,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        let end = last_lines(&self.complaint, QUOTED_LINES);
+        write!(formatter, "`{}` failed ({}): {end}", self.call, self.status)
+    }
+}
+
+impl std::error::Error for Failure {}
 
 #[derive(Clone)]
 pub struct Tool<'a> {
@@ -21,7 +42,8 @@ pub struct Tool<'a> {
     program: PathBuf,
     variables: Vec<(&'static str, Option<String>)>,
     context: &'a Context,
-    is_cleaning_up: bool,
+    pub is_cleaning_up: bool,
+    folder: Option<PathBuf>,
 }
 
 impl<'a> Tool<'a> {
@@ -35,7 +57,14 @@ impl<'a> Tool<'a> {
                 )
             })?;
         let name = (*name).to_owned();
-        Ok(Self { name, program, variables: Vec::new(), context, is_cleaning_up: false })
+        Ok(Self {
+            name,
+            program,
+            variables: Vec::new(),
+            context,
+            is_cleaning_up: false,
+            folder: None,
+        })
     }
 
     pub fn env(self, name: &'static str, value: impl Into<String>) -> Self {
@@ -46,6 +75,11 @@ impl<'a> Tool<'a> {
     pub fn envs(mut self, all: impl IntoIterator<Item = (&'static str, Option<String>)>) -> Self {
         self.variables.extend(all);
         self
+    }
+
+    /// For a tool that writes where it is started.
+    pub fn in_folder(self, folder: PathBuf) -> Self {
+        Self { folder: Some(folder), ..self }
     }
 
     /// A tool that still starts once the step is cancelled.
@@ -59,6 +93,9 @@ impl<'a> Tool<'a> {
         }
         let mut command = Command::new(&self.program);
         command.args(args.iter().map(AsRef::as_ref)).stdin(Stdio::null());
+        if let Some(folder) = &self.folder {
+            command.current_dir(folder);
+        }
         for (name, value) in &self.variables {
             match value {
                 Some(value) => command.env(name, value),
@@ -80,18 +117,32 @@ impl<'a> Tool<'a> {
         Ok(String::from_utf8_lossy(&output.stdout).into_owned())
     }
 
+    /// Runs the tool with a file as its input.
+    pub fn feed(&self, args: &[impl AsRef<str>], file: &str) -> Result<()> {
+        let output = self.command(args)?.stdin(File::open(file)?).output();
+        let output = output.with_context(|| self.cannot_start())?;
+        self.check(args, output.status, &String::from_utf8_lossy(&output.stderr))
+    }
+
     /// Runs the tool, with what it prints in the step's log.
     pub fn run(&self, args: &[impl AsRef<str>]) -> Result<()> {
         let child = self.command(args)?.stderr(Stdio::piped()).spawn();
         let mut child = child.with_context(|| self.cannot_start())?;
-        let mut stderr = String::new();
-        let lines = child.stderr.take().into_iter().flat_map(|it| BufReader::new(it).split(b'\n'));
-        for line in lines.map_while(Result::ok) {
-            let line = String::from_utf8_lossy(&line) + "\n";
-            let _ = io::stderr().write_all(line.as_bytes());
-            stderr += &line;
-        }
+        let stderr = relay(child.stderr.take(), io::stderr(), |_| true);
         self.check(args, child.wait()?, &stderr)
+    }
+
+    /// [`Self::run`], for a tool that gives its causes on stdout, in the lines that have `mark`.
+    pub fn run_quoting(&self, mark: &str, args: &[impl AsRef<str>]) -> Result<()> {
+        let child = self.command(args)?.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child = child.with_context(|| self.cannot_start())?;
+        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let complaint = thread::scope(|scope| {
+            let stderr = scope.spawn(|| relay(stderr, io::stderr(), |_| true));
+            relay(stdout, io::stdout(), |line| line.contains(mark))
+                + stderr.join().unwrap_or_default().as_str()
+        });
+        self.check(args, child.wait()?, &complaint)
     }
 
     /// Turns a bad exit status into an error, with the end of the tool's `complaint`.
@@ -107,14 +158,27 @@ impl<'a> Tool<'a> {
         // Flags may hold secrets, so only the words before them name the call.
         let words = args.iter().map(AsRef::as_ref).take_while(|word| !word.starts_with('-'));
         let call = Vec::from_iter([self.name.as_str()].into_iter().chain(words)).join(" ");
-        let lines = Vec::from_iter(complaint.lines().filter(|line| !line.trim().is_empty()));
-        let end = lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n");
-        Err(anyhow!("`{call}` failed ({status}): {end}"))
+        Err(Failure { call, status, complaint: complaint.to_owned() }.into())
     }
 
     pub fn cannot_start(&self) -> String {
         format!("cannot start {}", self.program.display())
     }
+}
+
+/// Passes lines on, and gives those that are `wanted`.
+fn relay(from: Option<impl Read>, mut to: impl Write, wanted: impl Fn(&str) -> bool) -> String {
+    let mut kept = String::new();
+    for line in
+        from.into_iter().flat_map(|it| BufReader::new(it).split(b'\n')).map_while(Result::ok)
+    {
+        let line = String::from_utf8_lossy(&line) + "\n";
+        let _ = to.write_all(line.as_bytes());
+        if wanted(&line) {
+            kept += &line;
+        }
+    }
+    kept
 }
 
 fn on_path(name: &str) -> Option<PathBuf> {

@@ -1,14 +1,18 @@
 //! Values of a configuration that have a syntax of their own. Their errors never quote them,
 //! since they may be secret.
 
+use std::time::Duration;
+
 use anyhow::{Context as _, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use testrig_core::duration::Period;
 use testrig_core::quantity::Quantity;
 use testrig_core::yaml;
 
+use super::anywhere::ClusterConfig;
 use super::bottlerocket::UserData;
 
 type Parser = fn(&Value) -> Result<(), String>;
@@ -46,7 +50,18 @@ macro_rules! formats {
     };
 }
 
-formats!(Base64, Document, EncodedDocument, Memory, Pattern, UserData, Version);
+formats!(
+    Base64,
+    ClusterConfig,
+    Document,
+    EncodedDocument,
+    KarpenterVersion,
+    Limit,
+    Memory,
+    Pattern,
+    UserData,
+    Version
+);
 
 fn text(value: &Value) -> Result<&str> {
     value.as_str().context("must be text, in quotes if it looks like a number")
@@ -94,6 +109,29 @@ pub struct EncodedDocument(pub Map<String, Value>);
 impl EncodedDocument {
     fn parse(value: &Value) -> Result<Self> {
         Ok(Self(Document::from_yaml(&Base64::parse(value)?.0)?.0))
+    }
+}
+
+/// How long to wait, written as a `timeout` is.
+#[derive(Clone, Copy)]
+pub struct Limit(pub Duration);
+
+impl Limit {
+    fn parse(value: &Value) -> Result<Self> {
+        let period = Period::deserialize(value).ok().filter(|it| it.0.as_secs() > 0);
+        Ok(Self(period.context("must be a duration of a second or more, such as 90s or 10m")?.0))
+    }
+}
+
+/// A release of Karpenter that has the API `v1`, without its `v`.
+pub struct KarpenterVersion(pub String);
+
+impl KarpenterVersion {
+    fn parse(value: &Value) -> Result<Self> {
+        let version = text(value)?.trim_start_matches('v');
+        let major = version.split('.').next().and_then(|major| major.parse::<u8>().ok());
+        ensure!(major >= Some(1), "must be a version from 1.0.0 on, which has the API `v1`");
+        Ok(Self(version.to_owned()))
     }
 }
 

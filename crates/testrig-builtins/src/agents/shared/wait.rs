@@ -1,15 +1,50 @@
 //! Waits for a platform to catch up.
 
+use std::fmt::{self, Display};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Error, Result, ensure};
 use testrig_agent::Context;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+/// How long a wait rides out errors that are [`Transient`].
+const OUTAGE_LIMIT: Duration = Duration::from_mins(5);
 
 /// Only the step's own `timeout` ends the wait.
 pub const NO_LIMIT: Duration = Duration::MAX;
+
+/// Throttling, a server's own fault or a lost connection: the same call may work next time.
+#[derive(Debug)]
+pub struct Transient(pub Error);
+
+impl Display for Transient {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for Transient {}
+
+/// What one look found.
+pub enum Seen<T> {
+    Done(T),
+    /// The state, which is quoted if the wait ends here.
+    Still(String),
+}
+
+pub fn until(is_done: bool, state: impl Display) -> Result<Seen<()>> {
+    Ok(if is_done { Seen::Done(()) } else { Seen::Still(state.to_string()) })
+}
+
+/// Done once nothing is `pending`, which otherwise follows `state`.
+pub fn until_none(
+    state: &str,
+    pending: impl IntoIterator<Item = impl Display>,
+) -> Result<Seen<()>> {
+    let pending = Vec::from_iter(pending.into_iter().map(|it| it.to_string()));
+    until(pending.is_empty(), format!("{state} {}", pending.join(", ")))
+}
 
 /// Calls `look` until it gives a value. The pauses grow with the time waited, so a quick answer is
 /// noticed quickly and a slow one costs few calls.
@@ -17,17 +52,31 @@ pub fn wait_for<T>(
     context: &Context,
     what: &str,
     limit: Duration,
-    mut look: impl FnMut() -> Result<Option<T>>,
+    mut look: impl FnMut() -> Result<Seen<T>>,
 ) -> Result<T> {
     context.progress(format!("Waiting for {what}"));
     let start = Instant::now();
+    let mut last = String::new();
     loop {
-        if let Some(value) = look()? {
-            return Ok(value);
+        let seen = retry(context, what, OUTAGE_LIMIT, |error| error.is::<Transient>(), &mut look);
+        match seen {
+            Ok(Seen::Done(value)) => return Ok(value),
+            Ok(Seen::Still(state)) if state == last => {}
+            Ok(Seen::Still(state)) => {
+                context.progress(format!("Waiting for {what}: {state}"));
+                last = state;
+            }
+            // A step's timeout also ends the tool that was looking.
+            Err(_) if context.is_cancelled() => {}
+            Err(error) => return Err(error),
         }
         let waited = start.elapsed();
-        ensure!(waited < limit, "gave up waiting for {what} after {}s", limit.as_secs());
-        context.sleep((waited / 10).clamp(FIRST_PAUSE, LONGEST_PAUSE))?;
+        let state = if last.is_empty() { String::new() } else { format!(" ({last})") };
+        ensure!(waited < limit, "gave up waiting for {what} after {}s{state}", limit.as_secs());
+        let slept = context.sleep((waited / 10).clamp(FIRST_PAUSE, LONGEST_PAUSE));
+        slept.map_err(|cancelled| {
+            Error::new(cancelled).context(format!("waiting for {what}{state}"))
+        })?;
     }
 }
 

@@ -5,10 +5,15 @@ use serde::Deserialize;
 
 use crate::agents::shared::aws::Access;
 use crate::agents::shared::config::{Fields, Given};
+use crate::agents::shared::items;
 use crate::agents::shared::values::{Base64, Version};
 
 /// Ginkgo 2 puts this before a test's name in JUnit, but does not match a focus against it.
 const TEST_PREFIX: &str = "[It] ";
+
+/// The tests wait until every node without one of these can take their pods.
+const HARMLESS_TAINTS: [&str; 3] =
+    ["sonobuoy", "node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -21,6 +26,12 @@ pub struct Config {
     sonobuoy_image: Option<String>,
     focus: Option<String>,
     skip: Option<String>,
+    /// TestSys's samples give it, and its agent ignores it too.
+    #[serde(rename = "subnets")]
+    _subnets: Option<serde_json::Value>,
+    #[serde(default)]
+    non_blocking_taints: Vec<String>,
+    pub e2e_repo_config_base64: Option<Base64>,
     #[serde(flatten)]
     pub access: Access,
 }
@@ -36,6 +47,11 @@ enum Mode {
 
 impl Fields for Config {
     fn rules(given: &mut Given) {
+        // They end up among arguments that spaces separate.
+        let is_key = |key: &str| key.contains("${") || !key.contains([' ', ',', '=', ':']);
+        if !items(given.get("nonBlockingTaints")).filter_map(|it| it.as_str()).all(is_key) {
+            given.refuse("nonBlockingTaints", "must list only the keys of taints");
+        }
         for field in ["focus", "skip"] {
             if given.has(field) && given.is("mode", "conformance-lite") {
                 given.refuse(field, "cannot be given with the mode `conformance-lite`");
@@ -45,8 +61,19 @@ impl Fields for Config {
 }
 
 impl Config {
+    pub fn is_e2e(&self) -> bool {
+        self.plugin.as_deref().is_none_or(|plugin| plugin == "e2e")
+    }
+
     pub fn run_args(&self, failed: Option<&[String]>) -> Vec<String> {
-        let mut args = vec![format!("--plugin={}", self.plugin.as_deref().unwrap_or("e2e"))];
+        // By itself Sonobuoy ends a run after six hours, whatever the step's `timeout` says.
+        let mut args = vec!["--timeout=0".to_owned()];
+        if self.is_e2e() {
+            let given = self.non_blocking_taints.iter().map(String::as_str);
+            let taints = Vec::from_iter(HARMLESS_TAINTS.into_iter().chain(given)).join(",");
+            args.push(format!("--plugin-env=e2e.E2E_EXTRA_ARGS=--non-blocking-taints={taints}"));
+        }
+        args.push(format!("--plugin={}", self.plugin.as_deref().unwrap_or("e2e")));
         args.extend(self.selection(failed));
         let version =
             self.kubernetes_version.as_ref().map(|it| format!("--kubernetes-version=v{}", it.0));

@@ -2,6 +2,7 @@
 
 mod config;
 mod results;
+mod strays;
 
 use std::path::Path;
 use std::time::Duration;
@@ -11,12 +12,14 @@ use serde_json::Value;
 use testrig_agent::{Case, Context, Outcome, Runner, Status};
 
 use self::config::Config;
-use self::results::{is_hook, read_cases, verify};
-use super::shared::aws::{self, Access, Aws};
+use self::results::{WHOLE_SUITE, is_hook, read_cases, verify};
+use self::strays::Strays;
+use super::shared::aws::Aws;
 use super::shared::config::Checked;
+use super::shared::kubernetes::Kube;
 use super::shared::scratch::Scratch;
 use super::shared::tool::{Tool, announce};
-use super::shared::wait::{NO_LIMIT, retry, wait_for};
+use super::shared::wait::{NO_LIMIT, Seen, retry, wait_for};
 use super::shared::{items, leftovers, unique_name};
 
 /// How long the API server may fail, or Sonobuoy's pod wait for a node, before the test gives up.
@@ -31,32 +34,52 @@ impl Runner for Sonobuoy {
 
     fn run(&self, Checked(config): Checked<Config>, context: &Context) -> Result<Outcome> {
         let scratch = Scratch::new(context)?;
-        let Access { region, assume_role } = &config.access;
-        let is_eks =
-            region.is_some() || assume_role.is_some() || context.secret(aws::SECRET_ROLE).is_some();
+        let tool = Tool::find(&["sonobuoy"], context)?;
+        let aws = Aws::if_asked(&config.access, context)?;
         let session = Session {
-            tool: Tool::find(&["sonobuoy"], context)?,
-            aws: is_eks.then(|| Aws::new(&config.access, context)).transpose()?,
+            tool,
+            aws: aws.as_ref(),
             kubeconfig: scratch.write("kubeconfig", &config.kubeconfig_base64.0)?,
             // In a namespace of its own, the run neither meets nor deletes anyone else's.
             namespace: unique_name("sonobuoy-", context, 63),
             context,
         };
-        // When a hook failed, the tests behind it never ran, so all of them are needed.
-        let failed = context.failed_cases().filter(|names| !names.iter().any(|name| is_hook(name)));
-
-        let mut cases = session.run(&config.run_args(failed));
-        if let (Ok(cases), Some(_)) = (&mut cases, failed) {
-            // The others were left out here, and keep their earlier results.
-            cases.retain(|case| case.status != Status::Skipped);
+        // When a hook failed or Ginkgo stopped early, tests never ran, so all of them are needed.
+        let needs_all = |names: &[String]| names.iter().any(|it| is_hook(it) || it == WHOLE_SUITE);
+        let failed = context.failed_cases().filter(|names| !needs_all(names));
+        let mut args = config.run_args(failed);
+        if let Some(registries) = &config.e2e_repo_config_base64 {
+            args.insert(
+                0,
+                format!("--e2e-repo-config={}", scratch.write("registries.yaml", &registries.0)?),
+            );
         }
-        leftovers::conclude(cases, session.delete_at_last().err())
+        let kube = || Kube::new(&config.kubeconfig_base64.0, "kubeconfigBase64", aws.as_ref());
+        let strays = config.is_e2e().then(|| kube().and_then(Strays::watch));
+
+        let mut cases = session.run(&args);
+        let is_cut_short = cases.iter().flatten().any(|case| case.name == WHOLE_SUITE);
+        if let Ok(cases) = &mut cases {
+            // The others were left out here, and keep their earlier results.
+            cases.retain(|case| failed.is_none() || case.status != Status::Skipped);
+            if !is_cut_short && context.failed_cases().is_some() && context.should_run(WHOLE_SUITE)
+            {
+                cases.push(Case::passed(WHOLE_SUITE));
+            }
+        }
+        let namespace = session.namespace.clone();
+        let mut errors = Vec::from_iter(session.delete_at_last().err());
+        if let Some(strays) = strays.filter(|_| is_cut_short || context.is_cancelled()) {
+            let deleted = strays.and_then(|strays| strays.delete(&namespace));
+            errors.extend(deleted.context("namespaces labelled e2e-run may still exist").err());
+        }
+        leftovers::conclude(cases, errors)
     }
 }
 
 struct Session<'a> {
     tool: Tool<'a>,
-    aws: Option<Aws<'a>>,
+    aws: Option<&'a Aws<'a>>,
     kubeconfig: String,
     namespace: String,
     context: &'a Context,
@@ -65,7 +88,7 @@ struct Session<'a> {
 impl<'a> Session<'a> {
     /// An EKS kubeconfig runs `aws eks get-token`, which needs credentials all through a long run.
     fn tool(&self) -> Result<Tool<'a>> {
-        self.aws.as_ref().map_or_else(|| Ok(self.tool.clone()), |aws| aws.equip(&self.tool))
+        self.aws.map_or_else(|| Ok(self.tool.clone()), |aws| aws.equip(&self.tool))
     }
 
     fn args(&self, verb: &str, more: &[impl AsRef<str>]) -> Vec<String> {
@@ -88,8 +111,8 @@ impl<'a> Session<'a> {
         let status = wait_for(self.context, "Sonobuoy to finish", NO_LIMIT, || {
             let status =
                 retry(self.context, "Sonobuoy's status", OUTAGE_LIMIT, |_| true, || self.status())?;
-            self.context.progress(progress(&status));
-            Ok((status["status"] == "complete" || status["status"] == "failed").then_some(status))
+            let is_over = status["status"] == "complete" || status["status"] == "failed";
+            Ok(if is_over { Seen::Done(status) } else { Seen::Still(progress(&status)) })
         })?;
 
         let folder = self.context.results_dir().display().to_string();
@@ -114,8 +137,10 @@ impl<'a> Session<'a> {
 
     /// Deletes the run, also after a cancellation.
     fn delete_at_last(self) -> Result<()> {
-        let tool = self.tool.for_cleanup();
-        let session = Self { tool, aws: self.aws.map(Aws::for_cleanup), ..self };
+        if let Some(aws) = self.aws {
+            aws.begin_cleanup();
+        }
+        let session = Self { tool: self.tool.for_cleanup(), ..self };
         // The grace period is too short to wait for a namespace.
         let wait = if session.context.is_cancelled() { "--wait=0" } else { "--wait=10" };
         let delete = || session.tool()?.run(&session.args("delete", &[wait]));

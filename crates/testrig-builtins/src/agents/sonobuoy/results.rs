@@ -7,11 +7,19 @@ use std::path::Path;
 
 use anyhow::{Context as _, Result, ensure};
 use flate2::read::GzDecoder;
+use regex::bytes::Regex;
 use serde_json::Value;
 use testrig_agent::{Case, Status};
 use testrig_core::outcome;
 
 use crate::agents::shared::items;
+
+/// The case that fails when Ginkgo stopped early, and so reports the tests that it never reached as
+/// skipped.
+pub const WHOLE_SUITE: &str = "[Suite] runs to its end";
+
+/// Ginkgo's signs of that: the state of the case that it was in, or the reason for the whole suite.
+const CUT_SHORT: &str = r#"<testcase [^>]*status="(interrupted|aborted)"|<failure message="A (suite timeout) occurred|<property name="SpecialSuiteFailureReason" value="([^"]+)""#;
 
 /// Ginkgo reports a suite's setup and teardown as cases, which pass even when no test ran.
 pub fn is_hook(name: &str) -> bool {
@@ -46,7 +54,7 @@ pub fn verify(status: &Value, cases: &[Case]) -> Result<()> {
 
 /// The cases of every JUnit file under `plugins/NAME/results/`.
 pub fn read_cases(archive: &Path) -> Result<Vec<Case>> {
-    let mut cases = Vec::new();
+    let (mut cases, mut cut_short) = (Vec::new(), None);
     for entry in tar::Archive::new(GzDecoder::new(File::open(archive)?)).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
@@ -56,9 +64,19 @@ pub fn read_cases(archive: &Path) -> Result<Vec<Case>> {
             entry.read_to_end(&mut bytes)?;
             let read = testrig_report::read::junit(&bytes).with_context(|| parts.join("/"))?;
             cases.extend(read.into_iter().map(convert));
+            cut_short = cut_short.or(why_cut_short(&bytes)?);
         }
     }
+    cases.extend(
+        cut_short.map(|why| Case::failed(WHOLE_SUITE, format!("Ginkgo stopped early: {why}"))),
+    );
     Ok(cases)
+}
+
+fn why_cut_short(junit: &[u8]) -> Result<Option<String>> {
+    let found = Regex::new(CUT_SHORT)?.captures(junit);
+    let why = found.and_then(|found| found.iter().skip(1).flatten().next());
+    Ok(why.map(|why| String::from_utf8_lossy(why.as_bytes()).into_owned()))
 }
 
 fn convert(read: outcome::Case) -> Case {
@@ -77,6 +95,24 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn only_a_suite_that_stopped_early_is_cut_short() {
+        let reason = |value: &str| {
+            format!(r#"<property name="SpecialSuiteFailureReason" value="{value}"></property>"#)
+        };
+        for (junit, why) in [
+            (reason("") + r#"<testcase name="aborted" status="timedout">"#, None),
+            (reason("Suite Timeout Elapsed"), Some("Suite Timeout Elapsed")),
+            (r#"<testcase name="a" status="aborted">"#.into(), Some("aborted")),
+            (
+                r#"<failure message="A suite timeout occurred" type="timedout">"#.into(),
+                Some("suite timeout"),
+            ),
+        ] {
+            assert_eq!(why_cut_short(junit.as_bytes()).unwrap().as_deref(), why, "{junit}");
+        }
+    }
 
     #[test]
     fn hooks_alone_or_an_unfinished_plugin_are_not_a_pass() {

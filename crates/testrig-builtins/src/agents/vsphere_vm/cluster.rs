@@ -10,11 +10,13 @@ use serde_json::{Value, json};
 use testrig_agent::Context;
 
 use crate::agents::shared::OWNER_TAG;
-use crate::agents::shared::kubernetes::{Kube, NODES, within};
+use crate::agents::shared::kubernetes::{self, Kube, NODES, addresses_of, is_ready, within};
 use crate::agents::shared::values::Base64;
+use crate::agents::shared::wait::{until_none, wait_for};
 
 const SYSTEM_NAMESPACE: &str = "kube-system";
 const API_PORT: u16 = 6443;
+const JOIN_LIMIT: Duration = Duration::from_mins(15);
 const TOKEN_LIFE: Duration = Duration::from_hours(24);
 
 #[derive(Deserialize, JsonSchema)]
@@ -72,8 +74,8 @@ impl<'a> Cluster<'a> {
         if let Some(name) = &self.config.name {
             kubernetes["cluster-name"] = json!(name);
         }
-        let token = json!({
-            "metadata": {"name": format!("bootstrap-token-{id}"), "labels": labels},
+        let mut token = json!({
+            "metadata": {"name": format!("bootstrap-token-{id}")},
             "type": "bootstrap.kubernetes.io/token",
             "stringData": {
                 "token-id": id,
@@ -84,6 +86,7 @@ impl<'a> Cluster<'a> {
                 "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
             },
         });
+        kubernetes::claim(&mut token, self.context);
         Ok(Invitation { settings: json!({"kubernetes": kubernetes}), token })
     }
 
@@ -92,9 +95,27 @@ impl<'a> Cluster<'a> {
         created.map(drop).context("cannot create a bootstrap token in the cluster")
     }
 
+    pub fn wait_until_joined(&self, names: &[String], addresses: &[String]) -> Result<()> {
+        wait_for(self.context, "the machines to join the cluster", JOIN_LIMIT, || {
+            let nodes = self.kube.list(NODES, "")?;
+            let has_joined = |address: &String| {
+                nodes
+                    .iter()
+                    .filter(|it| is_ready(it))
+                    .flat_map(addresses_of)
+                    .any(|it| it["address"] == *address)
+            };
+            let missing = names.iter().zip(addresses).filter(|(_, address)| !has_joined(address));
+            until_none(
+                "no Node is Ready for",
+                missing.map(|(name, address)| format!("{name} at {address}")),
+            )
+        })
+    }
+
     /// Deletes the token, and the Nodes that joined with it.
     pub fn forget_machines(&self) -> Result<()> {
-        let ours = format!("{OWNER_TAG}={}", self.context.id());
+        let ours = kubernetes::ours(self.context);
         let token = self.kube.delete_all(&within(SYSTEM_NAMESPACE, "secrets"), &ours);
         token.context("the machines are gone, but their bootstrap token cannot be deleted")?;
         let nodes = self.kube.delete_all(NODES, &ours);

@@ -1,16 +1,12 @@
-//! The AWS agents, with the real `aws` command against moto. Every call takes most of a second, so
-//! each test covers several cases.
+//! The AWS agents, with the real `aws` command against moto.
 
 use serde_json::{Value, json};
 use testrig_testkit::{Rig, Signal, settings};
 
-use super::moto::{ACCESS_KEY, aws, rig_in};
+use super::moto::{ACCESS_KEY, AMI, ROLE, add_eks_cluster, aws, holdings, rig_in};
 use super::sonobuoy::hand_back;
 use super::stand_ins::{calls, held_by};
 use super::steps::{Steps, decode, encode};
-
-const ROLE: &str = "arn:aws:iam::123456789012:role/tests";
-const AMI: &str = "ami-12345678";
 
 fn live_instances(rig: &Rig) -> Value {
     let filter = "--filters Name=instance-state-name,Values=pending,running";
@@ -44,7 +40,7 @@ fn assert_no_iam_left(rig: &Rig, id: &str) {
 }
 
 /// Does what the ECS agent on an instance would.
-fn join_ecs(rig: &Rig, cluster: &str, instance: &Value) {
+pub fn join_ecs(rig: &Rig, cluster: &str, instance: &Value) {
     let identity = json!({"instanceId": instance["InstanceId"]});
     aws(
         rig,
@@ -57,7 +53,8 @@ fn join_ecs(rig: &Rig, cluster: &str, instance: &Value) {
 #[test]
 #[ignore = "needs moto"]
 fn ec2_tries_the_next_type_and_a_killed_launch_is_found_by_its_tag() {
-    let rig = rig_in("us-east-2", &[]);
+    let mut rig = rig_in("us-east-2", &[]);
+    rig.set_env("TESTRIG_EXPIRES", "2030-01-02T03:04:05Z");
     let other =
         aws(&rig, &format!("ec2 run-instances --image-id {AMI} --query Instances[0].InstanceId"));
     let config =
@@ -71,6 +68,8 @@ fn ec2_tries_the_next_type_and_a_killed_launch_is_found_by_its_tag() {
     let instances = live_instances(&rig);
     let launched = instances.as_array().unwrap().iter().filter(|it| it["InstanceId"] != other);
     assert_eq!(Vec::from_iter(launched.map(|it| &it["InstanceType"])), ["m5.large"; 2]);
+    let expiry = json!({"Key": "testrig.dev/expires", "Value": "2030-01-02T03:04:05Z"});
+    assert!(instances[1]["Tags"].as_array().unwrap().contains(&expiry));
     let callers = rig.read("stand-ins/aws/callers");
     assert!(
         callers.starts_with(&format!("assume-role {ACCESS_KEY}\nget-caller-identity ASIA")),
@@ -85,6 +84,12 @@ fn ec2_tries_the_next_type_and_a_killed_launch_is_found_by_its_tag() {
     rig.write("nodes/outputs", memo.replace("123456789012", "999999999999"));
     nodes.step("destroy").finish().assert_code(1).assert_stderr_has("AWS account 999999999999");
     rig.write("nodes/outputs", memo);
+    let elsewhere = nodes.step("destroy").env("AWS_ENDPOINT_URL_EC2", "file:///elsewhere").finish();
+    elsewhere.assert_code(1).assert_stderr_has("set AWS_ENDPOINT_URL as it was");
+    // The code is matched however much follows it, and a wait rides it out.
+    let throttled = "An error occurred (RequestLimitExceeded) when calling it".to_owned()
+        + "\nmore".repeat(9).as_str();
+    rig.write("stand-ins/fail-at-terminate-instances", throttled);
     // The memo's region wins over the one that is ambient by then.
     nodes.step("destroy").env("AWS_DEFAULT_REGION", "sa-east-1").finish().assert_code(0);
     let left = live_instances(&rig);
@@ -98,6 +103,8 @@ fn ecs_removes_a_killed_create_and_leaves_what_was_there() {
     let rig = rig_in("us-west-1", &[]);
     let killed = Steps::new(&rig, "aws-ecs", "killed-ecs", json!({}));
     killed.kill_create_at("create-instance-profile");
+    let attached = aws(&rig, "iam list-attached-role-policies --role-name killed-ecs");
+    assert_eq!(attached["AttachedPolicies"][0]["PolicyName"], "AmazonSSMManagedInstanceCore");
     killed.lose_outputs();
     killed.destroy_twice();
     assert_no_iam_left(&rig, killed.id);
@@ -182,16 +189,15 @@ fn eks_removes_the_stack_of_a_killed_create() {
 #[ignore = "needs moto"]
 fn eks_follows_the_creation_policy_and_leaves_a_cluster_that_was_there() {
     let rig = rig_in("eu-west-3", &["eksctl"]);
-    let subnet = aws(&rig, "ec2 describe-subnets --query Subnets[0].SubnetId");
-    let network = json!({"subnetIds": [subnet]});
-    aws(
-        &rig,
-        &format!(
-            "eks create-cluster --name theirs --role-arn {ROLE} --resources-vpc-config {network}"
-        ),
-    );
+    let subnet = add_eks_cluster(&rig, "theirs");
+    let endpoint = super::moto::endpoint().to_owned() + "/";
     let cluster = |id, name, policy| {
-        Steps::new(&rig, "aws-eks", id, json!({"clusterName": name, "creationPolicy": policy}))
+        Steps::new(
+            &rig,
+            "aws-eks",
+            id,
+            json!({"clusterName": name, "creationPolicy": policy, "eksServiceEndpoint": endpoint}),
+        )
     };
 
     for (refused, message) in [
@@ -202,10 +208,76 @@ fn eks_follows_the_creation_policy_and_leaves_a_cluster_that_was_there() {
         refused.destroy();
     }
     let borrowed = cluster("borrowed", "theirs", "ifNotExists");
-    assert_eq!(borrowed.create()["publicSubnetIds"], json!([subnet]));
+    // moto leaves out the group that EKS makes for a cluster.
+    let with_group =
+        r#""$REAL_AWS" "$@" | sed 's/"subnetIds"/"clusterSecurityGroupId": "sg-1", &/'; exit"#;
+    rig.write("stand-ins/before-describe-cluster", with_group);
+    let outputs = borrowed.create();
+    assert_eq!(
+        (&outputs["publicSubnetIds"], &outputs["clusterSg"]),
+        (&json!([subnet]), &json!("sg-1"))
+    );
+    assert_eq!(rig.read("stand-ins/aws/eks-endpoint").trim(), endpoint);
     borrowed.destroy();
     assert_eq!(aws(&rig, "eks list-clusters")["clusters"], json!(["theirs"]));
     assert_eq!(calls(&rig, "eksctl"), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn eks_quotes_a_failed_eksctl_and_finishes_its_deletion() {
+    let rig = rig_in("eu-north-1", &["eksctl"]);
+    let cluster = Steps::new(&rig, "aws-eks", "failing", json!({"clusterName": "c"}));
+    let event = json!({"LogicalResourceId": "VPC", "ResourceStatus": "CREATE_FAILED", "ResourceStatusReason": "too many"});
+    rig.write(
+        "stand-ins/before-describe-stack-events",
+        format!("echo '{}'; exit", json!({"StackEvents": [event]})),
+    );
+    let gives_up = rig.write("stand-ins/give-up-at-stack", "the stack rolled back");
+    let create = cluster.step("create").finish();
+    create
+        .assert_code(1)
+        .assert_stderr_has("[✖]  the stack rolled back")
+        .assert_stderr_has("VPC: CREATE_FAILED: too many");
+    cluster.destroy();
+    std::fs::remove_file(gives_up).unwrap();
+
+    rig.write("failing/outputs", "");
+    let subnet = cluster.create()["publicSubnetIds"][0].as_str().unwrap().to_owned();
+    let issuer = aws(&rig, "eks describe-cluster --name c --query cluster.identity.oidc.issuer");
+    aws(&rig, &format!("iam create-open-id-connect-provider --url {}", issuer.as_str().unwrap()));
+    let listener = "Protocol=TCP,LoadBalancerPort=80,InstancePort=80";
+    let tag = "Key=kubernetes.io/cluster/c,Value=owned";
+    aws(
+        &rig,
+        &format!(
+            "elb create-load-balancer --load-balancer-name web --listeners {listener} --tags {tag}"
+        ),
+    );
+    aws(&rig, &format!("ec2 create-network-interface --subnet-id {subnet}"));
+    // As CloudFormation does while an interface holds a subnet.
+    let is_held = format!(
+        r#""$REAL_AWS" ec2 describe-network-interfaces --filters Name=subnet-id,Values={subnet} | grep -q eni-"#
+    );
+    rig.write(
+        "stand-ins/before-delete-stack",
+        format!(r#"if {is_held}; then touch "$state/held"; exit; fi; rm -f "$state/held""#),
+    );
+    let failed = r#"[ ! -e "$state/held" ] || { "$REAL_AWS" "$@" | sed s/CREATE_COMPLETE/DELETE_FAILED/; exit; }"#;
+    rig.write("stand-ins/before-describe-stacks", failed);
+    rig.write("stand-ins/give-up-at-deletion", "cannot reach the cluster");
+    // The second no longer finds a cluster, and still looks.
+    for _ in 0..2 {
+        let destroy = cluster.step("destroy").finish();
+        destroy
+            .assert_code(1)
+            .assert_stderr_has("cannot reach the cluster")
+            .assert_stderr_has("load balancers web still exist");
+    }
+    assert_eq!(calls(&rig, "aws ec2 delete-network-interface").len(), 1);
+    aws(&rig, "elb delete-load-balancer --load-balancer-name web");
+    cluster.destroy();
+    assert_eq!(holdings(&rig, "failing", &["stacks", "eks", "providers"]), [""; 0]);
 }
 
 #[test]

@@ -49,9 +49,13 @@ fn the_name_leaves_room_for_the_load_balancer_of_several_control_planes() {
 
 #[test]
 fn a_killed_create_is_found_by_its_id_alone() {
-    let rig = rig_with(&["kind"]);
+    let mut rig = rig_with(&["kind"]);
+    rig.set_env("TESTRIG_EXPIRES", "2030-01-02T03:04:05Z");
     let cluster = Steps::new(&rig, "kind", "killed", json!({}));
     cluster.kill_create_at("create");
+    assert!(
+        rig.read("stand-ins/kind/killed").contains(r#""testrig.dev/expires":"20300102T030405Z""#)
+    );
     assert_eq!(held_by(&rig, "kind"), ["killed"]);
     cluster.lose_outputs();
     cluster.destroy();

@@ -6,7 +6,7 @@ use testrig_testkit::{Rig, Signal, settings};
 use super::steps::Steps;
 
 /// Makes a file, and removes it on destroy.
-const MARKER: &str = r#"
+pub const MARKER: &str = r#"
 variable "path" {}
 resource "terraform_data" "marker" {
   input = { path = var.path }
@@ -164,4 +164,65 @@ fn the_example_runs_and_keeps_its_sensitive_output_secret() {
         "{printed:?}"
     );
     assert!(!run.stderr.contains("pw-"), "{run}");
+}
+
+#[test]
+#[ignore = "needs opentofu"]
+fn an_import_or_an_undeclared_variable_is_refused_before_anything_is_owed() {
+    let rig = rig();
+    let import = "resource \"terraform_data\" \"theirs\" {}\nimport {\n to = terraform_data.theirs\n id = \"a\"\n}";
+    let path = rig.path("made");
+    for (more, variables, message) in [
+        (import, json!({"path": path}), "the module imports terraform_data.theirs"),
+        (
+            "variable \"size\" { default = 1 }",
+            json!({"path": path, "sise": 2}),
+            "variables.sise: the module declares no such variable; did you mean `size`?",
+        ),
+    ] {
+        let config =
+            json!({"files": {"marker.tf": MARKER, "more.tf": more}, "variables": variables});
+        let module = Steps::new(&rig, "opentofu", "module", config);
+        module.step("create").finish().assert_code(1).assert_stderr_has(message);
+        assert!(!path.exists());
+        module.destroy();
+    }
+}
+
+#[test]
+#[ignore = "needs opentofu, provider"]
+fn a_real_provider_is_spared_the_signal_and_stays_at_its_version() {
+    let mut rig = rig();
+    // A mirror is the only place where OpenTofu looks for providers.
+    let release = |rig: &Rig, version: &str| {
+        let folder = format!("mirror/registry.opentofu.org/hashicorp/time/{version}/linux_amd64");
+        rig.path(folder).join(format!("terraform-provider-time_v{version}"))
+    };
+    let provider = settings::required(settings::PROVIDER);
+    let wrapper = format!(
+        "#!/bin/sh\ntrap 'touch {}' TERM\n{} \"$@\"",
+        rig.path("signalled").display(),
+        provider.display()
+    );
+    rig.write_executable(release(&rig, "1.0.0"), wrapper);
+    let mirror = format!(
+        "provider_installation {{\n filesystem_mirror {{\n path = {:?}\n }}\n}}",
+        rig.path("mirror")
+    );
+    rig.set_env("TF_CLI_CONFIG_FILE", rig.write("tofurc", mirror));
+    let files =
+        json!({"main.tf": "resource \"time_sleep\" \"slow\" { create_duration = \"10m\" }"});
+
+    for signal in [Signal::TERM, Signal::KILL] {
+        let module = Steps::new(&rig, "opentofu", "module", json!({"files": files}));
+        module.interrupt("create", signal, || {
+            rig.read("module/progress").contains("time_sleep.slow: ")
+        });
+        rig.assert_nothing_left();
+        assert!(!rig.path("signalled").exists());
+        let newer = rig.write_executable(release(&rig, "2.0.0"), "#!/bin/sh\nexit 1");
+        let destroy = module.step("destroy").finish();
+        destroy.assert_code(1).assert_stderr_has("look for them yourself: time_sleep.slow");
+        fs::remove_dir_all(newer.ancestors().nth(2).unwrap()).unwrap();
+    }
 }

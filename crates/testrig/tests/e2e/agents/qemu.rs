@@ -6,7 +6,7 @@ use testrig_testkit::{Rig, Signal, settings};
 use super::steps::Steps;
 
 /// A disk that copies its boot sector to the next sector, and then prints `OK` on the console.
-fn self_writing_disk() -> Vec<u8> {
+pub fn self_writing_disk() -> Vec<u8> {
     let code: [&[u8]; 7] = [
         &[0xb8, 0x01, 0x03, 0xb9, 0x02, 0x00, 0xb6, 0x00], // write 1 sector, at sector 2
         &[0x31, 0xdb, 0x8e, 0xc3, 0xbb, 0x00, 0x7c],       // from 0000:7c00
@@ -22,7 +22,7 @@ fn self_writing_disk() -> Vec<u8> {
     disk
 }
 
-fn guests(rig: &Rig) -> usize {
+pub fn guests(rig: &Rig) -> usize {
     rig.processes().iter().filter(|process| process.command.contains("qemu-system")).count()
 }
 

@@ -1,16 +1,33 @@
 //! Scripts that stand in for tools which need a cloud, a vCenter or a container engine.
 
 use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
 
 use testrig_testkit::{Rig, settings};
+
+pub fn source(name: &str) -> PathBuf {
+    settings::checkout("crates/testrig/tests/e2e/agents/stand-ins").join(name)
+}
+
+/// One of the stand-ins' parts in Python.
+pub fn helper(rig: &Rig, name: &str) -> Command {
+    let mut python = rig.command("python3");
+    python.args(["-S", "-B"]).arg(source(&format!("{name}.py")));
+    python
+}
+
+/// Has the calls of a real program recorded and counted.
+pub fn watch_real(rig: &Rig, program: &str) {
+    std::os::unix::fs::symlink(source("real"), rig.path("bin").join(program)).unwrap();
+}
 
 /// A local rig with these stand-ins on its `PATH`.
 pub fn rig_with(tools: &[&str]) -> Rig {
     let mut rig = Rig::local();
-    let folder = settings::checkout("crates/testrig/tests/e2e/agents/stand-ins");
     fs::create_dir(rig.path("stand-ins")).unwrap();
     for name in tools.iter().chain(&["common.sh"]) {
-        std::os::unix::fs::symlink(folder.join(name), rig.path("bin").join(name)).unwrap();
+        std::os::unix::fs::symlink(source(name), rig.path("bin").join(name)).unwrap();
     }
     rig.set_env("STAND_INS", rig.path("stand-ins"));
     rig
@@ -18,7 +35,7 @@ pub fn rig_with(tools: &[&str]) -> Rig {
 
 /// The names of the things that a stand-in holds.
 pub fn held_by(rig: &Rig, tool: &str) -> Vec<String> {
-    let entries = fs::read_dir(rig.path("stand-ins").join(tool)).unwrap();
+    let entries = fs::read_dir(rig.path("stand-ins").join(tool)).into_iter().flatten();
     let mut names =
         Vec::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()));
     names.sort();

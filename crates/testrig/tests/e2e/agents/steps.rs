@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde_json::Value;
-use testrig_testkit::{Cli, Finished, Rig, Signal};
+use testrig_testkit::{Cli, Ctrf, Finished, Namespace, Rig, Signal};
 
 /// One Resource or Test. Its files are in the rig's folder `id`.
 pub struct Steps<'a> {
@@ -17,6 +17,7 @@ impl<'a> Steps<'a> {
     pub fn new(rig: &'a Rig, agent: &'static str, id: &'static str, config: Value) -> Self {
         rig.write(format!("{id}/config"), config.to_string());
         rig.write(format!("{id}/outputs"), "");
+        rig.write(format!("{id}/progress"), "");
         fs::create_dir_all(rig.path(id).join("results")).unwrap();
         Self { rig, agent, id }
     }
@@ -72,6 +73,20 @@ impl<'a> Steps<'a> {
         self.step("diagnose").finish().assert_code(0).stdout.clone()
     }
 
+    /// The test's cases, each with a part of its message. One that passed has none.
+    #[track_caller]
+    pub fn assert_cases(&self, expected: &[(&str, &str)]) {
+        let report = Ctrf::read(&self.path("results").join(testrig_agent::contract::CASES_FILE));
+        for (name, message) in expected {
+            report.assert_entry(
+                name,
+                if message.is_empty() { "passed" } else { "failed" },
+                message,
+            );
+        }
+        assert_eq!(report.entries().len(), expected.len());
+    }
+
     /// Also checks that no temporary folder is left.
     #[track_caller]
     pub fn destroy(&self) {
@@ -101,4 +116,12 @@ pub fn decode(base64: &str) -> String {
 
 pub fn encode(text: &str) -> String {
     base64::Engine::encode(&base64::prelude::BASE64_STANDARD, text)
+}
+
+/// An id that no other test of the shared cluster has, and that cluster's kubeconfig as base64.
+pub fn in_cluster(namespace: &Namespace) -> (&'static str, String) {
+    (
+        namespace.name().replace("testrig-test", "agent").leak(),
+        encode(&namespace.kubectl(&["config", "view", "--flatten"])),
+    )
 }

@@ -89,7 +89,26 @@ fn testsys_manifests_load() {
         &["kind-vmware-sonobuoy-test"],
         &["integ-test-dependent", "integ-test-depended-on"],
     ] {
-        assert_eq!(plan(files).assert_code(0).stderr.matches("warning:").count(), 1);
+        plan(files).assert_code(0).assert_stderr_has("`uses");
+    }
+    // With each line changed as its warning says, the agent accepts the configuration.
+    for file in ["eks-ecs-test", "eks-sonobuoy-migration-test", "kind-vmware-sonobuoy-test"] {
+        let text = std::fs::read_to_string(outside_data(&format!("testsys/{file}.yaml"))).unwrap();
+        let warnings = plan(&[file]).stderr.clone();
+        let mut advice = warnings
+            .split("replace this line with `")
+            .skip(1)
+            .map(|it| it.split('`').next().unwrap());
+        let line = |line: &str| match line.split_once("image: ") {
+            Some((indent, _)) => format!("{indent}{}\n", advice.next().unwrap()),
+            // The samples' placeholders are no valid values.
+            None if line.contains("mgmtClusterKubeconfigBase64") => {
+                "      mgmtClusterKubeconfigBase64: e30=\n".into()
+            }
+            None => line.replace("k8s-version", "v1.30").replace("sonobuoy-mode", "quick") + "\n",
+        };
+        rig.write("changed.yaml", String::from_iter(text.lines().map(line)));
+        assert_eq!(rig.testrig(["plan", "changed.yaml"]).finish().assert_code(0).stderr, "");
     }
     plan(&["integ-test-dependent"]).assert_code(2).assert_stderr_has("hello-bones-2");
 }

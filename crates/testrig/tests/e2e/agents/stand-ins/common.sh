@@ -7,6 +7,23 @@ state=$STAND_INS/$tool
 mkdir -p "$state"
 printf '%s\n' "$tool $*" >>"$STAND_INS/calls"
 
+# Once a test has asked for it, calls are counted, and the one that it chose hangs at its end.
+count_call() {
+    echo >>"$STAND_INS/counted"
+    if [ "$(wc -l <"$STAND_INS/counted")" -eq "$(cat "$STAND_INS/stop-after")" ]; then
+        touch "$STAND_INS/paused"
+        sleep 600
+    fi
+}
+[ ! -e "$STAND_INS/stop-after" ] || trap count_call EXIT
+
+# helper NAME ARGUMENT...: the parts of the stand-ins that are written in Python.
+helper() {
+    script=$(dirname "$(realpath "$0")")/$1.py
+    shift
+    python3 -S -B "$script" "$@"
+}
+
 die() {
     echo "$*" >&2
     exit 1

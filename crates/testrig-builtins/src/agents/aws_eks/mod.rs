@@ -1,25 +1,30 @@
 //! `aws-eks`: an EKS cluster, made by eksctl, that machines can join.
 
+mod removal;
+
 use std::fs;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, bail, ensure};
+use anyhow::{Context as _, Result, anyhow, bail, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use testrig_agent::{Context, Create, Destroy, Diagnose, Memo};
 
-use super::shared::aws::{Access, Aws, CreationPolicy, Place, Subnets, text, unless_absent};
+use self::removal::Note;
+use super::shared::aws::{Access, Aws, CreationPolicy, Subnets, text, unless_absent};
 use super::shared::config::{Checked, Fields};
 use super::shared::findings::Findings;
 use super::shared::kubernetes::Kube;
 use super::shared::scratch::Scratch;
 use super::shared::tool::{Tool, announce, log};
 use super::shared::values::{EncodedDocument, Version, encode};
-use super::shared::wait::wait_for;
-use super::shared::{OWNER_TAG, items, survey, text_of, unique_name};
+use super::shared::wait::{Seen, wait_for};
+use super::shared::{items, stacks, survey, tags, text_of, unique_name};
 
+/// eksctl ends with only "failed to create cluster". The causes are on stdout, marked with this.
+pub const FAILURE_MARK: &str = "[✖]";
 const STATE_CHANGE_LIMIT: Duration = Duration::from_mins(40);
 /// eksctl puts the cluster's name under this tag on each of its CloudFormation stacks.
 const CLUSTER_TAG: &str = "alpha.eksctl.io/cluster-name";
@@ -32,6 +37,7 @@ pub struct Config {
     version: Option<Version>,
     encoded_config: Option<EncodedDocument>,
     creation_policy: Option<CreationPolicy>,
+    eks_service_endpoint: Option<String>,
     #[serde(flatten)]
     access: Access,
 }
@@ -49,9 +55,12 @@ impl Config {
         self.cluster_name.clone().or_else(|| self.metadata("name")).unwrap_or_else(unique)
     }
 
-    fn access(&self) -> Access {
+    /// At the place of the create, if that has left a note.
+    fn aws<'a>(&self, note: Option<&Note>, context: &'a Context) -> Result<Aws<'a>> {
         let region = self.access.region.clone().or_else(|| self.metadata("region"));
-        Access { region, ..self.access.clone() }
+        let access = Access { region, ..self.access.clone() };
+        let aws = Aws::back_at(note.map(|note| &note.place), &access, context)?;
+        Ok(aws.with_eks_at(self.eks_service_endpoint.as_deref()))
     }
 
     /// eksctl's `ClusterConfig`, with the other fields and the owner's tag laid over it.
@@ -75,7 +84,9 @@ impl Config {
         );
         all["metadata"]["name"] = self.cluster_name(context).into();
         all["metadata"]["region"] = region.into();
-        all["metadata"]["tags"][OWNER_TAG] = context.id().into();
+        for (key, value) in tags(context) {
+            all["metadata"]["tags"][key] = value.into();
+        }
         if let Some(version) = &self.version {
             all["metadata"]["version"] = version.without_patch().into();
         }
@@ -98,6 +109,11 @@ pub struct Outputs {
     subnets: Subnets,
     security_groups: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    cluster_sg: Option<String>,
+    /// The same, under the name that TestSys's Karpenter sample reads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    clustershared_sg: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     iam_instance_profile_arn: Option<String>,
     encoded_kubeconfig: String,
 }
@@ -107,17 +123,17 @@ pub struct AwsEks;
 
 impl Create for AwsEks {
     type Config = Checked<Config>;
-    type Memo = Place;
+    type Memo = Note;
     type Outputs = Outputs;
     const SAVES_MEMO_FIRST: bool = true;
 
     fn create(
         &self,
         Checked(config): Checked<Config>,
-        memo: &Memo<Place>,
+        memo: &Memo<Note>,
         context: &Context,
     ) -> Result<Outputs> {
-        let aws = Aws::new(&config.access(), context)?;
+        let aws = config.aws(None, context)?;
         let scratch = Scratch::new(context)?;
         let name = config.cluster_name(context);
         let what = format!("the EKS cluster {name}");
@@ -126,9 +142,11 @@ impl Create for AwsEks {
             let eksctl = Tool::find(&["eksctl"], context)?;
             let file = config.for_eksctl(&aws.region, context)?.to_string();
             let file = format!("--config-file={}", scratch.write("cluster.json", file)?);
-            memo.save(&aws.place()?)?;
+            memo.save(&Note::at(aws.place()?))?;
             announce(context, format!("Creating {what}"));
-            aws.equip(&eksctl)?.run(&["create", "cluster", &file, "--write-kubeconfig=false"])?;
+            let args = ["create", "cluster", &file, "--write-kubeconfig=false"];
+            let created = aws.equip(&eksctl)?.run_quoting(FAILURE_MARK, &args);
+            created.map_err(|error| with_failed_events(error, &aws, &name))?;
         } else {
             log(format!("Using {what}, which was already there and will stay"));
         }
@@ -136,8 +154,8 @@ impl Create for AwsEks {
         let cluster = wait_for(context, "the cluster to be active", STATE_CHANGE_LIMIT, || {
             let cluster = describe(&aws, &name)?.with_context(|| format!("{what} has gone"))?;
             match cluster["status"].as_str().unwrap_or_default() {
-                "ACTIVE" | "UPDATING" => Ok(Some(cluster)),
-                "CREATING" | "PENDING" => Ok(None),
+                "ACTIVE" | "UPDATING" => Ok(Seen::Done(cluster)),
+                status @ ("CREATING" | "PENDING") => Ok(Seen::Still(status.into())),
                 status => bail!("{what} is {status}"),
             }
         })?;
@@ -152,6 +170,8 @@ impl Create for AwsEks {
             cluster_dns_ip: dns_address(&cluster["kubernetesNetworkConfig"])?.to_string(),
             subnets: aws.subnets(json!({"SubnetIds": network["subnetIds"]}))?,
             security_groups: security_groups.into_iter().map(str::to_owned).collect(),
+            cluster_sg: own_group.map(String::from),
+            clustershared_sg: own_group.map(String::from),
             iam_instance_profile_arn: node_profile(&aws, &name)?,
             encoded_kubeconfig: encode(kubeconfig(&aws, &name, &scratch)?),
             cluster_name: name,
@@ -163,51 +183,16 @@ impl Destroy for AwsEks {
     fn destroy(
         &self,
         Checked(config): Checked<Config>,
-        place: Option<Place>,
+        note: Option<Note>,
         outputs: Option<Outputs>,
         context: &Context,
     ) -> Result<()> {
-        if place.is_none() && outputs.is_some() {
+        if note.is_none() && outputs.is_some() {
             // The create used a cluster that was already there.
             return Ok(());
         }
-        let aws = Aws::back_at(place.as_ref(), &config.access(), context)?;
-        let scratch = Scratch::new(context)?;
-        let name = config.cluster_name(context);
-        let our_stacks = || -> Result<Vec<Value>> {
-            Ok(stacks(&aws, &name)?.into_iter().filter(|it| aws.is_ours(&it["Tags"])).collect())
-        };
-        let mut remaining = our_stacks()?;
-        let made_the_cluster =
-            remaining.iter().any(|stack| stack["StackName"] == format!("eksctl-{name}-cluster"));
-        let has_our_cluster = || -> Result<bool> {
-            let cluster = describe(&aws, &name)?;
-            Ok(cluster.is_some_and(|it| made_the_cluster || it["tags"][OWNER_TAG] == context.id()))
-        };
-        let had_cluster = has_our_cluster()?;
-
-        let mut deletion = Ok(());
-        if had_cluster {
-            announce(context, format!("Deleting the EKS cluster {name}"));
-            // eksctl would otherwise edit the user's own kubeconfig.
-            let kubeconfig = scratch.path("kubeconfig").display().to_string();
-            let eksctl = Tool::find(&["eksctl"], context)?.env("KUBECONFIG", kubeconfig);
-            let (name, region) = (format!("--name={name}"), format!("--region={}", aws.region));
-            let options = ["--wait", "--disable-nodegroup-eviction"];
-            let args = [&["delete", "cluster", &name, &region], &options[..]].concat();
-            deletion = aws.equip(&eksctl)?.run(&args);
-            remaining = our_stacks()?;
-        }
-        // eksctl leaves the stacks of a cluster that it did not finish. The newest depends on the rest.
-        remaining.sort_by_key(|stack| text(stack, "/CreationTime").unwrap_or_default());
-        for stack in remaining.iter().rev() {
-            delete_stack(&aws, stack, context)?;
-        }
-        if had_cluster && has_our_cluster()? {
-            deletion?;
-            bail!("the EKS cluster {name} still exists");
-        }
-        Ok(())
+        let aws = config.aws(note.as_ref(), context)?;
+        removal::remove(&aws, &config.cluster_name(context), note)
     }
 }
 
@@ -215,18 +200,14 @@ impl Diagnose for AwsEks {
     fn diagnose(
         &self,
         Checked(config): Checked<Config>,
-        place: Option<Place>,
+        note: Option<Note>,
         _: Option<Outputs>,
         context: &Context,
     ) -> Result<()> {
-        let aws = Aws::back_at(place.as_ref(), &config.access(), context)?;
+        let aws = config.aws(note.as_ref(), context)?;
         let name = config.cluster_name(context);
         let mut findings = Findings::new(context);
-        for stack in findings.tried("the stacks", stacks(&aws, &name)).unwrap_or_default() {
-            let state = failed_events(&aws, &stack)
-                .map(|it| format!("{}\n{it}", text_of(&stack["StackStatus"])));
-            findings.show(&format!("stacks/{}.txt", text_of(&stack["StackName"])), state);
-        }
+        stacks::diagnose(&aws, stacks_of(&aws, &name), &mut findings);
         if let Some(cluster) = findings.tried("the cluster", describe(&aws, &name)).flatten() {
             log(format!("The cluster is {}", text_of(&cluster["status"])));
             items(&cluster["health"]["issues"]).for_each(|issue| log(text_of(&issue["message"])));
@@ -240,67 +221,31 @@ impl Diagnose for AwsEks {
     }
 }
 
-fn describe(aws: &Aws, name: &str) -> Result<Option<Value>> {
+pub fn describe(aws: &Aws, name: &str) -> Result<Option<Value>> {
     let reply = aws.call("eks", "describe-cluster", json!({"name": name}));
     Ok(unless_absent("ResourceNotFoundException", reply)?.map(|mut it| it["cluster"].take()))
 }
 
 /// The stacks that eksctl keeps for a cluster, whoever ran it.
-fn stacks(aws: &Aws, cluster: &str) -> Result<Vec<Value>> {
-    let reply = aws.call("cloudformation", "describe-stacks", json!({}))?;
+fn stacks_of(aws: &Aws, cluster: &str) -> Result<Vec<Value>> {
     let tag = json!({"Key": CLUSTER_TAG, "Value": cluster});
-    let stacks = items(&reply["Stacks"]).filter(|stack| stack["StackStatus"] != "DELETE_COMPLETE");
-    Ok(stacks.filter(|stack| items(&stack["Tags"]).any(|it| *it == tag)).cloned().collect())
+    stacks::find(aws, |stack| items(&stack["Tags"]).any(|it| *it == tag))
 }
 
-/// What went wrong in a stack, a line for each resource, oldest first.
-fn failed_events(aws: &Aws, stack: &Value) -> Result<String> {
-    let reply = aws.call(
-        "cloudformation",
-        "describe-stack-events",
-        json!({"StackName": stack["StackId"]}),
-    )?;
-    let failed = items(&reply["StackEvents"])
-        .filter(|it| text_of(&it["ResourceStatus"]).ends_with("_FAILED"));
-    let line = |event: &Value| {
-        ["LogicalResourceId", "ResourceStatus", "ResourceStatusReason"]
-            .map(|it| text_of(&event[it]))
-            .join(": ")
-    };
-    let mut lines = Vec::from_iter(failed.map(line));
-    lines.reverse();
-    Ok(lines.join("\n"))
-}
-
-fn delete_stack(aws: &Aws, stack: &Value, context: &Context) -> Result<()> {
-    let name = text(stack, "/StackName")?;
-    announce(context, format!("Deleting the stack {name}"));
-    // By its id, a stack can still be described once it is deleted.
-    let by_id = json!({"StackName": stack["StackId"]});
-    let describe = || -> Result<Value> {
-        Ok(aws.call("cloudformation", "describe-stacks", by_id.clone())?["Stacks"][0].take())
-    };
-    // A listing leaves this field out.
-    if describe()?["EnableTerminationProtection"] == true {
-        let input = json!({"StackName": stack["StackId"], "EnableTerminationProtection": false});
-        aws.call("cloudformation", "update-termination-protection", input)?;
-    }
-    aws.call("cloudformation", "delete-stack", by_id.clone())?;
-    wait_for(context, &format!("the stack {name} to go"), STATE_CHANGE_LIMIT, || {
-        let stack = describe()?;
-        let reason = stack["StackStatusReason"].as_str().unwrap_or_default();
-        ensure!(
-            stack["StackStatus"] != "DELETE_FAILED",
-            "cannot delete the stack {name}: {reason}"
-        );
-        Ok((stack["StackStatus"] == "DELETE_COMPLETE").then_some(()))
-    })
+fn with_failed_events(error: anyhow::Error, aws: &Aws, cluster: &str) -> anyhow::Error {
+    let stacks = stacks_of(aws, cluster).unwrap_or_default();
+    let events = stacks.iter().filter_map(|stack| stacks::failed_events(aws, stack).ok());
+    anyhow!(
+        events
+            .filter(|it| !it.is_empty())
+            .fold(format!("{error:#}"), |all, more| all + "\n" + &more)
+    )
 }
 
 /// An instance profile whose machines the cluster admits: that of a self-managed node group, or
 /// else of a managed one.
 fn node_profile(aws: &Aws, cluster: &str) -> Result<Option<String>> {
-    let stacks = stacks(aws, cluster)?;
+    let stacks = stacks_of(aws, cluster)?;
     let mut outputs = stacks.iter().flat_map(|stack| items(&stack["Outputs"]));
     if let Some(output) = outputs.find(|output| output["OutputKey"] == "InstanceProfileARN") {
         return text(output, "/OutputValue").map(Some);
@@ -315,7 +260,7 @@ fn node_profile(aws: &Aws, cluster: &str) -> Result<Option<String>> {
 }
 
 /// Written by `aws`, so that it gets its tokens from `aws eks get-token` and needs no other tool.
-fn kubeconfig(aws: &Aws, cluster: &str, scratch: &Scratch) -> Result<Vec<u8>> {
+pub fn kubeconfig(aws: &Aws, cluster: &str, scratch: &Scratch) -> Result<Vec<u8>> {
     let path = scratch.path("kubeconfig");
     let (name, file) = (format!("--name={cluster}"), format!("--kubeconfig={}", path.display()));
     aws.cli()?.capture(&["eks", "update-kubeconfig", &name, &file])?;

@@ -1,0 +1,4 @@
+apiVersion: v2
+name: web
+version: 0.1.0
+description: Serves a greeting

@@ -59,6 +59,8 @@ pub(crate) struct Traits {
     ingredients: Ingredients,
     #[serde(skip_serializing_if = "Option::is_none")]
     loan: Option<Loan>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usual_ms: Option<u64>,
 }
 
 impl Traits {
@@ -76,6 +78,7 @@ impl Traits {
             requested,
             ingredients,
             loan,
+            usual_ms,
             name: _,
             spec: _,
             folder: _,
@@ -93,6 +96,7 @@ impl Traits {
             requested,
             ingredients,
             loan,
+            usual_ms,
         }
     }
 
@@ -110,6 +114,7 @@ impl Traits {
             requested,
             ingredients,
             loan,
+            usual_ms,
         } = self;
         let agent = object.agent_mut();
         agent.configuration = configuration.or(agent.configuration.take());
@@ -125,6 +130,7 @@ impl Traits {
             requested,
             ingredients,
             loan,
+            usual_ms,
             ..object
         }
     }

@@ -51,6 +51,9 @@ pub struct Object {
     /// A Resource that another run has made. This one neither creates nor destroys it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub loan: Option<Loan>,
+    /// How long a test has taken in earlier runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usual_ms: Option<u64>,
 }
 
 /// What a manifest says under `spec`.
@@ -98,6 +101,7 @@ impl Object {
             requested: false,
             ingredients: Ingredients::new(),
             loan: None,
+            usual_ms: None,
         }
     }
 

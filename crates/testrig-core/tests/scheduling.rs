@@ -192,6 +192,35 @@ impl Simulation {
     }
 }
 
+/// The steps in the order of their starts, if the oldest always ends first.
+fn order(objects: Vec<Object>, jobs: usize) -> String {
+    let mut simulation =
+        Simulation::new(Plan::new(objects).0, Options { jobs, ..Options::default() });
+    simulation.run(|_| (0, Status::Passed), None);
+    simulation.log.join(", ").replace("test ", "")
+}
+
+#[test]
+fn the_longest_path_goes_first_unless_steps_run_one_at_a_time() {
+    let suite = |usual: [Option<u64>; 4]| {
+        let tests =
+            [test("a", &[], &[]), test("b", &[], &[]), test("c", &[], &[]), test("d", &[], &["c"])];
+        tests.into_iter().zip(usual).map(|(test, usual_ms)| Object { usual_ms, ..test }).collect()
+    };
+    assert_eq!(order(suite([None; 4]), 2), "c, a, b, d");
+    assert_eq!(order(suite([Some(1), Some(90), Some(5), Some(5)]), 2), "b, c, a, d");
+    assert_eq!(order(suite([Some(1), Some(9), Some(5), Some(5)]), 2), "c, b, d, a");
+    assert_eq!(order(suite([Some(1), Some(90), Some(5), Some(5)]), 1), "a, b, c, d");
+}
+
+#[test]
+fn resources_are_not_all_made_before_the_first_is_used() {
+    let pair =
+        |it| [resource(it, OnTestCompletion, &[], &[]), test(&format!("on-{it}"), &[it], &[])];
+    let order = order(["a", "b", "c"].map(pair).concat(), 2);
+    assert!(order.starts_with("create a, create b, on-a, on-b"), "{order}");
+}
+
 /// Runs steps one at a time. Those listed in `failing`, as `ACTION NAME`, fail.
 fn simulate(objects: Vec<Object>, options: Options, failing: &[&str]) -> Simulation {
     let (plan, flaws) = Plan::new(objects);

@@ -94,3 +94,29 @@ pub fn plan_of_a_matrix(bench: &Bench) -> Result<Row> {
     };
     comparison.run(bench, || Ok(plan(&written)?.seconds), || plan(&matrix))
 }
+
+/// The second run has the first as its history.
+pub fn skewed(bench: &Bench) -> Result<Row> {
+    const JOBS: usize = 4;
+    let count = bench.size(60);
+    let seconds =
+        Vec::from_iter((1..=count).map(|it| 0.1 + 6.0 * (it as f64 / count as f64).powi(12)));
+    let best = (seconds.iter().sum::<f64>() / JOBS as f64).max(seconds[count - 1]);
+    let (suite, flags) = (suites::sleeping(&seconds), ["--jobs", "4"]);
+    let comparison = Comparison {
+        workload: format!(
+            "{count} local tests that sleep for skewed times, the longest last, `--jobs {JOBS}`, second run"
+        ),
+        baseline: format!("the greater of the longest test and the total over {JOBS}"),
+        max_ratio: 1.05,
+        max_mib: None,
+    };
+    comparison.run(
+        bench,
+        || Ok(best),
+        || {
+            let rig = bench.local_rig();
+            suite.run(&rig, &flags).and_then(|_| suite.run(&rig, &flags))
+        },
+    )
+}

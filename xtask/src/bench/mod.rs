@@ -66,6 +66,8 @@ enum Workload {
     PlanMatrix,
     /// A run of 10,000 cases against 100 earlier ones
     History,
+    /// 60 local tests of skewed lengths, with history
+    Skewed,
     /// API requests per step, on kubernetes
     Requests,
     /// The same on the controller, with the controller's own
@@ -92,6 +94,7 @@ impl Workload {
             Self::Cases => reports::many_cases(bench),
             Self::PlanMatrix => local::plan_of_a_matrix(bench),
             Self::History => reports::history(bench),
+            Self::Skewed => local::skewed(bench),
             Self::Requests => requests::per_step(bench, Backend::Kubernetes),
             Self::RequestsController => requests::per_step(bench, Backend::Controller),
             Self::Soak => on_cluster::soak(bench),
@@ -108,6 +111,7 @@ impl Workload {
                 | Self::Cases
                 | Self::PlanMatrix
                 | Self::History
+                | Self::Skewed
         )
     }
 }

@@ -35,6 +35,15 @@ pub fn tests(count: usize, shape: Shape) -> Suite {
     suite
 }
 
+/// A test for each of these times.
+pub fn sleeping(seconds: &[f64]) -> Suite {
+    let mut suite = Suite::default();
+    for (index, seconds) in seconds.iter().enumerate() {
+        suite.add_test(index, "", &format!("sleep {seconds:.3}"), "passed");
+    }
+    suite
+}
+
 /// Tests of which a tenth fail and a tenth skip, so that a verdict given to the wrong one shows.
 pub fn mixed_verdicts(count: usize) -> Suite {
     let mut suite = Suite::default();

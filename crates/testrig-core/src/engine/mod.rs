@@ -11,6 +11,7 @@ mod explain;
 mod pools;
 mod rules;
 mod signals;
+mod urgency;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -24,6 +25,7 @@ use crate::state::{Phase, State};
 use pools::Pool;
 use rules::{Cause, Move};
 use signals::{Heard, Signals};
+use urgency::Urgency;
 
 /// What a run's command line says of scheduling. It is stored with the run.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,10 +85,11 @@ pub fn destroy_backoff(failed_destroys: u32) -> Duration {
 #[derive(Default)]
 struct Node {
     state: State,
+    urgency: Urgency,
     barred: bool,
     deleted: bool,
     cancelled: bool,
-    /// When it was claimed, by [`Engine::claims`]. Older claims get free slots first.
+    /// When it was claimed, by [`Engine::claims`]. Among equally urgent steps, older claims go first.
     claimed_at: u64,
     /// Whether the object itself holds a claim, as tests and lasting resources do.
     claims: bool,
@@ -132,8 +135,14 @@ impl Engine {
         for test in plan.objects().iter().filter(|object| object.is_test()) {
             *unfinished_by_stage.entry(test.stage).or_default() += 1;
         }
+        let mut nodes = Vec::from_iter(plan.indices().map(|_| Node::default()));
+        // One at a time, no order is quicker than the suite's own.
+        for (node, urgency) in nodes.iter_mut().zip(urgency::of(&plan)).filter(|_| options.jobs > 1)
+        {
+            node.urgency = urgency;
+        }
         let mut engine = Self {
-            nodes: plan.indices().map(|_| Node::default()).collect(),
+            nodes,
             pools: plan.bounds().all.iter().map(|_| Pool::default()).collect(),
             opened: BTreeSet::new(),
             diagnoses: plan.objects().iter().any(|object| object.diagnoses()),

@@ -2,6 +2,7 @@
 
 use super::signals::Signal::{self, *};
 use super::signals::Signals;
+use super::urgency::Urgency;
 use super::{Engine, Node};
 use crate::manifest::DestructionPolicy;
 use crate::outcome::{Action, Status};
@@ -16,10 +17,12 @@ pub(super) enum Move {
     /// Tests that can use what exists go first, which spares destroys and second creates.
     Claim {
         contested: bool,
+        urgency: Urgency,
     },
     Diagnose,
     Destroy,
     Begin {
+        urgency: Urgency,
         claimed_at: u64,
         action: Action,
     },
@@ -158,13 +161,16 @@ impl Engine {
         } else if needs_one(Exclusive) {
             Some(Move::LastResortClaim { by_resource: !self.plan.object(index).is_test() })
         } else {
-            Some(Move::Claim { contested: needs_one(Contested) })
+            Some(Move::Claim {
+                contested: needs_one(Contested),
+                urgency: self.nodes[index].urgency,
+            })
         }
     }
 
     fn begin(&self, index: Index, action: Action) -> Option<Move> {
-        let claimed_at = self.nodes[index].claimed_at;
-        self.all_dependencies(index, Usable).then_some(Move::Begin { claimed_at, action })
+        let Node { urgency, claimed_at, .. } = self.nodes[index];
+        self.all_dependencies(index, Usable).then_some(Move::Begin { urgency, claimed_at, action })
     }
 
     fn may_diagnose(&self, index: Index) -> bool {

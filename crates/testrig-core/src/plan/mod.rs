@@ -123,6 +123,13 @@ impl Plan {
         (self.objects[index].ingredients, self.objects[index].loan) = (ingredients, loan);
     }
 
+    /// Tells it how long each test usually takes, by which the engine orders them.
+    pub fn expect(&mut self, usual_ms: &HashMap<String, u64>) {
+        for object in &mut self.objects {
+            object.usual_ms = usual_ms.get(&object.name).copied().filter(|_| object.is_test());
+        }
+    }
+
     /// Has a Resource created although no test needs it.
     pub fn request(&mut self, index: Index) {
         self.objects[index].requested = !self.objects[index].is_test();

@@ -159,6 +159,7 @@ impl Object {
     pub fn retries(&self) -> u32 {
         match &self.spec {
             Spec::Test(test) => test.retries,
+            Spec::Resource(_) if self.loan.is_some() => 0,
             Spec::Resource(resource) => resource.retries,
         }
     }

@@ -77,6 +77,7 @@ impl Choice {
         let (only, skip, selectors) = (self.only.clone(), self.skip.clone(), self.selector.clone());
         Ok(Request {
             nodes: None,
+            defers_secrets: false,
             params,
             selection: Selection { only, skip, selectors, matrix, resources: false },
         })

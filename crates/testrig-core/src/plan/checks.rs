@@ -68,7 +68,7 @@ impl Checker<'_> {
                 return self.refuse(&format!("spec.agent.{field}"), message);
             }
             Spec::Resource(_) if agent.script.is_some() => {
-                let message = "`script` is for Tests and services; this Resource needs `create` and `destroy`";
+                let message = "`script` is for Tests and services; give this Resource `create` and `destroy`, or `service: {}`";
                 return self.refuse("spec.agent.script", message);
             }
             Spec::Resource(_) if agent.create.is_none() && agent.destroy.is_some() => {

@@ -37,8 +37,8 @@ impl Checker<'_> {
     pub(super) fn process(&mut self, object: &Object) {
         let agent = object.agent();
         if Shell::words(agent.shell.as_ref()).is_none() {
-            let message = "`shell` is `sh`, `bash`, or a list that names any interpreter, such as \
-                           [python3]";
+            let message = "`shell` is `sh`, `bash`, or a list that names an interpreter with all \
+                           its options, such as [python3] or [zsh, -e]";
             self.refuse("spec.agent.shell", message);
         }
         if object.is_test() && agent.diagnose.is_some() {

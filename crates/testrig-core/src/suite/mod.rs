@@ -37,6 +37,8 @@ pub struct Request {
     pub selection: Selection,
     /// The cluster's, if there is one and the loader [asks for them](Loader::asks_for_nodes).
     pub nodes: Option<Labelled>,
+    /// A secret parameter may lack its value, since the caller looks at what it is going to run.
+    pub defers_secrets: bool,
 }
 
 /// What the core cannot know by itself.
@@ -139,7 +141,7 @@ impl Loader {
         if count > OBJECT_LIMIT || findings.problems.len() > before {
             return Err(findings.into_refusal(&defaults_file));
         }
-        let params = Params::new(head.as_ref(), &request.params, &mut findings.problems);
+        let params = Params::new(head.as_ref(), request, &mut findings.problems);
         findings.warnings.extend(warnings::of_testsys(&documents));
 
         let mut expansion = Expansion::new(&params, surroundings, &mut findings);

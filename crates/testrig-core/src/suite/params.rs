@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::Request;
 use super::document::Head;
 use crate::problem::{Position, Problem, choose_from, excerpt};
 use crate::template::{self, Reference};
@@ -34,6 +35,7 @@ pub struct Params {
     declared: Option<BTreeMap<String, Declaration>>,
     places: BTreeMap<String, (String, Position)>,
     values: BTreeMap<String, String>,
+    defers_secrets: bool,
 }
 
 /// What a template of `params` comes to.
@@ -56,10 +58,11 @@ pub(super) struct Demands {
 impl Params {
     pub(super) fn new(
         head: Option<&Head>,
-        given: &BTreeMap<String, String>,
+        Request { params: given, defers_secrets, .. }: &Request,
         problems: &mut Vec<Problem>,
     ) -> Self {
-        let mut params = Self { values: given.clone(), ..Self::default() };
+        let mut params =
+            Self { values: given.clone(), defers_secrets: *defers_secrets, ..Self::default() };
         let Some((document, manifest)) = head else { return params };
         let declared = manifest.spec.as_ref().map(|it| it.params.clone()).unwrap_or_default();
         for (key, declaration) in &declared {
@@ -121,7 +124,10 @@ impl Params {
         let is_lacking =
             |key: &String| keys.contains(key) || whole && !self.values.contains_key(key);
         let complain = |(key, declaration): (&String, &Declaration)| {
-            let (file, position) = self.places.get(key).filter(|_| is_lacking(key))?;
+            let (file, position) = self
+                .places
+                .get(key)
+                .filter(|_| is_lacking(key) && !(declaration.secret && self.defers_secrets))?;
             let about = declaration.description.as_ref().map(|it| format!(" ({})", excerpt(it)));
             let about = about.unwrap_or_default();
             let message =
@@ -151,7 +157,12 @@ impl Params {
 
 impl Declaration {
     fn objection(&self, key: &str, value: &str) -> Option<String> {
-        if self.choices.is_empty() || self.choices.iter().any(|choice| choice == value) {
+        // CI systems give an empty value for a secret that a job may not have.
+        if self.secret && value.is_empty() && self.default.is_none() {
+            return Some(format!(
+                "the secret `{key}` is empty; give it a value, or `default: ''` in the Suite"
+            ));
+        } else if self.choices.is_empty() || self.choices.iter().any(|choice| choice == value) {
             return None;
         }
         Some(match self.secret {

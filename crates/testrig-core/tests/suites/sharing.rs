@@ -84,6 +84,13 @@ fn parameters_are_held_to_their_declarations() {
 }
 
 #[test]
+fn an_empty_secret_is_refused_unless_it_has_a_default() {
+    let load = |head| load_with(head, &[test("t", "")], &[("token", "")]);
+    assert_one(&load("params: {token: {secret: true}}").err().unwrap(), "--param", "is empty");
+    assert!(load("params: {token: {secret: true, default: ''}}").is_ok());
+}
+
+#[test]
 fn a_secret_parameter_stays_out_of_the_plan() {
     let object =
         document("Test", "t", "agent: {script: x, args: ['${params.tag}:${params.token}']}");

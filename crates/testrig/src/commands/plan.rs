@@ -58,6 +58,11 @@ pub async fn main(args: &Args, globals: &Globals) -> Exit {
         }
         Format::Json => writeln!(out, "{:#}", as_json((&title, &params), &plan, &rows))?,
         Format::Yaml => {
+            for key in params.values(true).keys() {
+                say(&format!(
+                    "note: the secret `{key}` stays a template, which kubectl cannot fill in; use `agent.secrets` there"
+                ));
+            }
             for object in plan.objects().iter().filter(|object| object.preset.is_none()) {
                 let document =
                     yaml::to_string(&as_manifest(object)).map_err(anyhow::Error::from)?;

@@ -68,6 +68,13 @@ async fn reap(reaper: &Successor<'_>, mut run: Run, dry_run: bool) -> anyhow::Re
     let is_live = run.life == Life::Running && !(is_controllers && run.record.ended.is_some());
     let due = |record: &Record| if is_live { Vec::new() } else { record.to_reap(began) };
     if !is_orphaned && due(&run.record).is_empty() && run.record.overdue(began).is_empty() {
+        let is_stuck = |&it: &Index| run.record.histories[it].state.is_stuck() && !is_live;
+        if let stuck @ [_, ..] = &Vec::from_iter(run.record.plan.indices().filter(is_stuck))[..] {
+            let (names, delete) = (names(&run.record, stuck), run.command(globals, "delete"));
+            say(&format!(
+                "warning: {names} could not be destroyed, and has not expired; try `{delete}`"
+            ));
+        }
         return Ok(Reaped::Nothing);
     } else if is_live {
         say(&format!(

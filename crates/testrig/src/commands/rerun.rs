@@ -65,7 +65,12 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     } else if record.header.validation {
         return refuse("is a validation; run `testrig validate` again");
     }
-    let Some(mut plan) = record.rerun_plan() else { return refuse("has nothing to run again") };
+    let Some(mut plan) = record.rerun_plan() else {
+        let is_partial = record.plan.objects().iter().any(|object| object.preset.is_some());
+        let first = record.header.rerun_of.as_ref().filter(|_| is_partial);
+        let advice = first.map(|it| format!("; for what it left out, use `testrig rerun {it}`"));
+        return refuse(&format!("has nothing to run again{}", advice.unwrap_or_default()));
+    };
     args.reports.check()?;
     let mut header =
         Header { id: new_run_id(), rerun_of: Some(id.into()), ..record.header.clone() };

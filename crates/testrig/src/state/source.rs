@@ -111,6 +111,7 @@ impl Source {
             params: self.params.clone().into_iter().chain(given).collect(),
             selection,
             nodes: self.nodes.clone(),
+            defers_secrets: true,
         }
     }
 

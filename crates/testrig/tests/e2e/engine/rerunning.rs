@@ -41,6 +41,8 @@ fn a_rerun_takes_other_parameters_for_the_suite_as_it_was() {
         (report.stdout("build"), world.things()),
         (vec!["built good"], vec!["db".to_owned()])
     );
+    let pointer = format!("`testrig rerun {}`", first.run_id());
+    rig.testrig(["rerun", "latest"]).finish().assert_code(2).assert_stderr_has(&pointer);
 }
 
 #[test]

@@ -155,6 +155,21 @@ fn a_destroy_of_a_run_in_format_2_gets_its_files() {
     assert_eq!(logs.stdout, "5432 from a file\n");
 }
 
+/// One run has kept `db-16`, which has expired since. The other keeps `app` on top of it.
+#[test]
+fn a_loan_and_an_expiry_in_format_2_still_hold() {
+    let (rig, lender, borrower) = (with_state_of("loan-v2"), "g7s4xpc6", "sppt9m5j");
+    let destroy = |run, name| rig.testrig(["logs", run, name, "--action", "destroy"]).finish();
+    rig.testrig(["reap"]).finish().assert_code(3).assert_stderr_has("borrows");
+    rig.testrig(["delete", borrower]).finish().assert_code(0);
+    assert_eq!(
+        [destroy(borrower, "app").stdout, destroy(borrower, "db-16").stdout],
+        ["leaving 5432\n", ""]
+    );
+    rig.testrig(["reap"]).finish().assert_code(0);
+    assert_eq!(destroy(lender, "db-16").stdout, "dropping 5432 12\n");
+}
+
 /// The programs that it names are not in the namespace, so the deletion sends its own.
 #[test]
 #[ignore = "needs cluster"]

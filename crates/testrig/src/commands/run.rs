@@ -216,7 +216,9 @@ pub(super) async fn execute(
     let Launch { header, mut plan, files, source, connection, inherited, reuse } = launch;
     let cluster = connection.as_ref().map(|connection| connection.cluster.clone());
     if let Some(reports) = reports {
-        reports.history.load(globals, &Header { started: now(), ..header.clone() }).await?;
+        let past =
+            reports.history.load(globals, &Header { started: now(), ..header.clone() }).await?;
+        plan.expect(&past.usual_durations());
     }
     let mut header = Header { started: now(), cluster, ..header };
     lending::arrange(&mut header, &mut plan, &files, reuse.as_ref())?;

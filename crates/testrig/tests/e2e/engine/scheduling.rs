@@ -81,6 +81,20 @@ fn delete_is_not_offered_for_what_it_would_not_remove() {
 }
 
 #[test]
+fn the_test_that_took_longest_starts_first_the_next_time() {
+    let rig = Rig::local();
+    let tests = [("a", "true"), ("b", "true"), ("c", "sleep 3")];
+    rig.write("suite.yaml", tests.map(|(name, text)| super::script(name, text)).concat());
+    let first_started = || {
+        let run = rig.run_path("suite.yaml").args(["--jobs", "2"]).finish();
+        let lines = run.assert_code(0).stderr.lines();
+        Vec::from_iter(lines.filter_map(|it| it.strip_prefix("started ")).take(2)).concat()
+    };
+    assert_eq!(first_started(), "ab");
+    assert!(first_started().contains('c'));
+}
+
+#[test]
 fn only_runs_what_it_names_and_what_that_needs() {
     let rig = Rig::local();
     let world = World::of(&rig);

@@ -23,6 +23,10 @@ pub fn run() -> Result<()> {
     let example = settings::checkout("examples/pytest");
     tools.command("ruff")?.args(["check", "--no-cache"]).current_dir(&example).run()?;
     tools.command("mypy")?.args(["--cache-dir=/dev/null"]).current_dir(&example).run()?;
+    let stand_ins = settings::checkout("crates/testrig/tests/e2e/agents/stand-ins");
+    tools.command("ruff")?.args(["check", "--no-cache"]).current_dir(&stand_ins).run()?;
+    let strict = ["--cache-dir=/dev/null", "--strict", "--ignore-missing-imports", "."];
+    tools.command("mypy")?.args(strict).current_dir(&stand_ins).run()?;
 
     tools.conda_program("biome", "biome")?;
     let page = settings::checkout("crates/testrig-report/page");

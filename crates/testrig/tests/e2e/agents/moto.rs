@@ -16,8 +16,12 @@ pub const ROLE: &str = "arn:aws:iam::123456789012:role/tests";
 static MOTO: LazyLock<Server> = LazyLock::new(|| {
     Server::start(&["moto_server", "--host=127.0.0.1", "--port=0"], "Running on ")
 });
-static COMMAND: LazyLock<Server> =
-    LazyLock::new(|| Server::start(&["python3".into(), source("aws_server.py")], "Running on "));
+static COMMAND: LazyLock<Server> = LazyLock::new(|| {
+    // Another tool's Python may come first on PATH.
+    let python_of_aws = r#"exec "$(dirname "$(command -v aws)")/python3" "$0""#;
+    let script = source("aws_server.py");
+    Server::start(&["sh", "-c", python_of_aws, script.to_str().unwrap()], "Running on ")
+});
 
 /// A rig whose every AWS call goes to moto, with credentials in the environment, in the role
 /// `awsCredentials` and in the Secret `aws`.

@@ -13,7 +13,7 @@ import awscli.clidriver
 import botocore.loaders
 
 MODELS = botocore.loaders.Loader(extra_search_paths=[os.path.join(awscli.__path__[0], "data")])
-SERVICES = "cloudformation ec2 ecs eks elb elbv2 iam sts".split()
+SERVICES = ["cloudformation", "ec2", "ecs", "eks", "elb", "elbv2", "iam", "sts"]
 
 
 def run(arguments: list[str]) -> int:
@@ -30,7 +30,7 @@ class Call(socketserver.BaseRequestHandler):
         count, *words = request.decode().split("\0")[:-2]
         folder, *variables = words[int(count) :]
         os.environ.clear()
-        os.environ.update(variable.split("=", 1) for variable in variables)
+        os.environ.update(variable.partition("=")[::2] for variable in variables)
         with open(f"{folder}/stdout", "w") as sys.stdout, open(f"{folder}/stderr", "w") as sys.stderr:
             code = run(words[: int(count)])
         self.request.sendall(b"%d\n" % code)

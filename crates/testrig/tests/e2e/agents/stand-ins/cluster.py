@@ -8,9 +8,11 @@ import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
+from typing import Any
 
 STAND_INS = os.environ["STAND_INS"]
-Object = dict
+Object = dict[str, Any]
 
 ANYWHERE = "anywhere.eks.amazonaws.com/v1alpha1"
 KINDS = {
@@ -36,7 +38,7 @@ BUILT_IN = ("v1", "apps/v1")
 def request(method: str, path: str, body: Object | None = None) -> Object:
     connection = http.client.HTTPConnection(os.environ["API"])
     kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-    connection.request(method, path, body and json.dumps(body), {"Content-Type": kind})
+    connection.request(method, path, json.dumps(body) if body else None, {"Content-Type": kind})
     answer = connection.getresponse()
     text = answer.read()
     assert answer.status < 300 or answer.status == 409 or method != "POST", text
@@ -54,7 +56,7 @@ def path_of(kind: str) -> str:
 
 
 def every(kind: str) -> list[Object]:
-    return request("GET", path_of(kind)).get("items", [])
+    return list(request("GET", path_of(kind)).get("items", []))
 
 
 def add(kind: str, name: str, metadata: Object | None = None, **fields: Object) -> None:
@@ -68,7 +70,8 @@ def remove(kind: str, name: str) -> None:
 
 
 def aws(*arguments: str) -> Object:
-    return json.loads(subprocess.check_output([os.environ["REAL_AWS"], *arguments]) or "{}")
+    answer: Object = json.loads(subprocess.check_output([os.environ["REAL_AWS"], *arguments]) or "{}")
+    return answer
 
 
 def add_node(name: str, address: str, metadata: Object, provider: str = "") -> None:
@@ -136,7 +139,7 @@ def join(name: str, address: str, owner: str, token: str) -> None:
 
 
 def read_config(file: str) -> tuple[list[Object], str]:
-    objects = [json.loads(text) for text in open(file).read().split("\n---\n")]
+    objects = [json.loads(text) for text in Path(file).read_text().split("\n---\n")]
     return objects, next(it["metadata"]["name"] for it in objects if it["kind"] == "Cluster")
 
 
@@ -146,7 +149,7 @@ def create_cluster(file: str) -> None:
     for it in objects:
         if it["kind"] == "VSphereMachineConfig":
             is_virtual = True
-            tags = open(f"{STAND_INS}/govc/{os.path.basename(it['spec']['template'])}/tags").read()
+            tags = Path(STAND_INS, "govc", Path(it["spec"]["template"]).name, "tags").read_text()
             assert tags.split() == ["os:bottlerocket", "eksdRelease:kubernetes-1-30-eks-7"], tags
             assert os.environ["EKSA_VSPHERE_PASSWORD"] == "vsphere-password"
         request("POST", path_of(it["kind"]), it)
@@ -157,7 +160,7 @@ def create_cluster(file: str) -> None:
         print("❌ Validation failed: the control plane never came up")
         sys.exit("Error: failed to create cluster")
     add("MachineDeployment", f"{name}-md-0", spec={"replicas": 1})
-    kubeconfig = base64.b64encode(open(f"{STAND_INS}/kubeconfig", "rb").read()).decode()
+    kubeconfig = base64.b64encode(Path(STAND_INS, "kubeconfig").read_bytes()).decode()
     add("Secret", f"{name}-kubeconfig", data={"value": kubeconfig})
     add_node(f"{name}-control", "127.0.0.5", {"labels": {"node-role.kubernetes.io/control-plane": ""}})
     os.mkdir(name)

@@ -8,9 +8,11 @@ import json
 import os
 import shlex
 import sys
+from pathlib import Path
+from typing import Any
 
 FOLDER = os.environ["STAND_INS"] + "/ssm"
-Record = dict
+Record = dict[str, Any]
 
 
 def load(prefix: str) -> list[Record]:
@@ -76,7 +78,7 @@ def call(operation: str, given: Record) -> Record:
     if not machine.get("was-asked"):
         save(given["InstanceId"], machine | {"was-asked": True})
         refuse("InvocationDoesNotExist")
-    return machine["invocation"]
+    return dict(machine["invocation"])
 
 
 def register(address: str, user_data: str) -> None:
@@ -93,4 +95,4 @@ os.makedirs(FOLDER, exist_ok=True)
 if sys.argv[1] == "register":
     register(*sys.argv[2:])
 else:
-    print(json.dumps(call(sys.argv[1], json.load(open(sys.argv[2])))))
+    print(json.dumps(call(sys.argv[1], json.loads(Path(sys.argv[2]).read_text()))))

@@ -220,7 +220,6 @@ impl Comparison {
             Role::Shard => now.is_some() || !group_has(|_| true),
             // The next cluster has other nodes.
             Role::Node => now.is_some() || !self.now.on_nodes.contains(&subject.family),
-            Role::Case if now.is_none() && group_has(|it| it == Mark::Known) => false,
             Role::Case => group_has(Mark::has_run),
         }
     }

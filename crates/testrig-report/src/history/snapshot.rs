@@ -152,6 +152,8 @@ pub struct Snapshot {
     pub(crate) samples: Vec<Sample>,
     /// The marks of each sharded Test's shards.
     shards: HashMap<Id, Vec<Mark>>,
+    /// For each Test, how many of its shards had no chance to list all their cases.
+    cut_short: HashMap<Id, u32>,
     /// The Tests that have an instance for each node.
     pub(super) on_nodes: HashSet<String>,
     measures: HashMap<Id, BTreeMap<String, f64>>,
@@ -175,12 +177,20 @@ impl Snapshot {
         }
     }
 
-    /// Whether the run was not meant to say anything of it.
+    /// Whether nothing was left out on request.
+    pub fn is_whole(&self) -> bool {
+        !self.about.is_rerun
+            && self.about.phases_left_out.is_empty()
+            && self.samples.iter().all(|it| it.mark != Mark::LeftOut)
+    }
+
+    /// Whether the run was not meant to say anything of it, or could not.
     pub(super) fn leaves_out(&self, id: Id, subject: &Subject) -> bool {
         if let Some(sample) = self.find(id) {
             return sample.mark == Mark::LeftOut;
         }
         self.group_has(subject, |mark| mark == Mark::LeftOut)
+            || subject.role.is_case() && self.cut_short.get(&subject.group).is_some_and(|&n| n > 0)
             || self.about.is_rerun && self.find(subject.group).is_none()
             || self.about.phases_left_out.iter().any(|phase| Id::of([phase]) == subject.phase)
     }
@@ -208,6 +218,8 @@ pub(super) struct Builder<'a> {
     listings: Vec<Listing>,
     durations: Vec<u32>,
     snapshot: Snapshot,
+    /// The owner has failed, and counts as cut short until it lists a case.
+    awaits_case: bool,
     pub owner: Owner,
 }
 
@@ -215,7 +227,7 @@ impl<'a> Builder<'a> {
     pub fn new(about: About, subjects: &'a mut HashMap<Id, Subject>) -> Self {
         let (listings, durations, owner) = Default::default();
         let snapshot = Snapshot { about, ..Snapshot::default() };
-        Self { subjects, listings, durations, snapshot, owner }
+        Self { subjects, listings, durations, snapshot, awaits_case: false, owner }
     }
 
     /// `names` gives its suites and its name, and is called only for a new subject.
@@ -235,6 +247,14 @@ impl<'a> Builder<'a> {
             Role::Shard => self.snapshot.shards.entry(group).or_default().push(listing.mark),
             Role::Node => self.snapshot.on_nodes.extend([family.clone()]),
             _ => {}
+        }
+        if !role.is_case() {
+            self.awaits_case = listing.mark == Mark::Failed;
+            if !listing.mark.has_passed() {
+                *self.snapshot.cut_short.entry(group).or_default() += 1;
+            }
+        } else if role == Role::Case && std::mem::take(&mut self.awaits_case) {
+            self.snapshot.cut_short.entry(group).and_modify(|count| *count -= 1);
         }
         self.listings.push(listing);
         self.durations.push(duration.try_into().unwrap_or(u32::MAX));

@@ -83,7 +83,16 @@ fn each_kind_of_change_is_found_and_nothing_else() {
         ("a. /x. b. | b.", "missing a absent"),
         ("a. b. | a. | a.", ""),
         ("a. /x. b. /y. cs | a- bK", ""),
-        ("aF /(suite)F | a. /x.", "fixed a; new x"),
+        ("aF /(suite)F | a. /x.", "fixed a"),
+        // A Test that did not get to its end stands for its cases, and is no baseline for them.
+        ("a. /x. /y. | aO /x.", "new failure a"),
+        (
+            "a. /x. /y. | aO /x. | a. /x.",
+            "missing y absent, against r0; flaky a changed its result 2 times in 3 runs; fixed a",
+        ),
+        ("aF /xF /y. | aF | a. /x.", "missing y absent, against r0; fixed a; fixed x against r0"),
+        ("a. /x. /y. | as | a. /x.", "missing y absent, against r0"),
+        ("aF /xF /y. | aF /xF | a. /x.", "fixed a; fixed x"),
         // Each test has its own baseline.
         ("a. /x. b. | a- b. | a. b.", "missing x absent, against r0"),
         ("aF b. | a- b. | aF b.", "still failing a since r0 or before"),

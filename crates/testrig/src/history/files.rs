@@ -1,7 +1,8 @@
 //! History from CTRF files.
 
+use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use anyhow::Context;
@@ -59,7 +60,21 @@ pub fn add(paths: &[PathBuf], past: &mut Past) {
 
 /// Several suites may share a folder. Where none is this one, it has been renamed.
 pub fn keep_suite(past: &mut Past, title: &str) {
-    if past.runs().any(|run| run.title == title) {
-        past.retain(|run| run.title == title);
+    let wanted = plain_title(title);
+    let titles = BTreeSet::from_iter(past.runs().map(|run| plain_title(&run.title)));
+    if titles.contains(&wanted) {
+        past.retain(|run| plain_title(&run.title) == wanted);
+    } else if titles.len() > 1 {
+        say(&format!(
+            "warning: history has runs of {} suites and none of `{title}`, so all of them count; \
+             a `Suite` object gives a suite a name that lasts",
+            titles.len()
+        ));
     }
+}
+
+/// A suite with no name is called by its paths, and `./tests/` is `tests`.
+fn plain_title(title: &str) -> Vec<PathBuf> {
+    let plain = |path| Path::new(path).components().filter(|it| *it != Component::CurDir).collect();
+    title.split([',', ' ']).map(plain).collect()
 }

@@ -41,15 +41,22 @@ pub fn headers(globals: &Globals) -> Vec<(Header, RunFolder)> {
 }
 
 /// Adds the last finished runs of the same suite that started before the one with this `header`.
+/// However many partial runs have followed it, the last whole one is among them.
 pub fn add_before(globals: &Globals, header: &Header, past: &mut Past) {
     let is_earlier = |it: &Header| it.suite() == header.suite() && it.started < header.started;
+    let mut has_whole_run = false;
     for (_, folder) in headers(globals).into_iter().filter(|(it, _)| is_earlier(it)) {
         match read(globals, folder, past) {
-            Ok(Some(run)) if run.about.is_finished => past.add(run),
+            Ok(Some(run)) if run.about.is_finished => {
+                has_whole_run |= run.is_whole();
+                if past.runs().len() < RUNS || has_whole_run {
+                    past.add(run);
+                }
+            }
             Ok(_) => {}
             Err(error) => say(&format!("warning: history goes without a run: {error:#}")),
         }
-        if past.runs().len() == RUNS {
+        if past.runs().len() >= RUNS && has_whole_run {
             break;
         }
     }

@@ -109,6 +109,28 @@ fn files_that_a_job_has_kept_are_history_and_a_damaged_one_costs_a_warning() {
 }
 
 #[test]
+fn neither_partial_runs_nor_another_spelling_hide_a_missing_case() {
+    let rig = Rig::local();
+    let suite = |cases| with_cases(cases) + &script("lint", "true");
+    rig.write("suite.yaml", suite(&["a", "b"]));
+    rig.write("other.yaml", with_cases(&["a"]));
+    for name in ["suite", "other"] {
+        let (file, report) = (format!("{name}.yaml"), format!("kept/{name}.json"));
+        rig.testrig(["run", &file, "--ctrf", &report]).finish().assert_code(0);
+    }
+    for _ in 0..20 {
+        rig.testrig(["run", "suite.yaml", "--only", "lint"]).finish().assert_code(0);
+    }
+    rig.write("suite.yaml", suite(&["a"]));
+    for source in [&[][..], &["--history", "kept"]] {
+        let next = rig.testrig(["run", "./suite.yaml", "--fail-on-missing"]).args(source).finish();
+        next.assert_code(1).assert_stderr_has("api › b: absent");
+    }
+    let moved = run(&rig, &suite(&["a"])).args(["--history", "kept"]).finish();
+    moved.assert_stderr_has("history has runs of 2 suites and none of");
+}
+
+#[test]
 fn a_named_suite_keeps_its_history_wherever_it_lies_and_however_it_is_cut() {
     let rig = Rig::local();
     let suite = |shards: u32| {

@@ -116,7 +116,9 @@ impl Report {
     /// also names its node.
     pub(crate) fn effort(&self, entry: &Entry) -> Option<String> {
         let time = text::duration(self.running_time(entry));
-        let nodes = match &self.attempts(entry).last()?.nodes[..] {
+        // A gang lists the node of each rank.
+        let nodes = std::collections::BTreeSet::from_iter(&self.attempts(entry).last()?.nodes);
+        let nodes = match &Vec::from_iter(nodes)[..] {
             [] => String::new(),
             [node] => format!(", on {}", hostname(node)),
             nodes => format!(", on {} nodes", nodes.len()),

@@ -90,7 +90,11 @@ impl Examiner<'_> {
 
     async fn search(&mut self, assertion: &Assertion) -> Result<Found> {
         let (client, kind, mut found) = (&self.context.client, &assertion.kind, Found::default());
-        let Some(served) = self.discover(kind).await? else { return Ok(found) };
+        let Some(served) = self.discover(kind).await? else {
+            // A CRD's group has a dot. In any other, this is a typo, and no `error` would match it.
+            ensure!(kind.group.contains('.'), "Kubernetes has no kind {}", kind.name);
+            return Ok(found);
+        };
         let types =
             TypeMeta { api_version: served.resource.api_version.clone(), kind: kind.name.clone() };
         // The items of a list lack their `apiVersion` and `kind`.

@@ -61,6 +61,11 @@ fn a_component_is_held_to_its_namespace_its_objects_and_its_health_check() {
     ];
     let asserts = [
         (
+            asserting("error", json!({"apiVersion": "v1", "kind": "Nodee"})),
+            "other",
+            "no kind Nodee",
+        ),
+        (
             asserting("assert", pods(json!({"app": "web"}), json!({"phase": "Running"}))),
             "passed",
             "1 of 1",

@@ -3,7 +3,8 @@
 mod listing;
 
 use std::collections::BTreeMap;
-use std::env;
+use std::panic::resume_unwind;
+use std::{env, thread};
 
 use anyhow::{Result, ensure};
 use testrig_testkit::settings;
@@ -50,14 +51,25 @@ pub fn run(options: &Options) -> Result<()> {
     let outside_data = settings::optional(settings::OUTSIDE_DATA).map(|_| Need::OutsideData);
     let needs = all_tests().flat_map(|test| &test.needs).copied().chain(outside_data).collect();
     let provisions = Provisions::prepare(&needs, &cargo::testrig_binary(&built)?)?;
-    let mut failed = Vec::new();
-    for (executable, tests) in &executables {
-        let runnable: Vec<_> =
-            tests.iter().filter(|test| obstacle(test, &provisions).is_none()).collect();
-        if !runnable.is_empty() && !passes(executable, &runnable, &provisions, options)? {
-            failed.push(executable.name.as_str());
+    let failures_in = |lane: Lane| -> Result<Vec<&str>> {
+        let is_due = |test: &&Test| Lane::of(test) == lane && obstacle(test, &provisions).is_none();
+        let mut failed = Vec::new();
+        for (executable, tests) in &executables {
+            let due = Vec::from_iter(tests.iter().filter(is_due));
+            if !due.is_empty() && !passes(executable, &due, &provisions, options)? {
+                failed.push(executable.name.as_str());
+            }
         }
-    }
+        Ok(failed)
+    };
+    // Tests of the node take turns and mostly wait, which leaves the processors to those beside them.
+    let (on_node, without_cluster) = thread::scope(|scope| {
+        let on_node = scope.spawn(|| failures_in(Lane::Node));
+        let without_cluster = failures_in(Lane::NoCluster);
+        (on_node.join().unwrap_or_else(|panic| resume_unwind(panic)), without_cluster)
+    });
+    let lanes = [without_cluster?, on_node?, failures_in(Lane::Cluster)?];
+    let mut failed = lanes.concat();
     if options.filters.is_empty() && options.test.is_none() {
         let doctests =
             cargo.command("test").args(["--workspace", "--doc", "--no-fail-fast"]).status()?;
@@ -78,6 +90,26 @@ pub fn run(options: &Options) -> Result<()> {
     );
     eprintln!("{ran} tests passed, {not_run} not run");
     Ok(())
+}
+
+/// Tests that run together, by how much of the cluster they need.
+#[derive(Clone, Copy, PartialEq)]
+enum Lane {
+    NoCluster,
+    Cluster,
+    Node,
+}
+
+impl Lane {
+    fn of(test: &Test) -> Self {
+        if test.needs.contains(&Need::Node) {
+            Self::Node
+        } else if test.needs.contains(&Need::Cluster) {
+            Self::Cluster
+        } else {
+            Self::NoCluster
+        }
+    }
 }
 
 /// Why a test cannot run.

@@ -26,6 +26,11 @@ pub fn is_refusal(message: &str) -> bool {
             && !is_webhook_outage(message)
 }
 
+/// Whether the kubelet has refused the API server, which has no bearing on the user's rights.
+pub(crate) fn is_kubelets_refusal(message: &str) -> bool {
+    message.contains("Forbidden (user=") && message.contains("resource=nodes")
+}
+
 /// Whether a pull failed because the node or the registry was overloaded or slow.
 pub fn is_throttled_pull(message: &str) -> bool {
     // Statuses go by their words, since a digest may hold any number.
@@ -69,6 +74,15 @@ fn has_any(message: &str, signs: &[&str]) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_refusal_by_the_kubelet_is_not_the_api_servers() {
+        let kubelets = "Forbidden (user=kube-apiserver-kubelet-client, verb=get, resource=nodes, \
+            subresource(s)=[proxy])\n ( pods/log a)";
+        assert!(is_kubelets_refusal(kubelets) && !is_refusal(kubelets));
+        let servers = r#"pods "a" is forbidden: User "u" cannot get resource "pods/log""#;
+        assert!(!is_kubelets_refusal(servers));
+    }
 
     #[test]
     fn only_an_overloaded_or_slow_pull_is_throttled() {

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::lines::{GAP, Lines};
 use super::{Follower, Frames};
 use crate::requests::{RETRY_PAUSE, code, explain, once};
+use crate::signs::is_kubelets_refusal;
 
 const FIRST_VERSION_WITH_STREAMS: u32 = 32;
 /// The kubelet takes up to a second to end a followed log. Asking again is quicker.
@@ -20,6 +21,8 @@ const END_LAG: Duration = Duration::from_secs(3);
 const SILENCE: Duration = Duration::from_secs(300);
 /// How often to try for the log of a container that has ended, if the API server itself answers.
 const LAST_TRIES: u32 = 10;
+/// A kubelet remembers for 30 s that an API server, just started, did not know its own rights.
+const LAST_TRIES_AT_KUBELET: u32 = 80;
 /// A kubelet rotates at 10 MiB by default, counting a prefix on each line that it does not send.
 const ROTATION_SIZE: usize = 7 << 20;
 /// A kubelet that follows a log into its next file says nothing of what it skipped in between.
@@ -67,8 +70,14 @@ impl Follower<'_> {
                 Err(_) if stopped || self.pod_is(|pod| pod.gone) => return,
                 Err(error) => {
                     last_tries += u32::from(is_last && code(&error).is_some());
-                    if last_tries == LAST_TRIES || self.is_out_of_reach(heard) {
-                        break explain(&error);
+                    let cause = explain(&error);
+                    let most = if is_kubelets_refusal(&cause) {
+                        LAST_TRIES_AT_KUBELET
+                    } else {
+                        LAST_TRIES
+                    };
+                    if last_tries >= most || self.is_out_of_reach(heard) {
+                        break cause;
                     }
                     sleep(RETRY_PAUSE).await;
                 }

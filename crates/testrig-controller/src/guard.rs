@@ -17,6 +17,7 @@ use testrig_kube::{KubeExecutor, labels};
 use testrig_step::credentials;
 use testrig_step::evidence::Evidence;
 use testrig_step::executor::{Cancel, Executor, Exit};
+use testrig_step::mask::Masker;
 use testrig_step::memory::SecretData;
 use testrig_step::step::{Mode, Step};
 use tokio_util::sync::CancellationToken;
@@ -38,12 +39,20 @@ pub struct Guarded {
 
 impl Guarded {
     /// Judges the finished pod, so it does not matter by which field something got into it.
-    async fn check_step(&self, step: &Step, evidence: &Evidence) -> anyhow::Result<()> {
-        let (settings, masker) = (&self.settings, &evidence.masker());
-        let (keep, confidential, listens, plain) = Default::default();
-        let tenancy = &Default::default();
-        let blueprint =
-            Blueprint { step, settings, masker, keep, confidential, listens, tenancy, plain };
+    async fn check_step(&self, step: &Step, masker: &Masker) -> anyhow::Result<()> {
+        let (keep, confidential, listens, plain, purpose) = Default::default();
+        let (settings, tenancy) = (&self.settings, &Default::default());
+        let blueprint = Blueprint {
+            step,
+            settings,
+            masker,
+            keep,
+            confidential,
+            listens,
+            tenancy,
+            plain,
+            purpose,
+        };
         // The executor explains a Job that cannot be built.
         let Ok(objects) = blueprint.build() else { return Ok(()) };
         let pod = &json!(objects.job)["spec"]["template"]["spec"];
@@ -135,6 +144,15 @@ impl Executor for Guarded {
         self.executor.is_absent(label)
     }
 
+    fn warm(&self, step: Step, unwanted: CancellationToken) -> BoxFuture<'static, ()> {
+        let (this, warming) = (self.clone(), self.executor.warm(step.clone(), unwanted));
+        Box::pin(async move {
+            if this.check_step(&step, &Masker::default()).await.is_ok() {
+                warming.await;
+            }
+        })
+    }
+
     fn run<'a>(
         &'a self,
         step: &'a Step,
@@ -143,7 +161,7 @@ impl Executor for Guarded {
     ) -> BoxFuture<'a, Exit> {
         Box::pin(async move {
             if step.mode == Mode::Start
-                && let Err(refusal) = self.check_step(step, evidence).await
+                && let Err(refusal) = self.check_step(step, &evidence.masker()).await
             {
                 return Exit::fault(format!("{refusal:#}")).unstarted();
             }

@@ -9,6 +9,7 @@ mod ports;
 mod steps;
 mod survivors;
 mod tenure;
+mod warming;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use tokio::time::{Instant, sleep_until};
 pub use ports::{Lease, Listener, Neighbours, Observer, Place, Site, Store, Vault};
 use steps::{Attended, Unreleased};
 pub use tenure::Tenure;
+use warming::WarmPlaces;
 
 /// The most news that is taken in before the machine gets a turn.
 const BATCH: usize = 1000;
@@ -47,6 +49,7 @@ pub struct Driver<W> {
     attended: BTreeMap<Key, Attended>,
     unreleased: BTreeMap<Key, Unreleased>,
     survivors: BTreeMap<Key, Survivor>,
+    warm: WarmPlaces,
     tasks: JoinSet<()>,
     sender: mpsc::UnboundedSender<News>,
     news: mpsc::UnboundedReceiver<News>,
@@ -56,7 +59,7 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
     /// Nothing is done until [`Driver::run`].
     pub fn new(machine: RunMachine, world: W, lease: Arc<dyn Lease>) -> Self {
         let (sender, news) = mpsc::unbounded_channel();
-        let (deadline, attended, unreleased, survivors, tasks) = Default::default();
+        let (deadline, attended, unreleased, survivors, warm, tasks) = Default::default();
         Self {
             machine,
             world,
@@ -65,6 +68,7 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
             attended,
             unreleased,
             survivors,
+            warm,
             tasks,
             sender,
             news,
@@ -146,6 +150,8 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
                 self.tell(Input::Saved(saved));
             }
             Effect::Prepare(key, origin) => self.prepare(key, origin),
+            Effect::Warm(key) => self.warm(key),
+            Effect::Cool(key) => self.warm.cool(key),
             Effect::Renew(key) => self.renew(key),
             Effect::Recall(key) => self.recall(key),
             Effect::Go(key) => self.attended.get(&key).into_iter().for_each(|it| it.go.cancel()),
@@ -169,6 +175,7 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
                 let (leaving, closing) =
                     (self.leave_survivors(..), self.world.close(&self.machine));
                 let closing = self.fenced(leaving.then(|()| closing));
+                let closing = self.warm.settled().then(|()| closing);
                 self.spawn(closing.map(|closed| {
                     News::Input(Input::Closed(closed.flatten().map_err(|it| format!("{it:#}"))))
                 }));

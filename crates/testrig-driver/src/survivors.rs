@@ -14,8 +14,8 @@ use testrig_step::survivor::Survivor;
 
 use crate::{Driver, Lease, Observer, Site, Store};
 
-/// A gate that never opens, for a step that has had its Go.
-struct Fence(Arc<dyn Lease>);
+/// A gate that never opens, for a step that has had its Go, or whose turn has not come.
+pub(crate) struct Fence(pub Arc<dyn Lease>);
 
 impl Gate for Fence {
     fn go(&self) -> BoxFuture<'_, anyhow::Result<()>> {

@@ -14,6 +14,8 @@ pub const STEP: &str = "testrig.dev/step";
 pub const GANG: &str = "testrig.dev/gang";
 /// On a step that stays until its run is deleted.
 pub const KEEP: &str = "testrig.dev/keep";
+/// On a Job that was made before its step's turn: `warm`, or `pull` if only for the image.
+pub const AHEAD: &str = "testrig.dev/ahead";
 /// On a step that is a service's server, which only its destroy removes.
 pub const SERVICE: &str = "testrig.dev/service";
 /// On the Secrets of [`crate::ledger`].

@@ -97,6 +97,21 @@ impl World {
         }
     }
 
+    fn begin_warming(&mut self, step: &StepId, place: (DriverId, String)) {
+        let is_leader = place.0 + 1 == self.drivers.len();
+        let has_started = is_leader && self.processes.iter().any(|it| it.id == *step);
+        if self.scenario.record.header.options.warm == 0 || has_started || !self.warm.insert(place)
+        {
+            self.fail(format!("{} is warmed twice, too late or unasked", step.name));
+        }
+    }
+
+    fn check_cooled(&mut self, driver: DriverId) {
+        if let Some((_, label)) = self.warm.iter().find(|it| it.0 == driver) {
+            self.fail(format!("the run is closed while {label} is warm"));
+        }
+    }
+
     fn process_of(&self, label: &str) -> Option<&Process> {
         Some(&self.processes[self.pods.get(label)?.process?])
     }
@@ -237,6 +252,16 @@ impl Executor for Pods {
         Box::pin(self.run_step(step, evidence, cancel))
     }
 
+    fn warm(&self, step: Step, unwanted: CancellationToken) -> BoxFuture<'static, ()> {
+        let (replica, place) = (self.replica.clone(), (self.replica.id, step.label()));
+        replica.world.change(|world| world.begin_warming(&step.id, place.clone()));
+        Box::pin(async move {
+            unwanted.cancelled().await;
+            replica.moment().await;
+            replica.world.change(|world| world.warm.remove(&place));
+        })
+    }
+
     fn follow<'a>(
         &'a self,
         step: &'a Step,
@@ -283,6 +308,7 @@ impl Executor for Pods {
 
     fn close(&self, _: bool) -> BoxFuture<'_, anyhow::Result<Vec<String>>> {
         Box::pin(async {
+            self.replica.world.lock().check_cooled(self.replica.id);
             self.remove_all().await;
             Ok(Vec::new())
         })

@@ -110,6 +110,7 @@ impl Scenario {
             jobs: rng.usize(1..=4),
             fail_fast: rng.u8(..8) == 0,
             keep: rng.u8(..5) == 0,
+            warm: (seed % 3) as usize,
             ..Options::default()
         };
         let header = Header { id: "run".into(), options, ..Header::default() };

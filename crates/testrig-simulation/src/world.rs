@@ -65,6 +65,8 @@ pub struct World {
     pub run: Custom,
     pub vault: BTreeMap<Index, Debt>,
     pub pods: BTreeMap<String, Pod>,
+    /// The warm places, by their drivers and labels.
+    pub warm: BTreeSet<(DriverId, String)>,
     /// Every process that ever started, in that order.
     pub processes: Vec<Process>,
     /// What creates have made, by object and generation.
@@ -101,6 +103,7 @@ impl Shared {
             run: Custom::default(),
             vault: BTreeMap::new(),
             pods: BTreeMap::new(),
+            warm: BTreeSet::new(),
             processes: Vec::new(),
             things: BTreeSet::new(),
             asks_to_stop: false,

@@ -18,9 +18,16 @@ pub trait Executor: Send + Sync {
     /// The keys and values of the Secret with this name.
     fn secret<'a>(&'a self, name: &'a str) -> BoxFuture<'a, anyhow::Result<SecretData>>;
 
-    /// Whether it is certain that nothing was made for the step with this [`Step::label`].
+    /// Whether it is certain that nothing was made for the step with this [`Step::label`], but by
+    /// [`Executor::warm`].
     fn is_absent<'a>(&'a self, _label: &'a str) -> BoxFuture<'a, bool> {
         Box::pin(async { false })
+    }
+
+    /// Readies the place of a step whose turn has not come, until the step takes it or it is
+    /// `unwanted`. From this call on, [`Executor::run`] knows of it.
+    fn warm(&self, _step: Step, _unwanted: CancellationToken) -> BoxFuture<'static, ()> {
+        Box::pin(async {})
     }
 
     /// Runs a step until its process has ended, handing all that it leaves to `evidence`.

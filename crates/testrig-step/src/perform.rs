@@ -12,6 +12,7 @@ use testrig_core::outcome::{Action, Case, Status};
 use testrig_core::record::{CaseCounts, History, Outcome};
 use testrig_core::service::PORT_TEMPLATE;
 use testrig_core::state::State;
+use testrig_core::template::{self, Field, Reference};
 
 use crate::cases;
 use crate::conclude::Ended;
@@ -192,6 +193,21 @@ impl Assignment {
     /// The name of the step's Job or container, or of each rank's.
     pub fn labels(&self) -> Vec<String> {
         self.unresolved_step().parts().map(|part| part.label()).collect()
+    }
+
+    /// The object's first step, as far as that is known before its turn: without its inputs.
+    /// Nothing if its pod depends on outputs.
+    pub fn foresee(mut self) -> Option<Step> {
+        let action = if self.object.is_test() { Action::Test } else { Action::Create };
+        self.state = self.state.started(action);
+        let mut step = self.unresolved_step();
+        let agent = &mut step.agent;
+        (agent.secrets, agent.path, agent.working_dir) = Default::default();
+        let look_up = |field: Field, _: Reference| match field {
+            Field::Pod => Err(String::new()),
+            Field::Value | Field::Command(_) => Ok("".into()),
+        };
+        template::expand(agent, &self.object.command_scope, look_up).ok().map(|()| step)
     }
 
     pub(crate) fn unresolved_step(&self) -> Step {

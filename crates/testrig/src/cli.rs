@@ -16,6 +16,7 @@ use crate::exit::Failure;
 use crate::state::StateDir;
 
 const CLUSTER_JOBS: usize = 32;
+pub const WARM_PODS: usize = 4;
 /// Steps often wait more than they compute, so a small machine still runs a few at once.
 const FEWEST_LOCAL_JOBS: usize = 4;
 
@@ -156,6 +157,26 @@ impl StepOptions {
             run_as_user: self.platform.run_as_user,
             job_labels: self.platform.job_labels.iter().cloned().collect(),
             ..Settings::default()
+        }
+    }
+}
+
+/// How many pods may wait for their steps.
+#[derive(Args)]
+pub struct Warm {
+    /// The most pods to start before their steps' turn; 0 for none [default: 4, or as before]
+    #[arg(long, value_name = "N")]
+    warm: Option<usize>,
+}
+
+impl Warm {
+    pub fn or(&self, default: usize, backend: Backend) -> Result<usize, Failure> {
+        match (backend, self.warm) {
+            (Backend::Local, Some(1..)) => {
+                Err(Failure::bad_input("--warm needs a cluster: a local step has no pod to start"))
+            }
+            (Backend::Local, _) => Ok(0),
+            (_, given) => Ok(given.unwrap_or(default)),
         }
     }
 }

@@ -11,6 +11,7 @@ mod explain;
 mod pools;
 mod rules;
 mod signals;
+mod upcoming;
 mod urgency;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -25,6 +26,7 @@ use crate::state::{Phase, State};
 use pools::Pool;
 use rules::{Cause, Move};
 use signals::{Heard, Signals};
+use upcoming::Upcoming;
 use urgency::Urgency;
 
 /// What a run's command line says of scheduling. It is stored with the run.
@@ -33,6 +35,9 @@ use urgency::Urgency;
 pub struct Options {
     /// The most steps at once.
     pub jobs: usize,
+    /// The most steps whose places are readied before their turn.
+    #[serde(skip_serializing_if = "crate::manifest::is_default")]
+    pub warm: usize,
     pub fail_fast: bool,
     /// Later stages run even after a bad verdict.
     pub keep_going: bool,
@@ -52,6 +57,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             jobs: usize::MAX,
+            warm: 0,
             fail_fast: false,
             keep_going: false,
             no_cleanup: false,
@@ -117,6 +123,7 @@ pub struct Engine {
     pools: Vec<Pool>,
     /// Those that may have room for a move that is parked.
     opened: BTreeSet<usize>,
+    upcoming: Upcoming,
     running: usize,
     claims: u64,
     unfinished_by_stage: BTreeMap<u32, usize>,
@@ -137,11 +144,12 @@ impl Engine {
         }
         let mut nodes = Vec::from_iter(plan.indices().map(|_| Node::default()));
         // One at a time, no order is quicker than the suite's own.
-        for (node, urgency) in nodes.iter_mut().zip(urgency::of(&plan)).filter(|_| options.jobs > 1)
-        {
-            node.urgency = urgency;
+        if options.jobs > 1 {
+            nodes.iter_mut().zip(urgency::of(&plan)).for_each(|(node, it)| node.urgency = it);
         }
+        let upcoming = (options.warm > 0).then(|| Upcoming::new(&plan, |it| nodes[it].urgency));
         let mut engine = Self {
+            upcoming: upcoming.unwrap_or_default(),
             nodes,
             pools: plan.bounds().all.iter().map(|_| Pool::default()).collect(),
             opened: BTreeSet::new(),
@@ -292,6 +300,7 @@ impl Engine {
             self.nodes[index].stale = false;
             self.nodes[index].cause = self.cause(index);
             self.broadcast(index, self.signals(index));
+            self.update_upcoming(index);
             let next = self.next_move(index);
             if let Some(previous) = std::mem::replace(&mut self.nodes[index].queued, next) {
                 self.moves.remove(&(previous, index));

@@ -23,6 +23,7 @@ mod protocol;
 mod reaping;
 mod saving;
 mod steps;
+mod warming;
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -36,6 +37,7 @@ pub use protocol::{
     Changes, Effect, Input, Key, Lifetime, Origin, Remembered, Saved, Seat, Wishes,
 };
 use saving::Unsaved;
+use warming::Warming;
 
 /// One run, as its driver must conduct it. It does no I/O and reads no clock.
 pub struct RunMachine {
@@ -57,6 +59,7 @@ pub struct RunMachine {
     /// How many slots are being tidied.
     tidying: usize,
     unsaved: Unsaved,
+    warming: Warming,
     effects: VecDeque<Effect>,
 }
 
@@ -84,6 +87,7 @@ impl RunMachine {
             slots: BTreeMap::new(),
             tidying: 0,
             unsaved: Unsaved::default(),
+            warming: Warming::default(),
             effects: VecDeque::new(),
         };
         machine.replan(plan, seats.collect());
@@ -123,7 +127,7 @@ impl RunMachine {
     pub fn next_effect(&mut self, now: Millis) -> Option<Effect> {
         while self.effects.is_empty()
             && self.course != Course::Deposed
-            && (self.decide(now) || self.save() || self.wind_up(now))
+            && (self.decide(now) || self.save() || self.warm() || self.wind_up(now))
         {}
         self.effects.pop_front()
     }

@@ -75,6 +75,10 @@ pub enum Effect {
     Save(Changes),
     /// Take up the step that the object's history shows as running.
     Prepare(Key, Origin),
+    /// Ready the place of the object's first step, whose turn has not come.
+    Warm(Key),
+    /// Give that place up, unless the step has taken it.
+    Cool(Key),
     /// Renew the lease by a write, which fails if another driver has taken over.
     Renew(Key),
     /// Wait until no run borrows from this one.

@@ -51,6 +51,7 @@ impl RunMachine {
                 if may_act || (origin, action) == (Origin::Fresh, Action::Test) =>
             {
                 slot.stage = Stage::Preparing;
+                self.warming.unlaunched.extend((origin == Origin::Fresh).then_some(key));
                 self.effects.push_back(Effect::Prepare(key, origin));
                 self.effects.extend(slot.cancel.clone().map(|why| Effect::Cancel(key, why)));
             }
@@ -68,6 +69,7 @@ impl RunMachine {
     }
 
     pub(super) fn launched(&mut self, key: Key, handle: String, now: Millis) {
+        self.warming.unlaunched.remove(&key);
         let Some(index) = self.index(key) else { return };
         let step = self.record.histories[index].steps.last();
         if step.is_some_and(|it| it.outcome.is_none() && it.handle.as_ref() != Some(&handle)) {
@@ -109,6 +111,7 @@ impl RunMachine {
             return;
         };
         (slot.stage, slot.cancel, slot.unreleased) = (Stage::Idle, None, true);
+        self.warming.unlaunched.remove(&key);
         if private && slot.memory != Remembered::Nothing {
             slot.memory = Remembered::Outputs;
         }

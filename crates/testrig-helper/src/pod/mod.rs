@@ -5,11 +5,13 @@
 //! whole; and the driver opens a *stream* to the collector to fetch what is there. They tell each
 //! other things by leaving [`Flag`]s.
 
+mod bell;
 mod hold;
 mod listen;
 mod prepare;
 mod receive;
 mod stream;
+mod turn;
 mod wrapper;
 
 use std::path::{Path, PathBuf};
@@ -18,11 +20,13 @@ use std::time::Duration;
 use std::{fs, io};
 
 use crate::workspace::Workspace;
+use bell::Bell;
 
-pub use listen::{GREETING_PATIENCE, PORT};
+pub use listen::{GREETING_PATIENCE, KEY_LENGTH, PORT};
 pub use prepare::input_argument;
 pub use receive::{ARRIVED, FREIGHT, PARCEL, WANTED, freight_arguments, receive_command};
-pub use stream::{Order, stream_command};
+pub use stream::{Order, stream_command, warm_stream_command};
+pub use turn::{TURN_TAKEN, Turn, WARM_PATIENCE, await_arguments};
 pub(crate) use wrapper::put_testrig_on_path;
 pub use wrapper::wrapper_arguments;
 
@@ -54,6 +58,7 @@ const HOLD_TIME: Duration = Duration::from_secs(3600);
 pub enum Command {
     Install(prepare::InstallArgs),
     Hold(hold::Args),
+    Await,
     Wrap(wrapper::Args),
     Stream(stream::Args),
     Receive,
@@ -84,6 +89,7 @@ async fn play(command: Command) -> io::Result<ExitCode> {
             io::Write::write_all(&mut io::stdout(), PEERS_WRITTEN).map(|()| ExitCode::SUCCESS)
         }
         Command::Hold(args) => hold::hold(args).await,
+        Command::Await => turn::wait().await,
         Command::Wrap(args) => wrapper::wrap(args).await,
         Command::Stream(args) => {
             let hang_up = || std::process::exit(0);
@@ -117,6 +123,8 @@ pub fn started_flag() -> PathBuf {
 enum Flag {
     /// The workspace is prepared.
     Ready,
+    /// A warm pod has its step's inputs.
+    Turn,
     /// All that a driver streams to the step has arrived.
     Delivered,
     /// A driver is listening, so the step may start.
@@ -140,7 +148,11 @@ impl Flag {
     }
 
     fn raise(self) -> io::Result<()> {
-        fs::write(self.path(), "1")
+        fs::write(self.path(), "1")?;
+        if matches!(self, Self::Turn | Self::Go | Self::Released) {
+            Bell::Step.ring();
+        }
+        Ok(())
     }
 
     fn is_raised(self) -> bool {

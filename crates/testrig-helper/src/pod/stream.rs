@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use crate::collect::{Collector, Sweep};
 use crate::frame::Frame;
 
-use super::{Flag, SUBCOMMAND, private_workspace};
+use super::bell::Bell;
+use super::{Flag, SUBCOMMAND, private_workspace, turn};
 
-/// Passes start this close together, for steps that end at once, and slow down to the longest.
-const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
-const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// Between passes. A wrapper rings at its step's end.
+const PAUSE: Duration = Duration::from_millis(100);
 /// Between early sweeps of the artifacts, which are also the stream's signs of life.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -37,11 +37,21 @@ pub struct Args {
     stdout_offset: u64,
     stderr_offset: u64,
     artifact_limit: u64,
+    /// First take the step's turn.
+    #[arg(long)]
+    warm: bool,
+}
+
+/// Why a stream wakes before its next pass is due.
+enum Wake {
+    Order(Order),
+    Bell,
+    DriverGone,
 }
 
 impl Args {
-    pub(super) fn from_the_start(artifact_limit: u64) -> Self {
-        Self { stdout_offset: 0, stderr_offset: 0, artifact_limit }
+    pub(super) fn from_the_start(artifact_limit: u64, warm: bool) -> Self {
+        Self { stdout_offset: 0, stderr_offset: 0, artifact_limit, warm }
     }
 }
 
@@ -55,13 +65,21 @@ pub fn stream_command(
     [testrig, SUBCOMMAND, "stream"].map(String::from).into_iter().chain(numbers).collect()
 }
 
+/// The same for the first stream of a warm pod.
+pub fn warm_stream_command(testrig: &str, artifact_limit: u64) -> Vec<String> {
+    [stream_command(testrig, [0, 0], artifact_limit), vec!["--warm".into()]].concat()
+}
+
 /// A newer stream ends this one by `hang_up`, since a driver that is paused may be blocking it.
 pub(super) fn stream(
     args: &Args,
-    orders: impl Read + Send + 'static,
-    frames: impl Write,
+    mut orders: impl Read + Send + 'static,
+    mut frames: impl Write,
     hang_up: impl FnOnce() + Send + 'static,
 ) -> io::Result<()> {
+    if args.warm {
+        turn::take(&mut orders, &mut frames)?;
+    }
     let is_displaced = displace_others();
     let (_open, closed) = mpsc::channel::<()>();
     let watch = is_displaced.clone();
@@ -72,24 +90,24 @@ pub(super) fn stream(
             }
         }
     });
-    let orders = read_orders(orders);
+    let wakes = wakes(orders);
     let workspace = private_workspace();
     let offsets = [args.stdout_offset, args.stderr_offset];
     let mut collector = Collector::new(workspace.clone(), offsets, args.artifact_limit);
     let mut out = Sender { frames, attended: Instant::now() };
     out.attend();
-    let (mut pause, mut next_sweep, mut ended) = (SHORTEST_PAUSE, Instant::now(), false);
+    let (mut next_sweep, mut ended) = (Instant::now(), false);
     loop {
         let mut finish = false;
-        match orders.recv_timeout(pause) {
-            Ok(_) if is_displaced() => return Ok(()),
-            Ok(Order::Go) => Flag::Go.raise()?,
-            Ok(Order::Stop) => Flag::Stop.raise()?,
-            Ok(Order::Finish) => finish = true,
-            Ok(Order::Collected) => return Flag::Collected.raise(),
-            Ok(Order::Release) => return Flag::Released.raise(),
-            Err(RecvTimeoutError::Disconnected) => return Ok(()),
-            Err(RecvTimeoutError::Timeout) => pause = LONGEST_PAUSE.min(pause + SHORTEST_PAUSE),
+        match wakes.recv_timeout(PAUSE) {
+            Ok(Wake::Order(_)) if is_displaced() => return Ok(()),
+            Ok(Wake::Order(Order::Go)) => Flag::Go.raise()?,
+            Ok(Wake::Order(Order::Stop)) => Flag::Stop.raise()?,
+            Ok(Wake::Order(Order::Finish)) => finish = true,
+            Ok(Wake::Order(Order::Collected)) => return Flag::Collected.raise(),
+            Ok(Wake::Order(Order::Release)) => return Flag::Released.raise(),
+            Ok(Wake::DriverGone) | Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            Ok(Wake::Bell) | Err(RecvTimeoutError::Timeout) => {}
         }
         if ended {
             continue;
@@ -122,15 +140,18 @@ fn displace_others() -> impl Fn() -> bool + Clone {
     }
 }
 
-fn read_orders(input: impl Read + Send + 'static) -> mpsc::Receiver<Order> {
-    let (sender, orders) = mpsc::channel();
+fn wakes(input: impl Read + Send + 'static) -> mpsc::Receiver<Wake> {
+    let (sender, wakes) = mpsc::channel();
+    if let Ok(bell) = Bell::Stream.hang() {
+        let sender = sender.clone();
+        std::thread::spawn(move || bell.recv(&mut [0]).map(|_| sender.send(Wake::Bell)));
+    }
     std::thread::spawn(move || {
         let bytes = BufReader::new(input).bytes().map_while(Result::ok);
-        let mut orders =
-            bytes.filter_map(|byte| Order::ALL.into_iter().find(|&it| it as u8 == byte));
-        orders.try_for_each(|order| sender.send(order))
+        let orders = bytes.filter_map(|byte| Order::ALL.into_iter().find(|&it| it as u8 == byte));
+        orders.map(Wake::Order).chain([Wake::DriverGone]).try_for_each(|wake| sender.send(wake))
     });
-    orders
+    wakes
 }
 
 struct Sender<W> {

@@ -16,6 +16,7 @@ use rustix::process::Signal;
 use testrig_agent::contract;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::bell::{self, Bell};
 use super::{Flag, HOLD_TIME, SUBCOMMAND, private_workspace, receive, workspace};
 
 const GATE_POLL: Duration = Duration::from_millis(50);
@@ -84,7 +85,7 @@ pub(super) async fn wrap(args: Args) -> io::Result<ExitCode> {
             Flag::Ready.raised(GATE_POLL).await;
             // Unpacked here, the files belong to the step's user.
             args.freight.unpack(Owner::ThisUser).await?;
-            Flag::Go.raised(GATE_POLL).await;
+            bell::until_any(&[Flag::Go], GATE_POLL).await;
             io::Result::Ok(())
         });
         tokio::select! {
@@ -105,6 +106,7 @@ pub(super) async fn wrap(args: Args) -> io::Result<ExitCode> {
         let _ = fs::write(public.message(), "");
     }
     workspace.write_exit(&exit)?;
+    Bell::Stream.ring();
     if args.keep_running && !terminated {
         terminate.recv().await;
     }

@@ -118,6 +118,11 @@ impl Backlog {
         self.count(|state| &mut state.blocked)
     }
 
+    /// Completes when any step is blocked, or when none is.
+    pub async fn until_blocked(&self, any: bool) {
+        let _ = self.state.subscribe().wait_for(|state| (state.blocked > 0) == any).await;
+    }
+
     fn count(&self, counter: fn(&mut State) -> &mut usize) -> Counted<'_> {
         self.state.send_modify(|state| {
             *counter(state) += 1;

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{KubeExecutor, Namespaced};
 use crate::diagnosis::pod_not_found;
 use crate::follow::Follower;
-use crate::job::Blueprint;
+use crate::job::{Blueprint, Purpose};
 use crate::requests::{PATIENCE, RETRY_PAUSE, code, explain, patiently, patiently_but_for};
 use crate::signs::{is_denial, is_quota, is_webhook_outage};
 use crate::tenancy::Tenancy;
@@ -87,7 +87,7 @@ impl KubeExecutor {
     }
 
     /// Read once for all steps, unless the cluster does not answer.
-    async fn tenancy(&self) -> Tenancy {
+    pub(super) async fn tenancy(&self) -> Tenancy {
         let (client, namespace) = (&self.connection.client, self.connection.namespace());
         let read = async || Tenancy::try_read(client, namespace).await.ok_or(());
         let tenancy = self.learned.tenancy.get_or_try_init(read).await;
@@ -114,10 +114,18 @@ impl KubeExecutor {
             listens,
             tenancy: &tenancy,
             plain,
+            purpose: Purpose::Step,
         };
         let mut objects = blueprint
             .build()
             .map_err(|error| Exit::fault(format!("No Job can run it: {error:#}")))?;
+        if let Some(link) = self.call_warm(&blueprint, evidence, cancel).await? {
+            follower.warm_link.lock().map(|mut it| it.replace(link)).ok();
+            self.seen().without_secret.insert(step.label());
+            evidence.launched(&step.label());
+            return Ok(Made::Now);
+        }
+        self.is_first_with_image(step);
         let owners = self.owner.clone().map(|owner| vec![owner]);
         if let Some(secret) = &mut objects.secret {
             secret.metadata.owner_references.clone_from(&owners);
@@ -132,7 +140,10 @@ impl KubeExecutor {
             step.go(cancel).await.map_err(Exit::unstarted)?;
             follower.had_go.cancel();
         }
-        let made = self.create(&objects.job, evidence, cancel).await?;
+        let mut made = self.create(&objects.job, evidence, cancel).await?;
+        if made == Made::Earlier && self.discard_if_warm(step).await {
+            made = self.create(&objects.job, evidence, cancel).await?;
+        }
         evidence.launched(&step.label());
         Ok(made)
     }

@@ -4,8 +4,9 @@ mod backlog;
 mod launch;
 mod removal;
 mod turn;
+mod warm;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Debug;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -17,7 +18,7 @@ use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::batch::v1::Job;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
-use kube::Resource;
+use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use testrig_core::outcome::{Action, Status};
@@ -26,12 +27,14 @@ use testrig_step::evidence::Evidence;
 use testrig_step::executor::{Cancel, Ending, Executor, Exit};
 use testrig_step::memory::{Blob, SecretData};
 use testrig_step::step::{Mode, Step};
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::connection::Connection;
 use crate::follow::{Follower, Learned};
 use crate::job::{Form, Shape};
+use crate::labels;
 use crate::requests::{PATIENCE, failed_to, patiently};
 use crate::watches::{Watches, until_gone};
 pub(crate) use backlog::Backlog;
@@ -71,6 +74,10 @@ struct Seen {
     without_secret: HashSet<String>,
     /// Their node does not answer.
     stranded: HashSet<String>,
+    /// By which each is told that its turn has come.
+    warm: HashMap<String, oneshot::Sender<warm::Call>>,
+    /// Not Jobs, but the images that pods have asked for.
+    images: HashSet<String>,
 }
 
 impl Removal {
@@ -151,6 +158,7 @@ impl KubeExecutor {
             cancel,
             learned: &self.learned,
             listens: false,
+            warm_link: Default::default(),
             attached: Default::default(),
             had_go: Default::default(),
             is_stranded: Default::default(),
@@ -239,8 +247,13 @@ impl Executor for KubeExecutor {
     fn is_absent<'a>(&'a self, label: &'a str) -> BoxFuture<'a, bool> {
         Box::pin(async move {
             let jobs = self.connection.api::<Job>();
-            matches!(patiently(|| jobs.get_metadata_opt(label)).await, Ok(None))
+            let found = patiently(|| jobs.get_metadata_opt(label)).await;
+            found.is_ok_and(|job| job.is_none_or(|it| it.labels().contains_key(labels::AHEAD)))
         })
+    }
+
+    fn warm(&self, step: Step, unwanted: CancellationToken) -> BoxFuture<'static, ()> {
+        self.keep_warm(step, unwanted)
     }
 
     fn run<'a>(

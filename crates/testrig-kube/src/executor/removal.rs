@@ -74,17 +74,16 @@ impl KubeExecutor {
         Ok(())
     }
 
-    /// The run's Jobs that have `label`.
-    async fn jobs_with(&self, label: &str) -> anyhow::Result<Vec<String>> {
+    /// The run's Jobs that have each of these labels.
+    async fn jobs_with<const N: usize>(&self, keys: [&str; N]) -> anyhow::Result<[Vec<String>; N]> {
         let jobs = self.connection.api::<Job>();
-        let params =
-            ListParams::default().labels(&format!("{},{label}", labels::steps_of(&self.run)));
+        let params = ListParams::default().labels(&labels::steps_of(&self.run));
         let listed = patiently(|| jobs.list_metadata(&params)).await;
-        Ok(listed
-            .map_err(failed_to("list the run's Jobs"))?
-            .iter()
-            .map(ResourceExt::name_any)
-            .collect())
+        let listed = listed.map_err(failed_to("list the run's Jobs"))?;
+        Ok(keys.map(|key| {
+            let chosen = listed.iter().filter(|job| job.labels().contains_key(key));
+            chosen.map(ResourceExt::name_any).collect()
+        }))
     }
 
     pub(super) async fn delete<K: Namespaced>(&self, name: &str) -> kube::Result<()> {
@@ -126,12 +125,12 @@ impl KubeExecutor {
 
     pub(super) async fn remove_steps(&self, everything: bool) -> anyhow::Result<Vec<String>> {
         self.backlog.clear();
-        let (mut doomed, mut kept) = (labels::steps_of(&self.run), Vec::new());
-        if !everything {
-            kept = self.jobs_with(labels::KEEP).await?;
-            doomed += &format!(",!{}", labels::KEEP);
+        let mut doomed = labels::steps_of(&self.run);
+        let [mut kept, services] = self.jobs_with([labels::KEEP, labels::SERVICE]).await?;
+        match everything {
+            true => kept.clear(),
+            false => doomed += &format!(",!{}", labels::KEEP),
         }
-        let services = self.jobs_with(labels::SERVICE).await?;
         if !services.is_empty() {
             doomed += &format!(",{}", labels::not_among(&services));
         }

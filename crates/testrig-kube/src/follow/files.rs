@@ -32,6 +32,7 @@ impl Follower<'_> {
     ) -> Result<Option<Exit>, Ending> {
         let mut progress = Progress { offsets: [0, 0], heard: Instant::now() };
         let mut by_port = tokio::select! {
+            biased;
             link = self.link_by_port() => link,
             () = self.cancel.requested() => None,
         };

@@ -15,10 +15,10 @@ use crate::requests::{explain, once};
 
 const BUFFER: usize = 64 << 10;
 /// The pauses before each try at a port, for a collector that may still be unpacking itself.
-const TRIES_MS: [u64; 4] = [0, 50, 200, 500];
+const TRIES_MS: [u64; 6] = [0, 50, 200, 500, 1000, 2000];
 const FAREWELL: Duration = Duration::from_secs(2);
 
-pub(super) struct Link {
+pub(crate) struct Link {
     pub frames: Box<dyn AsyncRead + Send + Unpin>,
     pub orders: Box<dyn AsyncWrite + Send + Unpin>,
     /// Dropping it cuts the connection.
@@ -55,10 +55,14 @@ impl Link {
 impl Follower<'_> {
     /// A stream from its start, if the collector listens for one.
     pub(super) async fn link_by_port(&self) -> Option<Link> {
-        if !self.listens || self.step.gate.confirm().await.is_err() {
-            return None;
-        }
-        let forward = async || timeout(GREETING_PATIENCE, self.forward()).await.ok()?;
+        let warm = self.warm_link.lock().ok().and_then(|mut link| link.take());
+        if warm.is_none() && self.listens { self.link_by_port_with(&[]).await } else { warm }
+    }
+
+    /// Only a warm pod asks for a `key`.
+    pub(super) async fn link_by_port_with(&self, key: &[u8]) -> Option<Link> {
+        self.step.gate.confirm().await.ok()?;
+        let forward = async || timeout(GREETING_PATIENCE, self.forward(key)).await.ok()?;
         // One step finds out for all whether the user's rights and the node's runtime allow it.
         let mut link = None;
         let find_out = async {
@@ -69,22 +73,22 @@ impl Follower<'_> {
         if works && link.is_none() { forward().await } else { link }
     }
 
-    async fn forward(&self) -> Option<Link> {
+    async fn forward(&self, key: &[u8]) -> Option<Link> {
         let pods = self.connection.api::<Pod>();
         let tries = if self.pod_is(|pod| pod.is_sent) { &TRIES_MS } else { &TRIES_MS[..1] };
         for &pause in tries {
             sleep(Duration::from_millis(pause)).await;
             let forwarding = Forwarding(pods.portforward(&self.pod_name(), &[PORT]).await.ok()?);
-            if let Some(link) = self.greet(forwarding).await {
+            if let Some(link) = self.greet(forwarding, key).await {
                 return Some(link);
             }
         }
         None
     }
 
-    async fn greet(&self, mut forwarding: Forwarding) -> Option<Link> {
+    async fn greet(&self, mut forwarding: Forwarding, key: &[u8]) -> Option<Link> {
         let mut stream = forwarding.0.take_stream(PORT)?;
-        stream.write_all(self.job.as_bytes()).await.ok()?;
+        stream.write_all(&[self.job.as_bytes(), key].concat()).await.ok()?;
         let mut answer = vec![0; self.job.len()];
         stream.read_exact(&mut answer).await.ok()?;
         let (frames, orders) = tokio::io::split(stream);

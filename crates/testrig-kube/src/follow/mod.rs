@@ -9,9 +9,10 @@ mod node;
 mod peers;
 mod service;
 mod unwrapped;
+mod warm;
 mod wrapped;
 
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
@@ -34,7 +35,9 @@ use crate::requests::{RETRY_PAUSE, patiently};
 use crate::signs::is_refusal;
 use crate::tenancy::Tenancy;
 use crate::watches::{PodView, View};
+pub(crate) use link::Link;
 pub(crate) use node::until_node_is_lost;
+pub(crate) use warm::Key;
 
 /// How long past the grace period the driver waits for a step that was told to stop.
 const OVERRUN: Duration = Duration::from_secs(30);
@@ -54,6 +57,8 @@ pub(crate) struct Follower<'a> {
     pub learned: &'a Learned,
     /// Whether the collector waits on its port for this driver.
     pub listens: bool,
+    /// The link to a warm pod that has taken the step's turn, until its stream is read.
+    pub warm_link: Mutex<Option<Link>>,
     /// Fires once the collector has answered.
     pub attached: CancellationToken,
     /// Fires before a wrapper is given Go, or the Job of a step with no wrapper is made.

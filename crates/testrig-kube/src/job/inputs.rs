@@ -22,13 +22,14 @@ pub(super) struct Inputs<'a> {
     files: Vec<Value>,
     /// Or else the arguments with which testrig writes them in the pod.
     pub inline_files: Vec<String>,
+    pub come_later: bool,
     pub env: Vec<Value>,
 }
 
 impl<'a> Inputs<'a> {
     pub fn new(name: &'a str, masker: &'a Masker) -> Self {
-        let (data, files, inline_files, env) = Default::default();
-        Self { name, masker, data, files, inline_files, env }
+        let (data, files, inline_files, come_later, env) = Default::default();
+        Self { name, masker, data, files, inline_files, come_later, env }
     }
 
     fn store(&mut self, bytes: Vec<u8>) -> String {
@@ -61,6 +62,12 @@ impl<'a> Inputs<'a> {
         }
     }
 
+    /// A warm pod gets its files later, into memory, as those of a Secret would be.
+    pub fn await_files(&mut self) {
+        self.inline_files.push(pod::input_argument(pod::INITIAL_OUTPUTS, ""));
+        self.come_later = true;
+    }
+
     pub fn add_variable(&mut self, name: &str, value: &str, is_secret: bool) {
         let variable = if is_secret || self.masker.finds(value.as_bytes()) {
             let key = self.store(value.into());
@@ -83,6 +90,7 @@ impl<'a> Inputs<'a> {
 
     pub fn volume(&self, name: &str) -> Value {
         match self.files.is_empty() {
+            _ if self.come_later => json!({"name": name, "emptyDir": {"medium": "Memory"}}),
             true => json!({"name": name, "emptyDir": {}}),
             false => {
                 json!({"name": name, "secret": {"secretName": self.name, "items": self.files}})

@@ -1,5 +1,6 @@
 //! The Job and Secret that run a step.
 
+mod ahead;
 mod inputs;
 mod merge;
 mod own_parts;
@@ -24,6 +25,8 @@ use testrig_step::step::Step;
 
 use crate::labels;
 use crate::tenancy::Tenancy;
+pub use ahead::Purpose;
+pub(crate) use ahead::{can_pull, can_wait};
 use inputs::Inputs;
 pub(crate) use shape::{Form, Shape};
 
@@ -57,6 +60,7 @@ pub struct Blueprint<'a> {
     pub tenancy: &'a Tenancy,
     /// Without what testrig only wishes for, which a platform such as GKE Autopilot may refuse.
     pub plain: bool,
+    pub purpose: Purpose<'a>,
 }
 
 impl Blueprint<'_> {
@@ -69,7 +73,10 @@ impl Blueprint<'_> {
             labels: Some(self.labels()),
             ..Default::default()
         };
-        let template = self.pod(&mut inputs);
+        let mut template = self.pod(&mut inputs);
+        if self.purpose == Purpose::Pull {
+            template = self.puller(&template);
+        }
         let architecture = template["spec"]["nodeSelector"][ARCHITECTURE_LABEL].as_str();
         if let Some((programs, architecture)) = self.settings.sent().zip(architecture) {
             let is_served =
@@ -77,7 +84,8 @@ impl Blueprint<'_> {
             ensure!(is_served, no_program_for(architecture));
         }
         // Nothing but a driver may remove a kept Job, or the only copy of a create's outputs.
-        let may_expire = !self.keep && step.id.action != Action::Create;
+        let may_expire =
+            !self.keep && step.id.action != Action::Create || self.purpose == Purpose::Pull;
         let limits = [self.settings.start_timeout, step.agent.grace_period()];
         let deadline = step.agent.timeout.filter(|_| may_expire).map(|timeout| {
             limits.iter().chain([&timeout]).map(|it| it.whole_seconds()).sum::<u64>()
@@ -120,11 +128,18 @@ impl Blueprint<'_> {
         let keep =
             (self.keep && self.step.service.is_none()).then(|| (labels::KEEP, "true".into()));
         let service = self.step.service.as_ref().map(|_| (labels::SERVICE, "true".into()));
+        let gang = self.gang_name().map(|name| (labels::GANG, name));
+        let ahead = match self.purpose {
+            Purpose::Step => None,
+            Purpose::Warm(_) => Some((labels::AHEAD, "warm".into())),
+            Purpose::Pull => Some((labels::AHEAD, "pull".into())),
+        };
         labels
             .into_iter()
+            .chain(ahead)
             .chain(keep)
-            .chain(service)
-            .chain(self.gang_name().map(|name| (labels::GANG, name)))
+            .chain(service.filter(|_| self.purpose == Purpose::Step))
+            .chain(gang.filter(|_| self.purpose == Purpose::Step))
             .map(|(key, value)| (key.into(), value))
             .collect()
     }

@@ -12,7 +12,7 @@ use testrig_step::step::Step;
 
 use super::inputs::{Inputs, literal};
 use super::merge::merge;
-use super::{Blueprint, COLLECTOR, Form, INSTALLER, Shape};
+use super::{Blueprint, COLLECTOR, Form, INSTALLER, Purpose, Shape};
 use crate::pod;
 use crate::tenancy::DEFAULT_USER;
 
@@ -23,8 +23,11 @@ impl Blueprint<'_> {
         let step = self.step;
         let needs_installer = !self.awaits_installation() && !self.runs_own_image();
         let installer = needs_installer.then(|| self.installer(inputs));
-        let collector =
+        let mut collector =
             self.container(COLLECTOR, self.hold_arguments(), (!needs_installer).then_some(inputs));
+        if inputs.come_later {
+            merge(&mut collector, &json!({"volumeMounts": shared_mounts(true)}));
+        }
         let mut volumes =
             vec![json!({"name": "testrig", "emptyDir": {}}), inputs.volume("testrig-inputs")];
         volumes.extend(self.launcher().map(|launcher| launcher.volume));
@@ -67,6 +70,9 @@ impl Blueprint<'_> {
             hold.push(format!("--listen={}", self.step.label()));
             hold.push(format!("--artifact-limit={}", self.settings.artifact_limit));
         }
+        if let Purpose::Warm(key_digest) = self.purpose {
+            hold.push(format!("--warm={key_digest}"));
+        }
         hold
     }
 
@@ -86,12 +92,25 @@ impl Blueprint<'_> {
             }
         };
         command.push(pod::SUBCOMMAND.into());
+        let mut container = self.confined_container(name);
+        merge(
+            &mut container,
+            &json!({
+                "image": image,
+                "imagePullPolicy": Agent::default().pull_policy(image),
+                "command": command,
+                "args": arguments,
+                "terminationMessagePolicy": "FallbackToLogsOnError",
+                "volumeMounts": mounts,
+            }),
+        );
+        container
+    }
+
+    /// What every container of testrig's own has, so that any namespace admits it.
+    pub(super) fn confined_container(&self, name: &str) -> Value {
         json!({
             "name": name,
-            "image": image,
-            "imagePullPolicy": Agent::default().pull_policy(image),
-            "command": command,
-            "args": arguments,
             // A quota on any of these refuses containers that do not state it.
             "resources": {
                 "requests": {"cpu": "1m", "memory": "16Mi"},
@@ -106,8 +125,6 @@ impl Blueprint<'_> {
                 "runAsUser": self.settings.sent().map(|_| DEFAULT_USER),
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
-            "terminationMessagePolicy": "FallbackToLogsOnError",
-            "volumeMounts": mounts,
         })
     }
 

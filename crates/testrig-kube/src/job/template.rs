@@ -1,5 +1,6 @@
 //! The pod of a step's Job.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde_json::{Value, json};
@@ -11,8 +12,8 @@ use testrig_step::supervise::Terms;
 use super::inputs::{Inputs, literal};
 use super::merge::merge;
 use super::own_parts::{files_mount, shared_mounts};
-use super::{Blueprint, Form, Shape};
-use crate::pod;
+use super::{Blueprint, Form, Purpose, Shape};
+use crate::pod::{self, Turn};
 use crate::tenancy::LINUX;
 
 /// What the wrapper and the collector need after the step's grace period.
@@ -73,17 +74,45 @@ impl Blueprint<'_> {
         self.step.agent.image.as_deref().unwrap_or(&self.settings.default_image)
     }
 
-    fn step_container(&self, inputs: &mut Inputs) -> Value {
-        let (step, agent, shape) = (self.step, &self.step.agent, Shape::of(self.step));
-        let mut variables = agent.env.clone();
-        let mut mounts = Vec::new();
+    /// All of the step that a warm pod lacks.
+    pub(crate) fn turn(&self) -> Turn {
+        let command = [self.wrapped_command(), self.step.agent.args.clone()].concat();
+        Turn { command, variables: self.variables(), files: self.step.inputs() }
+    }
+
+    fn variables(&self) -> BTreeMap<String, String> {
+        let (step, shape) = (self.step, Shape::of(self.step));
+        let mut variables = step.agent.env.clone();
         if shape.form != Form::Bare {
             // A wrapper makes this choice itself, so that one of any release finds the message.
             let is_private = self.confidential && !shape.is_wrapped();
             let workspace = if is_private { pod::private_workspace() } else { pod::workspace() };
             let contract = step.contract(Path::new(pod::INPUTS), &workspace, pod::FREIGHT.as_ref());
             variables.extend(contract.into_iter().map(|(name, value)| (name.to_owned(), value)));
-            inputs.add_files(step, self.settings);
+        }
+        variables
+    }
+
+    /// Returns the container's arguments.
+    fn add_inputs(&self, inputs: &mut Inputs) -> Vec<String> {
+        let agent = &self.step.agent;
+        if self.purpose != Purpose::Step {
+            inputs.await_files();
+            return Vec::new();
+        }
+        if Shape::of(self.step).form != Form::Bare {
+            inputs.add_files(self.step, self.settings);
+        }
+        for (name, value) in &self.variables() {
+            inputs.add_variable(name, value, agent.secret_env.contains_key(name));
+        }
+        agent.args.iter().map(|text| inputs.argument(text)).collect()
+    }
+
+    fn step_container(&self, inputs: &mut Inputs) -> Value {
+        let (step, agent, shape) = (self.step, &self.step.agent, Shape::of(self.step));
+        let (args, mut mounts) = (self.add_inputs(inputs), Vec::new());
+        if shape.form != Form::Bare {
             mounts.extend(shared_mounts(false));
         }
         if shape.is_wrapped() {
@@ -96,10 +125,6 @@ impl Blueprint<'_> {
                 json!({"name": "testrig", "mountPath": path, "subPath": part, "readOnly": true}),
             );
         }
-        for (name, value) in &variables {
-            inputs.add_variable(name, value, agent.secret_env.contains_key(name));
-        }
-        let args = Vec::from_iter(agent.args.iter().map(|text| inputs.argument(text)));
         json!({
             "name": shape.container,
             "image": self.image(),
@@ -122,13 +147,25 @@ impl Blueprint<'_> {
         if !Shape::of(self.step).is_wrapped() {
             return Vec::new();
         }
-        let testrig = if self.runs_own_image() { TESTRIG_BINARY } else { pod::INSTALLED };
         let mut command = Vec::new();
         if self.awaits_installation() {
             command.extend(["sh", "-c", pod::AWAIT_INSTALLATION].map(String::from));
         }
-        command.push(testrig.into());
-        let agent = &self.step.agent;
+        command.extend(match self.purpose {
+            Purpose::Step => self.wrapped_command(),
+            _ => [vec![self.testrig().into()], pod::await_arguments()].concat(),
+        });
+        command
+    }
+
+    /// Where the step's container has the program.
+    fn testrig(&self) -> &'static str {
+        if self.runs_own_image() { TESTRIG_BINARY } else { pod::INSTALLED }
+    }
+
+    fn wrapped_command(&self) -> Vec<String> {
+        let (testrig, agent) = (self.testrig(), &self.step.agent);
+        let mut command = vec![testrig.into()];
         let terms = Terms {
             may_leave_processes: agent.keep_running,
             echo: !self.confidential,

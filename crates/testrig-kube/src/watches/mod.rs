@@ -1,5 +1,6 @@
 //! Three watches, on Jobs, pods and warnings, shared by all the steps of a driver.
 
+mod shortage;
 mod view;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
@@ -24,6 +25,8 @@ pub use view::{JobView, PodView, View, Warning, WatchFailure};
 
 /// A warning can arrive before the object that it is about.
 const EARLY_WARNINGS: usize = 256;
+/// The pod of a Job can appear after that is deleted.
+const RETIRED_JOBS: usize = 256;
 /// How long a watch may fail before the user is told.
 const TOLERATED_FAILURE: Duration = Duration::from_secs(30);
 /// A watch that works again may have nothing to tell, while one that fails does so sooner than this.
@@ -36,6 +39,10 @@ struct Board {
     /// The Job's name, by the uid of the Job or of its pod.
     steps: HashMap<String, String>,
     early: VecDeque<(String, Warning)>,
+    /// The uids of Jobs that have given up their names. Their views go by those.
+    retired: VecDeque<String>,
+    /// When anything in the namespace last lacked room.
+    shortage: watch::Sender<Option<Instant>>,
     /// By the plural of what is watched.
     failures: BTreeMap<String, WatchFailure>,
 }
@@ -87,6 +94,19 @@ impl Watches {
         board.view(job).send_modify(|view| (view.job, view.job_warning) = (None, None));
     }
 
+    /// Frees the name of a deleted Job at once. Until its pod is gone, it goes by its `uid`.
+    pub fn retire(&self, job: &str, uid: &str) {
+        let mut board = lock(&self.board);
+        if board.retired.len() == RETIRED_JOBS {
+            board.retired.pop_front();
+        }
+        board.retired.push_back(uid.into());
+        let fresh = View { watch_failure: board.failure(), ..View::default() };
+        let last = board.view(job).send_replace(fresh);
+        board.view(uid).send_replace(last);
+        board.steps.values_mut().filter(|step| *step == job).for_each(|step| *step = uid.into());
+    }
+
     /// Why a watch shows nothing new, if one is failing.
     pub fn failure(&self) -> Option<String> {
         lock(&self.board).failure().map(|failure| failure.message)
@@ -124,6 +144,11 @@ fn lock(board: &Mutex<Board>) -> MutexGuard<'_, Board> {
 
 trait Watched: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static {
     fn show(self, board: &mut Board, gone: bool);
+
+    /// Whether it says that something lacks room.
+    fn is_shortage(&self) -> bool {
+        false
+    }
 
     /// A fresh list, as after an expired watch, shows deletions only by absence.
     fn mark_absent(_view: &mut View, _present: &HashSet<String>) {}
@@ -163,7 +188,13 @@ async fn keep<K: Watched>(
                 }
                 listed.take().inspect(|listed| listed.send_modify(|count| *count += 1));
             }
-            Ok(watcher::Event::Apply(object)) => object.show(&mut lock(&board), false),
+            Ok(watcher::Event::Apply(object)) => {
+                let mut board = lock(&board);
+                if object.is_shortage() {
+                    board.shortage.send_replace(Some(Instant::now()));
+                }
+                object.show(&mut board, false);
+            }
             Ok(watcher::Event::Delete(object)) => object.show(&mut lock(&board), true),
             // The watcher resumes or lists again by itself; steps have their own limits.
             Err(error) => {
@@ -220,6 +251,11 @@ impl Board {
         let (Some(job), Some(uid)) = (object.labels().get(labels::STEP), object.uid()) else {
             return;
         };
+        let is_of = |job: &&String| {
+            **job == uid || object.owner_references().iter().any(|it| it.uid == **job)
+        };
+        let retired = self.retired.iter().find(is_of).cloned();
+        let job = retired.as_ref().unwrap_or(job);
         self.view(job).send_modify(|view| {
             view.run = object.labels().get(labels::RUN).cloned().unwrap_or_default();
             change(view);
@@ -314,6 +350,11 @@ fn pull_failure(status: &ContainerStatus) -> Option<(String, String)> {
 }
 
 impl Watched for Event {
+    fn is_shortage(&self) -> bool {
+        self.reason.as_deref() == Some("FailedScheduling")
+            || self.message.as_deref().is_some_and(crate::signs::is_quota)
+    }
+
     fn show(self, board: &mut Board, gone: bool) {
         if let (false, Some(uid), Some(reason)) = (gone, self.involved_object.uid, self.reason) {
             let count = self.series.and_then(|series| series.count).or(self.count).unwrap_or(1);

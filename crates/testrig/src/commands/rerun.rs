@@ -12,7 +12,7 @@ use testrig_step::perform::Earlier;
 
 use super::run::{Cleanup, Launch, execute, fit_to_backend};
 use crate::choice::Choice;
-use crate::cli::{Globals, Scope};
+use crate::cli::{Globals, Scope, Warm};
 use crate::exit::{Exit, Failure};
 use crate::files::Files;
 use crate::input;
@@ -36,6 +36,8 @@ pub struct Args {
     /// The most steps at once [default: as before]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+    #[command(flatten)]
+    warm: Warm,
     /// Cancel what is left after this long [default: as before]
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Period>,
@@ -119,6 +121,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     secret_env::take_params(&mut header.settings, &plan, &secrets)?;
     args.cleanup.apply(&mut header);
     header.options.jobs = args.jobs.map_or(header.options.jobs, usize::from);
+    header.options.warm = args.warm.or(header.options.warm, header.backend)?;
     header.timeout = args.timeout.or(header.timeout);
     header.settings.testrig_image =
         globals.testrig_image.clone().unwrap_or(header.settings.testrig_image);

@@ -15,7 +15,7 @@ use testrig_local::LocalExecutor;
 use testrig_step::clock::now;
 use testrig_step::perform::Earlier;
 
-use crate::cli::{Globals, On, Scope, StepOptions, jobs_or_default};
+use crate::cli::{Globals, On, Scope, StepOptions, WARM_PODS, Warm, jobs_or_default};
 use crate::driver::Driver;
 use crate::exit::{Exit, Failure};
 use crate::files::Files;
@@ -48,6 +48,8 @@ pub(super) struct RunOptions {
     /// The most steps at once [default: the CPUs but at least 4; 32 on a cluster]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+    #[command(flatten)]
+    warm: Warm,
     #[command(flatten)]
     pub cleanup: Cleanup,
     /// Borrow the resources that this run still has, rather than create them
@@ -136,7 +138,11 @@ pub(super) async fn start(globals: &Globals, id: String, suite: Loaded, args: Ru
         paths_digest,
         params: params.values(false),
         backend,
-        options: Options { jobs: jobs_or_default(args.jobs, backend), ..Options::default() },
+        options: Options {
+            jobs: jobs_or_default(args.jobs, backend),
+            warm: args.warm.or(WARM_PODS, backend)?,
+            ..Options::default()
+        },
         timeout: args.timeout,
         settings: Settings {
             default_image: args.default_image.unwrap_or(defaults.default_image),

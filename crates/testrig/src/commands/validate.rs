@@ -23,7 +23,7 @@ use testrig_validation::{
 };
 use tokio::time::Instant;
 
-use crate::cli::Globals;
+use crate::cli::{Globals, WARM_PODS, Warm};
 use crate::driver::Driver;
 use crate::exit::{self, Exit, Failure};
 use crate::history;
@@ -58,6 +58,8 @@ pub struct Args {
     /// The most validators at once
     #[arg(short, long, value_name = "N", default_value = "1")]
     jobs: NonZeroUsize,
+    #[command(flatten)]
+    warm: Warm,
     /// Cancel what is left after this long; clean-up is not counted
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Period>,
@@ -116,6 +118,7 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
     };
 
     let mut header = header(&args, globals, connection);
+    header.options.warm = args.warm.or(WARM_PODS, header.backend)?;
     let survey = match connection.filter(|_| inputs.selection.to_run().next().is_some()) {
         Some(connection) => Survey::of(connection, &inputs.selection).await,
         None => Survey::default(),

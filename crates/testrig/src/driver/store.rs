@@ -94,7 +94,7 @@ impl Site for Driver {
             steps_folder: self.folder.steps(),
             supplies: Supplies::of(&record.plan, index, self.folder.archives(), last_of),
             sensitive_outputs: agents::sensitive_outputs(record.plan.object(index)),
-            inherited: self.inherited.remove(&index),
+            inherited: self.inherited.get(&index).cloned(),
             is_resumable: false,
             remembered: None,
         }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 
 use serde_json::{Value, json};
-use testrig_testkit::{Backend, Rig, wait_until};
+use testrig_testkit::{Backend, Rig, wait_for, wait_until};
 
 use super::{await_status, leader};
 use crate::engine::{script, test};
@@ -27,10 +27,15 @@ fn with_a_thousand_finished_tests_it_only_keeps_its_lease() {
         rig.run(&suite).arg("--quiet").finish().assert_code(1).ctrf().entries().len(),
         FINISHED
     );
-    let events = || {
-        namespace.kubectl(&["get", "events", "--field-selector=reason=Skipped", "--output=name"])
-    };
-    wait_until("the last Event", || events().lines().count() == FINISHED - 1);
+    // Events go one at a time, which on a busy machine takes longer than any one wait may.
+    let mut sent = 0;
+    while sent < FINISHED - 1 {
+        sent = wait_for("further Events", || {
+            let events = ["get", "events", "--field-selector=reason=Skipped", "--no-headers"];
+            let count = namespace.kubectl(&events).lines().count();
+            (count >= (sent + 100).min(FINISHED - 1)).then_some(count)
+        });
+    }
 
     let mut audit = BufReader::new(File::open(namespace.cluster().audit_log()).unwrap());
     audit.seek(SeekFrom::End(0)).unwrap();

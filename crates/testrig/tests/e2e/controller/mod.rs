@@ -39,7 +39,7 @@ fn leader(rig: &Rig) -> (String, String) {
 }
 
 /// Replaces the controller's pods, and with them a volume that is not persistent.
-fn restart(rig: &Rig) {
+pub(crate) fn restart(rig: &Rig) {
     rig.namespace().kubectl(&["delete", "pods", PODS]);
     rig.namespace().kubectl(&["wait", "--for=condition=Ready", "pods", PODS, "--timeout=2m"]);
 }

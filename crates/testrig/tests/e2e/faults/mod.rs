@@ -17,6 +17,7 @@ mod stalls;
 mod startup;
 mod suite;
 mod unprivileged;
+mod warm;
 mod webhook;
 
 use serde_json::{Value, json};

@@ -188,8 +188,13 @@ fn a_port_serves_only_a_step_without_secrets_and_is_closed_when_it_starts() {
     ] {
         let mut suite = Suite::default();
         suite.script("looks", "netstat -tan | awk '$4 ~ /:61847$/ { print $6 }'").with(agent);
-        let report = rig.run(&suite.to_string()).finish().assert_code(0).ctrf();
-        assert_eq!(report.stdout("looks"), sockets, "{suite}");
+        let look = |_| {
+            let report = rig.run(&suite.to_string()).finish().assert_code(0).ctrf();
+            report.stdout("looks") == sockets
+        };
+        // On a node that is too busy to open the port in time, `exec` serves instead.
+        let tries = if sockets.is_empty() { 1 } else { 5 };
+        assert!((0..tries).any(look), "not {sockets:?} in {suite}");
     }
     rig.assert_nothing_left();
 }

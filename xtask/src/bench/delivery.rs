@@ -5,7 +5,7 @@ use serde_json::json;
 use testrig_testkit::{Backend, CommandExt, DEFAULT_IMAGE, Rig};
 
 use super::Bench;
-use super::measure::{self, Comparison};
+use super::measure::{self, Comparison, Sample};
 use super::suites::{self, Shape};
 use super::table::Row;
 
@@ -22,7 +22,7 @@ pub fn against_the_image(bench: &Bench, backend: Backend) -> Result<Row> {
         max_ratio: 1.1,
         max_mib: None,
     };
-    comparison.run(bench, || Ok(suite.run(&with_image, &[])?.seconds), || suite.run(&sent, &[]))
+    comparison.run(bench, || suite.run(&with_image, &[]), || suite.run(&sent, &[]))
 }
 
 /// Both sides start a pod, fill it, and count what arrived.
@@ -41,7 +41,7 @@ pub fn files(bench: &Bench) -> Result<Row> {
     comparison.run(bench, || by_hand(&rig, &check), || suite.run(&rig, &[]))
 }
 
-fn by_hand(rig: &Rig, check: &str) -> Result<f64> {
+fn by_hand(rig: &Rig, check: &str) -> Result<Sample> {
     let namespace = rig.namespace();
     let pod = json!({
         "apiVersion": "v1",
@@ -60,7 +60,7 @@ fn by_hand(rig: &Rig, check: &str) -> Result<f64> {
         },
     });
     let file = rig.write("pod.json", pod.to_string());
-    let seconds = measure::seconds(|| {
+    let sample = measure::timed(rig, || {
         namespace.kubectl(&["create", "--validate=false", "--filename", &file.to_string_lossy()]);
         namespace.kubectl(&["wait", "--for=condition=Ready", "pod/plain"]);
         let (kubectl, mut shell) = (namespace.command(), rig.command("sh"));
@@ -68,5 +68,5 @@ fn by_hand(rig: &Rig, check: &str) -> Result<f64> {
         shell.arg(kubectl.get_program()).args(kubectl.get_args()).run()
     })?;
     namespace.kubectl(&["delete", "pod/plain"]);
-    Ok(seconds)
+    Ok(sample)
 }

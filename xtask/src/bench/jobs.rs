@@ -1,28 +1,33 @@
-//! The baselines on a cluster: plain Jobs that do nothing. Their clean-up is not timed.
+//! The baselines on a cluster: plain Jobs that do nothing.
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use testrig_testkit::{DEFAULT_IMAGE, Namespace, Rig};
 
-use super::measure;
+use super::measure::{self, Sample};
 
-pub fn one_at_a_time(rig: &Rig, count: usize) -> Result<f64> {
+/// Their deletion is not timed.
+pub fn one_at_a_time(rig: &Rig, count: usize) -> Result<Sample> {
     let namespace = rig.namespace();
-    timed(namespace, || {
+    let sample = measure::timed(rig, || {
         for index in 0..count {
             let name = format!("plain-{index}");
             namespace.kubectl(&["create", "job", &name, "--image", DEFAULT_IMAGE, "--", "true"]);
             namespace.kubectl(&["wait", "--for=condition=Complete", "--timeout=5m", "job", &name]);
         }
         Ok(())
-    })
+    });
+    delete_all(namespace);
+    sample
 }
 
-pub fn all_at_once(rig: &Rig, count: usize) -> Result<f64> {
+/// Until all are Complete, and until they are also deleted.
+pub fn all_at_once(rig: &Rig, count: usize) -> Result<(Sample, Sample)> {
     let job = |index| {
         json!({
             "apiVersion": "batch/v1",
@@ -37,10 +42,15 @@ pub fn all_at_once(rig: &Rig, count: usize) -> Result<f64> {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": (0..count).map(job).collect::<Vec<_>>()});
     let file = rig.write("jobs.json", list.to_string());
     let namespace = rig.namespace();
-    timed(namespace, || {
+    let (start, mut complete) = (Instant::now(), 0.0);
+    let deleted = measure::timed(rig, || {
         namespace.kubectl(&["create", "--validate=false", "--filename", &file.to_string_lossy()]);
-        wait_until_complete(namespace, count)
-    })
+        wait_until_complete(namespace, count)?;
+        complete = start.elapsed().as_secs_f64();
+        delete_all(namespace);
+        Ok(())
+    })?;
+    Ok((complete.into(), deleted))
 }
 
 /// One watch. `kubectl wait` takes Jobs one by one, which would flatter testrig.
@@ -62,8 +72,14 @@ fn wait_until_complete(namespace: &Namespace, count: usize) -> Result<()> {
     Ok(())
 }
 
-fn timed(namespace: &Namespace, work: impl FnOnce() -> Result<()>) -> Result<f64> {
-    let seconds = measure::seconds(work)?;
-    namespace.kubectl(&["delete", "jobs", "--all", "--cascade=foreground"]);
-    Ok(seconds)
+/// One request for the Jobs, and one for their pods. `kubectl delete` takes them one by one.
+fn delete_all(namespace: &Namespace) {
+    let name = namespace.name();
+    for collection in [
+        format!("/apis/batch/v1/namespaces/{name}/jobs?propagationPolicy=Background"),
+        format!("/api/v1/namespaces/{name}/pods?labelSelector=job-name"),
+    ] {
+        namespace.kubectl(&["delete", "--raw", &collection]);
+    }
+    namespace.kubectl(&["wait", "--for=delete", "--timeout=5m", "pods", "--selector=job-name"]);
 }

@@ -17,7 +17,7 @@ pub fn against_xargs(bench: &Bench) -> Result<Row> {
     let xargs = || {
         let rig = bench.local_rig();
         let script = format!("seq {count} | xargs -P2 -n1 sh -c true");
-        measure::seconds(|| rig.command("sh").args(["-c", &script]).run())
+        measure::timed(&rig, || rig.command("sh").args(["-c", &script]).run())
     };
     let comparison = Comparison {
         workload: format!("{count} local tests, `--jobs 2`"),
@@ -37,11 +37,7 @@ pub fn scale(bench: &Bench, shape: Shape) -> Result<Row> {
         max_ratio: 12.0,
         max_mib: Some(200.0),
     };
-    comparison.run(
-        bench,
-        || Ok(run(bench, count / 10, shape)?.seconds),
-        || run(bench, count, shape),
-    )
+    comparison.run(bench, || run(bench, count / 10, shape), || run(bench, count, shape))
 }
 
 pub fn plan(bench: &Bench) -> Result<Row> {
@@ -62,7 +58,7 @@ pub fn plan(bench: &Bench) -> Result<Row> {
         max_ratio: 12.0,
         max_mib: None,
     };
-    comparison.run(bench, || Ok(plan(count / 10)?.seconds), || plan(count))
+    comparison.run(bench, || plan(count / 10), || plan(count))
 }
 
 pub fn plan_of_a_matrix(bench: &Bench) -> Result<Row> {
@@ -92,7 +88,7 @@ pub fn plan_of_a_matrix(bench: &Bench) -> Result<Row> {
         max_ratio: 2.0,
         max_mib: None,
     };
-    comparison.run(bench, || Ok(plan(&written)?.seconds), || plan(&matrix))
+    comparison.run(bench, || plan(&written), || plan(&matrix))
 }
 
 /// The second run has the first as its history.

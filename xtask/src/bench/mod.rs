@@ -42,7 +42,11 @@ enum Workload {
     Chain,
     /// The same on the controller
     ChainController,
-    /// That chain with testrig sending itself, against testrig's image, on kubernetes
+    /// The time between the tests of a chain, on kubernetes
+    Gap,
+    /// The same on the controller
+    GapController,
+    /// A chain with testrig sending itself, against testrig's image, on kubernetes
     Sent,
     /// The same on the controller
     SentController,
@@ -77,16 +81,18 @@ enum Workload {
 }
 
 impl Workload {
-    fn measure(self, bench: &Bench) -> Result<Row> {
-        match self {
+    fn measure(self, bench: &Bench) -> Result<Vec<Row>> {
+        let row = match self {
+            Self::Gap => on_cluster::gap(bench, Backend::Kubernetes),
+            Self::GapController => on_cluster::gap(bench, Backend::Controller),
             Self::Validators => on_cluster::validators(bench),
             Self::Chain => on_cluster::chain(bench, Backend::Kubernetes),
             Self::ChainController => on_cluster::chain(bench, Backend::Controller),
             Self::Sent => delivery::against_the_image(bench, Backend::Kubernetes),
             Self::SentController => delivery::against_the_image(bench, Backend::Controller),
             Self::Files => delivery::files(bench),
-            Self::Burst => on_cluster::burst(bench, Backend::Kubernetes),
-            Self::BurstController => on_cluster::burst(bench, Backend::Controller),
+            Self::Burst => return on_cluster::burst(bench, Backend::Kubernetes),
+            Self::BurstController => return on_cluster::burst(bench, Backend::Controller),
             Self::Local => local::against_xargs(bench),
             Self::ScaleChain => local::scale(bench, Shape::Chain),
             Self::ScaleIndependent => local::scale(bench, Shape::Independent),
@@ -98,7 +104,8 @@ impl Workload {
             Self::Requests => requests::per_step(bench, Backend::Kubernetes),
             Self::RequestsController => requests::per_step(bench, Backend::Controller),
             Self::Soak => on_cluster::soak(bench),
-        }
+        };
+        Ok(vec![row?])
     }
 
     fn needs_cluster(self) -> bool {
@@ -175,7 +182,7 @@ pub fn run(options: &Options) -> Result<()> {
         // The harness fails by panicking, and one broken workload should not cost the others' figures.
         let outcome = catch_unwind(AssertUnwindSafe(|| workload.measure(&bench)));
         match outcome.unwrap_or_else(|_| Err(anyhow!("a check failed"))) {
-            Ok(row) => rows.push(row),
+            Ok(measured) => rows.extend(measured),
             Err(error) => {
                 eprintln!("{workload:?}: {error:#}");
                 broken.push(workload);

@@ -1,6 +1,6 @@
 //! Timed workloads on the cluster.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use testrig_testkit::{Backend, Image, Rig, assert_drains};
 
@@ -32,7 +32,7 @@ pub fn validators(bench: &Bench) -> Result<Row> {
     let comparison = Comparison {
         workload: format!("{count} image-only validators, one at a time"),
         baseline: ONE_AT_A_TIME.to_owned(),
-        max_ratio: 0.45,
+        max_ratio: 0.25,
         max_mib: None,
     };
     comparison.run(bench, || jobs::one_at_a_time(&rig, count), || validate(&rig, &names))
@@ -65,26 +65,59 @@ pub fn chain(bench: &Bench, backend: Backend) -> Result<Row> {
     let comparison = Comparison {
         workload: format!("A chain of {count} script tests, `--on {}`", backend.name()),
         baseline: ONE_AT_A_TIME.to_owned(),
-        max_ratio: 0.75,
+        max_ratio: 0.2,
         max_mib: None,
     };
     comparison.run(bench, || jobs::one_at_a_time(&rig, count), || suite.run(&rig, &[]))
 }
 
-pub fn burst(bench: &Bench, backend: Backend) -> Result<Row> {
-    let count = bench.size(50);
-    let (rig, suite) = (bench.cluster_rig(backend)?, suites::tests(count, Shape::Independent));
+/// The tests read the clock themselves, since the cluster is on this machine.
+pub fn gap(bench: &Bench, backend: Backend) -> Result<Row> {
+    let count = bench.size(10);
+    let clock = "read now rest </proc/uptime; echo $now";
+    let suite = suites::running(count, Shape::Chain, &format!("{clock}; sleep 2; {clock}"));
+    let rig = bench.cluster_rig(backend)?;
+    let mean_gap = || {
+        let (sample, report) = suite.run_for_report(&rig, &[])?;
+        let lines = (0..count).flat_map(|index| report.stdout(&format!("test-{index}")));
+        let times = lines.map(str::parse).collect::<Result<Vec<f64>, _>>()?;
+        ensure!(times.len() == 2 * count, "the tests printed {times:?}");
+        let gaps: f64 = times[1..].chunks_exact(2).map(|pair| pair[1] - pair[0]).sum();
+        Ok(Sample { seconds: gaps / (count - 1) as f64, cpu_seconds: None, ..sample })
+    };
     let comparison = Comparison {
-        workload: format!("{count} script tests at once, `--on {}`", backend.name()),
-        baseline: "as many plain Jobs at once, until all are Complete".to_owned(),
-        max_ratio: 0.9,
+        workload: format!(
+            "From one test's end to the next one's start, in a chain of {count} that sleep 2 s, `--on {}`",
+            backend.name()
+        ),
+        baseline: "a plain Job, created and waited for".to_owned(),
+        max_ratio: 0.05,
         max_mib: None,
     };
-    comparison.run(
+    comparison.run(bench, || Ok(jobs::one_at_a_time(&rig, 2)?.seconds / 2.0), mean_gap)
+}
+
+pub fn burst(bench: &Bench, backend: Backend) -> Result<Vec<Row>> {
+    const MAX_CPU_RATIO: f64 = 1.15;
+    let count = bench.size(50);
+    let (rig, suite) = (bench.cluster_rig(backend)?, suites::tests(count, Shape::Independent));
+    let (baselines, samples) = measure::in_turn(
         bench,
         || jobs::all_at_once(&rig, count),
         || suite.run(&rig, &["--jobs", &count.to_string()]),
-    )
+    )?;
+    let (complete, deleted): (Vec<_>, Vec<_>) = baselines.into_iter().unzip();
+    let against = |until, max_ratio, baselines| {
+        let workload = format!("{count} script tests at once, `--on {}`", backend.name());
+        let baseline = format!("as many plain Jobs at once, until all are {until}");
+        Comparison { workload, baseline, max_ratio, max_mib: None }.judge(baselines, &samples)
+    };
+    let mut whole = against("Complete and deleted", 0.8, &deleted);
+    let cpu = |samples| measure::median_cpu_seconds(samples).context("no CPU seconds");
+    let cpu_ratio = cpu(&samples)? / cpu(&deleted)?;
+    whole.target += &format!("; CPU seconds at most {MAX_CPU_RATIO} (they are {cpu_ratio:.2})");
+    whole.met &= cpu_ratio <= MAX_CPU_RATIO;
+    Ok(vec![against("Complete", 0.9, &complete), whole])
 }
 
 pub fn soak(bench: &Bench) -> Result<Row> {
@@ -95,9 +128,7 @@ pub fn soak(bench: &Bench) -> Result<Row> {
     let peak_mib = measure::peak_mib(&samples);
     Ok(Row {
         workload: format!("{count} tests, `--on kubernetes --jobs 20`"),
-        result: measure::describe_seconds(
-            &samples.iter().map(|sample| sample.seconds).collect::<Vec<_>>(),
-        ),
+        result: measure::describe(&samples),
         baseline: String::new(),
         ratio: None,
         peak_mib,

@@ -46,7 +46,7 @@ pub fn many_cases(bench: &Bench) -> Result<Row> {
         max_ratio: 12.0,
         max_mib: Some(143.0),
     };
-    comparison.run(bench, || Ok(run(count / 10)?.seconds), || run(count))
+    comparison.run(bench, || run(count / 10), || run(count))
 }
 
 pub fn history(bench: &Bench) -> Result<Row> {
@@ -73,17 +73,12 @@ pub fn history(bench: &Bench) -> Result<Row> {
         serde_json::from_str::<Value>(&rig.read("r.json"))?["insights"]["runsAnalyzed"].take();
     ensure!(analyzed == runs + 1, "{analyzed} runs were analyzed");
     let (without, with): (Vec<Sample>, Vec<Sample>) = rounds.into_iter().unzip();
-    let [times_without, times_with] =
-        [&without, &with].map(|all| Vec::from_iter(all.iter().map(|it| it.seconds)));
     let (peak_without, peak_mib) = (measure::peak_mib(&without), measure::peak_mib(&with));
-    let (baseline, median) = (measure::median(&times_without), measure::median(&times_with));
+    let (baseline, median) = (measure::median_seconds(&without), measure::median_seconds(&with));
     Ok(Row {
         workload: format!("A run of {count} cases, with {runs} such runs in `--history`"),
-        result: measure::describe_seconds(&times_with),
-        baseline: format!(
-            "`--no-history`: {}, {peak_without:.0} MiB",
-            measure::describe_seconds(&times_without)
-        ),
+        result: measure::describe(&with),
+        baseline: format!("`--no-history`: {}, {peak_without:.0} MiB", measure::describe(&without)),
         ratio: Some(median / baseline),
         peak_mib,
         target: format!("under {MOST_SECONDS} s and {MOST_MIB} MiB more"),

@@ -24,13 +24,18 @@ pub struct Suite {
 
 /// Tests that do nothing.
 pub fn tests(count: usize, shape: Shape) -> Suite {
+    running(count, shape, "true")
+}
+
+/// Tests that all pass this script.
+pub fn running(count: usize, shape: Shape, script: &str) -> Suite {
     let mut suite = Suite::default();
     for index in 0..count {
         let needs = match shape {
             Shape::Chain if index > 0 => format!("  dependsOn: [test-{}]\n", index - 1),
             _ => String::new(),
         };
-        suite.add_test(index, &needs, "true", "passed");
+        suite.add_test(index, &needs, script, "passed");
     }
     suite
 }
@@ -101,14 +106,18 @@ impl Suite {
 
     /// Times `testrig run`, and then checks its verdicts and that it left nothing.
     pub fn run(&self, rig: &Rig, args: &[&str]) -> Result<Sample> {
+        Ok(self.run_for_report(rig, args)?.0)
+    }
+
+    pub fn run_for_report(&self, rig: &Rig, args: &[&str]) -> Result<(Sample, Ctrf)> {
         rig.write("suite.yaml", &self.text);
         let cli =
             rig.testrig(["run", "suite.yaml", "--on", rig.backend().name(), "--ctrf", REPORT]);
         let has_failure = self.verdicts.values().any(|&status| status == "failed");
         let sample = measure::testrig(rig, cli.args(args), has_failure.into())?;
-        check_report(rig, &self.verdicts)?;
+        let report = check_report(rig, &self.verdicts)?;
         rig.assert_nothing_left();
-        Ok(sample)
+        Ok((sample, report))
     }
 }
 

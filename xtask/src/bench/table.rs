@@ -38,6 +38,7 @@ pub fn render(rows: &[Row], bench: &Bench) -> Result<String> {
         false => format!("Medians and ranges of {} rounds, on a release build", bench.rounds),
     };
     writeln!(text, "\n{method}. Memory is the CLI's largest resident set in any round.")?;
+    writeln!(text, "CPU seconds are the whole machine's, until it is idle again.")?;
     writeln!(text, "Hardware: {}.", hardware()?)?;
     Ok(text)
 }

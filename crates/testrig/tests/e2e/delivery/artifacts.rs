@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rustix::process::Signal;
 use serde_json::json;
 use testrig_testkit::{Backend, Image, Rig, on_every_backend};
 
@@ -61,4 +62,23 @@ fn a_step_does_not_start_on_artifacts_that_were_lost_or_cut_and_a_rerun_builds_a
         rerun.assert_code(0).ctrf().assert_statuses(&[("build", "passed"), ("uses", "passed")]);
         assert_eq!(fs::read_dir(rig.temp_dir()).unwrap().count(), 0);
     }
+}
+
+/// The deletion cancels the step at once, and so also the sending that it would otherwise repeat.
+#[test]
+#[ignore = "needs cluster"]
+fn a_step_with_inputs_is_collected_after_its_driver_was_killed() {
+    let rig = Rig::on(Backend::Kubernetes);
+    let last_words =
+        r#"trap 'ls "$TESTRIG_INPUTS/source"; exit' TERM; echo running; sleep 1000 & wait"#;
+    let suite = script("source", r#"touch "$TESTRIG_RESULTS/built""#)
+        + &test("takes", json!({"artifactsFrom": ["source"], "agent": {"script": last_words}}));
+    let mut run = rig.run(&suite).spawn();
+    let log = || rig.testrig(["logs", "latest", "takes"]).finish().stdout;
+    run.wait_until("the step to run", |_| log() == "running\n");
+    run.signal(Signal::KILL);
+    run.finish();
+    rig.testrig(["delete", "latest"]).finish().assert_code(0);
+    assert_eq!(log(), "running\nbuilt\n");
+    rig.assert_nothing_left();
 }

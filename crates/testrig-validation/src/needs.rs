@@ -28,7 +28,7 @@ pub(crate) fn inapplicable(builtin: &str, recipe: &Recipe) -> Option<String> {
     } else if takes_a_gpu && recipe.component(SLURM).is_some() {
         Some(format!("The recipe has {SLURM}, which holds the GPUs"))
     } else if builtin.starts_with("gke-gpu-nic-") && recipe.component(TCPXO).is_none() {
-        Some(format!("The recipe has no {TCPXO}"))
+        Some(format!("It runs only if a recipe has {TCPXO}"))
     } else {
         None
     }

@@ -156,7 +156,7 @@ pub struct ExpectedResource {
 impl Default for Recipe {
     fn default() -> Self {
         let bytes = NO_REQUIREMENTS.into();
-        Self { file: "recipe".into(), bytes, root: None, fields: Fields::default() }
+        Self { file: "--recipe".into(), bytes, root: None, fields: Fields::default() }
     }
 }
 
@@ -210,6 +210,11 @@ impl Recipe {
     pub fn constraints_for(&self, threshold: Threshold) -> impl Iterator<Item = &Constraint> {
         let of_phase = self.constraints(threshold.phase).map(|(constraint, _)| constraint);
         of_phase.filter(move |constraint| constraint.name == threshold.constraint)
+    }
+
+    /// Whether it was read from a file. The default one stands for none.
+    pub(crate) fn is_given(&self) -> bool {
+        self.root.is_some()
     }
 
     /// Whether the recipe chooses the validators. If not, the whole catalog runs.

@@ -149,7 +149,9 @@ impl Selector<'_> {
             let first = self.recipe.constraints(phase).next();
             return self.problems.extend(first.map(|(_, at)| problem(at, message)));
         }
-        let all_builtin = validators.iter().all(|entry| entry.builtin().is_some());
+        // A check that was refused may be the one that reads a constraint.
+        let all_builtin = validators.len() == self.recipe.checks(phase).count()
+            && validators.iter().all(|entry| entry.builtin().is_some());
         for (constraint, at) in self.recipe.constraints(phase) {
             let threshold = Threshold::ALL.into_iter().find(|threshold| {
                 threshold.phase == phase
@@ -256,9 +258,15 @@ impl Selector<'_> {
     }
 
     fn finish(self) -> Result<Selection, Vec<Problem>> {
-        let Self { request, mut selection, mut problems, .. } = self;
+        let Self { recipe, request, mut selection, mut problems, .. } = self;
         for phase in selection.idle_phases.iter().filter(|phase| request.phases.contains(phase)) {
-            let message = format!("the recipe and the catalog have nothing to run in {phase}");
+            let message = if recipe.is_given() {
+                format!("the recipe and the catalog have nothing to run in {phase}")
+            } else if *phase == Phase::Readiness {
+                format!("there is nothing to run in {phase}; give a --recipe with constraints")
+            } else {
+                format!("the catalog has nothing to run in {phase}")
+            };
             problems.push(Problem::in_file("--phase", message));
         }
         if problems.is_empty() && selection.phases().is_empty() {

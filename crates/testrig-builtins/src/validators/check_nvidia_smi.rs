@@ -33,7 +33,7 @@ pub(super) async fn check(context: &Context) -> Result<Verdict> {
                     "The recipe {need}, and no node advertises {GPU_RESOURCE}. \
                  Add GPU nodes, or check the device plugin"
                 )),
-                None => unmeasured(context, "No node has a GPU, and the recipe asks for none"),
+                None => unmeasured(context, "No node has a GPU"),
             },
         );
     }

@@ -34,7 +34,7 @@ pub(super) async fn check(context: &Context) -> Result<Verdict> {
             Verdict::failed(format!("The recipe has {}, but no driver is installed", driver.name))
         }
         (None, _) if classes.is_empty() && slices.is_empty() => {
-            Verdict::skipped("Neither the recipe nor the cluster has a DRA driver")
+            Verdict::skipped("The cluster has no DRA driver, and none is required")
         }
         _ if classes.is_empty() => {
             Verdict::failed("There is no DeviceClass, so no pod can claim a device")

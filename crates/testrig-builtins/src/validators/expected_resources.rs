@@ -9,11 +9,12 @@ use k8s_openapi::api::core::v1::{ConfigMap, Namespace, Secret, Service};
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
 use testrig_core::outcome::Verdict;
+use testrig_report::text;
 use testrig_validation::{Component, ExpectedResource};
 
 use super::health_check::{self, Health};
 use super::rollout::{of_daemon_set, of_deployment, of_stateful_set};
-use super::{Context, Finding, note, summarize, verdict_from};
+use super::{BYTES_EACH, Context, Finding, note, summarize, verdict_from};
 use crate::cluster::request;
 
 const ADVICE: &str = "Install what is missing, or see `kubectl describe`";
@@ -37,19 +38,34 @@ struct Findings {
 async fn examine_all(context: &Context, with_asserts: bool) -> Result<Verdict> {
     let examinations = context.recipe.components().map(|it| examine(context, it, with_asserts));
     let (mut faults, mut unknowns, mut checked) = (Vec::new(), Vec::new(), 0);
-    for Findings { known, unknown } in try_join_all(examinations).await? {
+    let mut unevaluated = Vec::new();
+    let findings = try_join_all(examinations).await?;
+    for (component, Findings { known, unknown }) in context.recipe.components().zip(findings) {
         checked += known.len();
         known.into_iter().for_each(|(subject, finding)| note(&mut faults, &subject, finding));
         unknown.iter().for_each(|line| println!("{line}"));
+        if !unknown.is_empty() {
+            unevaluated.push(component.name.as_str());
+        }
         unknowns.extend(unknown);
     }
     Ok(match (faults.is_empty(), unknowns.is_empty()) {
-        (true, true) if checked == 0 => {
-            Verdict::skipped("The recipe's components give nothing to check")
-        }
+        (true, true) if checked == 0 => Verdict::skipped(
+            "No recipe lists a namespace or a resource, so there is nothing to check",
+        ),
         (true, false) => Verdict::other(summarize(&unknowns, WAY_OUT)),
-        _ => verdict_from(&[faults, unknowns].concat(), ADVICE),
+        (false, false) => fail_and_name(&faults, &unevaluated),
+        _ => verdict_from(&faults, ADVICE),
     })
+}
+
+/// However many `faults` there are, the message names the components of which nothing is known.
+fn fail_and_name(faults: &[String], unevaluated: &[&str]) -> Verdict {
+    let (found, names) = (summarize(faults, ADVICE), unevaluated.join(", "));
+    let names = text::one_line(&names, BYTES_EACH);
+    Verdict::failed(format!(
+        "{found}. The health check of {names} cannot be evaluated; the output says why. {WAY_OUT}"
+    ))
 }
 
 async fn examine(context: &Context, component: &Component, with_asserts: bool) -> Result<Findings> {
@@ -123,4 +139,17 @@ where
     let action = format!("get {} {namespace}/{name}", K::kind(&()));
     let found = request(&action, api.get_metadata_opt(name)).await?;
     Ok(found.map(|_| "exists".into()).ok_or("not found".into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn many_faults_hide_no_health_check_that_cannot_be_evaluated() {
+        let faults = vec!["not found".to_owned(); 12];
+        let message = fail_and_name(&faults, &["db", "queue"]).message;
+        assert!(message.contains("and 7 more") && message.ends_with(WAY_OUT), "{message}");
+        assert!(message.contains("of db, queue cannot be evaluated"), "{message}");
+    }
 }

@@ -27,11 +27,11 @@ pub(super) async fn check(context: &Context) -> Result<Verdict> {
     let api = context.api::<Deployment>(Some(namespace));
     let deployments = cluster::list(&api, ListParams::default()).await?;
     if deployments.is_empty() && component.is_none() {
-        return Ok(Verdict::skipped("Neither the recipe nor the cluster has the KAI scheduler"));
+        return Ok(Verdict::skipped("The cluster has no KAI scheduler, and none is required"));
     }
     ensure!(
         !deployments.is_empty(),
-        "The recipe has {KAI_SCHEDULER}, and {namespace} has no Deployment"
+        "The recipe has {KAI_SCHEDULER}, and the namespace {namespace} has no Deployment"
     );
     let mut faults = Vec::new();
     for deployment in deployments {

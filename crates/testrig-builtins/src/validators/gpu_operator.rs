@@ -37,7 +37,7 @@ pub(super) async fn deployments(context: &Context) -> Result<Vec<Deployment>> {
 /// The verdict on a cluster without the operator. `constrained`: a constraint is about it.
 pub(super) fn absent(context: &Context, constrained: bool) -> Verdict {
     if context.recipe.gpu_operator().is_none() && !constrained {
-        return Verdict::skipped("Neither the recipe nor the cluster has a GPU operator");
+        return Verdict::skipped("The cluster has no GPU operator, and none is required");
     }
     let place = namespace(context).map_or("the cluster".into(), |name| format!("namespace {name}"));
     Verdict::failed(format!("The recipe needs the GPU operator, and there is none in {place}"))

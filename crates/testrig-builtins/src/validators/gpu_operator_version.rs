@@ -22,7 +22,7 @@ pub(super) async fn check(context: &Context) -> Result<Verdict> {
         let version = version(deployment);
         println!("Deployment {name}: version {}", version.unwrap_or("unknown"));
         if !constrained {
-            verdicts.push(Verdict::skipped(format!("The recipe has no {}", threshold.constraint)));
+            verdicts.push(Verdict::skipped(format!("No {} is required", threshold.constraint)));
             continue;
         }
         let version = version.with_context(|| {

@@ -71,11 +71,10 @@ impl Examiner<'_> {
             };
             match (matching, unknown) {
                 (Some(_), _) if assertion.needs_match => health.held += 1,
-                (Some(name), _) => {
-                    health
-                        .faults
-                        .push(format!("{kind} {name} matches the `error` {}", assertion.summary));
-                }
+                (Some(name), _) => health.faults.push(match &assertion.summary {
+                    Some(summary) => format!("{kind} {name} must not match {summary}"),
+                    None => format!("{kind} {name} must not exist"),
+                }),
                 (None, Some(why)) => health.unknown.push(why),
                 (None, None) if assertion.needs_match => {
                     let which = assertion.name.as_ref().unwrap_or(&assertion.selector);

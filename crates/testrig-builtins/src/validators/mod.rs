@@ -103,11 +103,12 @@ fn verdict_from(faults: &[String], advice: &str) -> Verdict {
     if faults.is_empty() { Verdict::passed() } else { Verdict::failed(summarize(faults, advice)) }
 }
 
+/// Of a message's parts. A termination message loses its start beyond a few thousand bytes.
+const BYTES_EACH: usize = 500;
+
 /// Names the first few faults, and says what to do.
 fn summarize(faults: &[String], advice: &str) -> String {
-    // A termination message loses its start beyond a few thousand bytes.
     const SHOWN: usize = 5;
-    const BYTES_EACH: usize = 500;
     let shown = faults.iter().take(SHOWN).map(|fault| text::one_line(fault, BYTES_EACH));
     let mut message = Vec::from_iter(shown).join("; ");
     if faults.len() > SHOWN {

@@ -40,8 +40,8 @@ pub struct Assertion {
     /// For the labels that the pattern spells out, so that a list has no others.
     pub selector: String,
     pub pattern: Pattern,
-    /// The pattern in one line, without what names the object.
-    pub summary: String,
+    /// The pattern in one line, without what names the object. Nothing if that is all of it.
+    pub summary: Option<String>,
 }
 
 /// A kind of object, in one version.
@@ -167,9 +167,6 @@ impl Assertion {
             term.parse::<NodeLabel>().is_ok().then_some(term)
         });
         let selector = Vec::from_iter(terms).join(",");
-        let mut rest = resource.as_object().cloned().unwrap_or_default();
-        rest.retain(|key, _| !["apiVersion", "kind", "metadata"].contains(&key.as_str()));
-        let summary = Value::Object(rest).to_string();
         Ok(Self {
             needs_match,
             kind,
@@ -177,9 +174,22 @@ impl Assertion {
             namespace,
             selector,
             pattern: Pattern::new(&resource)?,
-            summary,
+            summary: summary_of(&resource),
         })
     }
+}
+
+fn summary_of(resource: &Value) -> Option<String> {
+    let mut rest = resource.as_object()?.clone();
+    if let Some(Value::Object(metadata)) = rest.get_mut("metadata") {
+        metadata.retain(|key, _| !["name", "namespace"].contains(&key.as_str()));
+    }
+    rest.retain(|key, value| match key.as_str() {
+        "apiVersion" | "kind" => false,
+        "metadata" => value.as_object().is_none_or(|fields| !fields.is_empty()),
+        _ => true,
+    });
+    (!rest.is_empty()).then(|| Value::Object(rest).to_string())
 }
 
 fn is_path_segment(name: &str) -> bool {

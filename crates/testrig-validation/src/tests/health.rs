@@ -88,6 +88,19 @@ spec:
 }
 
 #[test]
+fn a_summary_has_all_but_what_names_the_object() {
+    for (fields, expected) in [
+        ("metadata: {name: a, namespace: b}", None),
+        ("metadata: {name: a}, status: {phase: Failed}", Some(r#"{"status":{"phase":"Failed"}}"#)),
+        ("metadata: {name: a, labels: {b: c}}", Some(r#"{"metadata":{"labels":{"b":"c"}}}"#)),
+    ] {
+        let operation = format!("{{error: {{resource: {{apiVersion: v1, kind: Pod, {fields}}}}}}}");
+        let check = HealthCheck::parse(&test_of(&operation)).unwrap();
+        assert_eq!(check.assertions[0].summary.as_deref(), expected, "{fields}");
+    }
+}
+
+#[test]
 fn deep_nesting_does_not_overflow_the_stack() {
     let nested = |depth| format!("{{'({}a)': true}}", "!".repeat(depth));
     let check = on_status(&nested(200)).unwrap();

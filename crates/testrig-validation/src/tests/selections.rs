@@ -62,6 +62,14 @@ fn every_bad_name_is_refused_at_once() {
 }
 
 #[test]
+fn without_a_recipe_an_idle_phase_is_not_blamed_on_one() {
+    let request = Request { phases: vec![Readiness], ..Request::default() };
+    let expected =
+        "--phase: there is nothing to run in readiness; give a --recipe with constraints";
+    assert_eq!(select(&Recipe::default(), request).unwrap_err(), [expected]);
+}
+
+#[test]
 fn a_threshold_that_a_builtin_could_not_apply_is_refused_up_front() {
     let with = |constraint: &str| {
         let block = format!("{{checks: [pod-startup-latency], constraints: [{constraint}]}}");
@@ -112,7 +120,8 @@ fn a_listed_check_may_be_left_out_unknown_and_still_reads_its_constraints() {
         ))
     };
     let listed = with("{name: nccl, value: '>= 300'}");
-    assert!(select(&listed, skipping(&[])).unwrap_err()[0].contains("or pass --skip-check"));
+    let problems = select(&listed, skipping(&[])).unwrap_err();
+    assert!(problems.len() == 1 && problems[0].contains("or pass --skip-check"), "{problems:?}");
     let selection = select(&listed, skipping(&["nccl"])).unwrap();
     assert_eq!((selection.validators.len(), names(&selection).len()), (1, 0));
     assert!(select(&listed, skipping(&["nccl", "other"])).unwrap_err()[0].contains("`other`"));

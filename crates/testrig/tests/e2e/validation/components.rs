@@ -49,6 +49,7 @@ fn a_component_is_held_to_its_namespace_its_objects_and_its_health_check() {
         (expecting("Deployment", "web"), "passed", "1 of 1 pods available"),
         (expecting("Deployment", "stuck"), "failed", "0 of 1 pods available"),
         (expecting("DaemonSet", "web"), "failed", "web: not found"),
+        (expecting("Pod", "web"), "failed", "the kind is not a Deployment"),
         (expecting("ConfigMap", "key"), "failed", "key: not found"),
         (expecting("Secret", "settings"), "failed", "settings: not found"),
         (json!({"namespace": format!("{own}-absent")}), "failed", "-absent of app: not found"),

@@ -190,6 +190,8 @@ impl Scene<'_> {
 
     fn of_gpu_nodes(&self) {
         let cluster @ GpuCluster { rig, images } = self.cluster;
+        let elsewhere = self.check(SMI).env("AICR_NODE_SELECTOR", "no=such").finish();
+        elsewhere.assert_verdict("failed", "No GPU node matches --node-selector");
         let gpus = json!({"nvidia.com/gpu": "8"});
         let node = |name: &str, ready, cordoned: bool| {
             let mut node = object("v1", "Node", name, json!({"unschedulable": cordoned}));
@@ -225,7 +227,9 @@ impl Scene<'_> {
         let annotate =
             |node, nics| self.patch(node, json!({"metadata": {"annotations": {NIC_INFO: nics}}}));
         annotate("node/dead", nic_info(1..=8, 0));
+        let crowded = nic_info(1..=8, 0).as_str().unwrap().replace("0000:08", "0000:07");
         for (nics, text) in [
+            (json!(crowded), "two of its NICs share a PCI slot"),
             (nic_info(1..=9, 0), "Node parked: it has eth9"),
             (nic_info(1..=7, 0), "no PCI slot for eth8"),
             (nic_info(1..=8, 1), "Node parked: it has a NIC in the PCI slot 0000:09:00.0"),

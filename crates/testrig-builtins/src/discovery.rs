@@ -26,14 +26,19 @@ impl Served {
     }
 }
 
+/// Those of an API group, the preferred one first. There are none if it is not served.
+pub(crate) async fn served_versions(client: &Client, group: &str) -> Result<Vec<String>> {
+    if group.is_empty() {
+        return Ok(vec!["v1".to_owned()]);
+    }
+    let groups = request("discover the API groups", client.list_api_groups()).await?.groups;
+    let own = groups.into_iter().filter(|it| it.name == group);
+    Ok(own.flat_map(|it| it.versions).map(|it| it.version).collect())
+}
+
 /// In its own version if that is served, and else in the one that the cluster prefers.
 pub(crate) async fn find(client: &Client, kind: &Kind) -> Result<Option<Served>> {
-    let mut versions = vec!["v1".to_owned()];
-    if !kind.group.is_empty() {
-        let groups = request("discover the API groups", client.list_api_groups()).await?.groups;
-        let own = groups.into_iter().filter(|group| group.name == kind.group);
-        versions = own.flat_map(|group| group.versions).map(|it| it.version).collect();
-    }
+    let mut versions = served_versions(client, &kind.group).await?;
     versions.sort_by_key(|version| *version != kind.version);
     for version in versions {
         let found = GroupVersionKind::gvk(&kind.group, &version, &kind.name);

@@ -16,6 +16,28 @@ use crate::discovery::{self, Served};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+/// Kubernetes's own groups that have a dot. The ending does not tell: CRDs use `k8s.io` too.
+const OWN_GROUPS: [&str; 19] = [
+    "admissionregistration.k8s.io",
+    "apiextensions.k8s.io",
+    "apiregistration.k8s.io",
+    "authentication.k8s.io",
+    "authorization.k8s.io",
+    "certificates.k8s.io",
+    "coordination.k8s.io",
+    "discovery.k8s.io",
+    "events.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+    "internal.apiserver.k8s.io",
+    "lifecycle.k8s.io",
+    "networking.k8s.io",
+    "node.k8s.io",
+    "rbac.authorization.k8s.io",
+    "resource.k8s.io",
+    "scheduling.k8s.io",
+    "storage.k8s.io",
+    "storagemigration.k8s.io",
+];
 
 /// What one round through the operations came to.
 #[derive(Default)]
@@ -90,8 +112,8 @@ impl Examiner<'_> {
     async fn search(&mut self, assertion: &Assertion) -> Result<Found> {
         let (client, kind, mut found) = (&self.context.client, &assertion.kind, Found::default());
         let Some(served) = self.discover(kind).await? else {
-            // A CRD's group has a dot. In any other, this is a typo, and no `error` would match it.
-            ensure!(kind.group.contains('.'), "Kubernetes has no kind {}", kind.name);
+            let versions = discovery::served_versions(client, &kind.group).await?;
+            accept_absence(kind, !versions.is_empty())?;
             return Ok(found);
         };
         let types =
@@ -127,6 +149,18 @@ impl Examiner<'_> {
     }
 }
 
+/// A kind that is not served has no objects, unless it may be a typo, which no `error` would match.
+fn accept_absence(kind: &Kind, is_group_served: bool) -> Result<()> {
+    let Kind { group, name, .. } = kind;
+    // A CRD's group has a dot.
+    ensure!(group.contains('.'), "Kubernetes has no kind {name}");
+    ensure!(
+        !is_group_served || !OWN_GROUPS.contains(&group.as_str()),
+        "The cluster has no kind {name} in Kubernetes's group {group}"
+    );
+    Ok(())
+}
+
 /// The first object of each sort, in words.
 #[derive(Default)]
 struct Found {
@@ -146,5 +180,27 @@ impl Found {
             Comparison::Unknown(why) => self.unknown.get_or_insert(about(why)),
             Comparison::Differs(how) => self.differing.get_or_insert(about(how)),
         };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_kind_that_one_of_kubernetess_own_groups_lacks_is_not_taken_for_absent() {
+        for (api_version, name, is_group_served, is_absent) in [
+            ("v1", "Nodee", true, false),
+            ("app/v1", "Deployment", false, false),
+            ("networking.k8s.io/v1", "Ingres", true, false),
+            ("rbac.authorization.k8s.io/v1", "Roles", true, false),
+            ("resource.k8s.io/v1", "ResourceClaim", false, true),
+            ("gateway.networking.k8s.io/v1", "GRPCRoute", true, true),
+            ("snapshot.storage.k8s.io/v1", "VolumeSnapshot", false, true),
+            ("nvidia.com/v1", "ClusterPolicy", true, true),
+        ] {
+            let answer = accept_absence(&Kind::new(api_version, name), is_group_served);
+            assert_eq!(answer.is_ok(), is_absent, "{api_version} {name}: {answer:?}");
+        }
     }
 }

@@ -67,6 +67,11 @@ fn a_component_is_held_to_its_namespace_its_objects_and_its_health_check() {
             "no kind Nodee",
         ),
         (
+            asserting("error", json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingres"})),
+            "other",
+            "no kind Ingres",
+        ),
+        (
             asserting("assert", pods(json!({"app": "web"}), json!({"phase": "Running"}))),
             "passed",
             "1 of 1",

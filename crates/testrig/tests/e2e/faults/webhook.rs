@@ -88,7 +88,7 @@ impl<'a> Webhook<'a> {
     }
 
     /// From now on it sees the pods that validators make, in place of those of steps.
-    pub fn mount_a_device_into_probes(&self) {
+    pub fn break_isolation_of_probes(&self) {
         let (namespace, label) = (self.0.namespace(), "testrig.dev/probe");
         let path = "/webhooks/0/objectSelector/matchExpressions/0/key";
         let patch = json!([{"op": "replace", "path": path, "value": label}]).to_string();

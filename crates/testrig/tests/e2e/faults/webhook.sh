@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Answers one admission review, as HTTP on stdin and stdout. The name of a pod's Test says what
-# happens to it. A Job that names a queue is suspended, as by Kueue.
+# happens to it; of a validator's pod, its RuntimeClass does. A Job that names a queue is suspended,
+# as by Kueue.
 set -euo pipefail
 
 length=0
@@ -25,8 +26,20 @@ head -c "$length" | jq -c '
                 name: "proxy", command: ["sleep", "1000"],
                 image: (.object.spec.containers[] | select(.name == "agent").image)}})
         elif .object.metadata.labels["testrig.dev/probe"] and .operation == "CREATE" then
-            patch({op: "add", path: "/spec/volumes", value: (
-                .object.spec.volumes + [{name: "device", hostPath: {path: "/dev/null"}}])})
+            .object.spec | if .runtimeClassName == "host-processes" then
+                patch({op: "add", path: "/spec/hostPID", value: true})
+            elif .runtimeClassName == "host-network" then
+                patch({op: "add", path: "/spec/hostNetwork", value: true},
+                    {op: "add", path: "/spec/volumes", value: [{name: "folder", emptyDir: {}}]},
+                    {op: "add", path: "/spec/containers/0/volumeMounts", value: [
+                        {name: "folder", mountPath: "/var/lib/kubelet"}]})
+            else
+                patch({op: "add", path: "/spec/volumes", value: (
+                        .volumes + [{name: "device", hostPath: {path: "/dev/null"}}])},
+                    {op: "add", path: "/spec/containers/-", value: {
+                        name: "helper", command: ["true"], image: .containers[0].image,
+                        securityContext: {privileged: true}}})
+            end
         elif $scenario == "ahead" and .subResource == "status" then skew(1800)
         elif $scenario == "behind" and .subResource == "status" then skew(-1800)
         else {allowed: true} end)

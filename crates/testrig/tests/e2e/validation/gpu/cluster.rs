@@ -22,6 +22,9 @@ pub struct Images {
     /// As on GKE: the driver is off the image's paths, and works only in a pod that claims a GPU.
     pub one_gpu: String,
     pub two_gpus: String,
+    pub no_gpu: String,
+    /// Lists one GPU, and answers nothing else.
+    pub no_driver: String,
     pub hanging: String,
 }
 
@@ -48,6 +51,8 @@ esac"#
         Self {
             one_gpu: rig.load(one.file("/usr/local/bin/sh", sandbox)),
             two_gpus: on_path(smi(2, "")),
+            no_gpu: on_path(smi(0, "")),
+            no_driver: on_path(smi(1, r#"[ "$1" = -L ] || exit 0"#)),
             hanging: on_path(smi(1, IDLE)),
         }
     }
@@ -68,8 +73,8 @@ impl<'a> GpuCluster<'a> {
         let service =
             json!({"selector": {"app": "nvidia-dcgm-exporter"}, "ports": [{"port": 9400}]});
         let never = json!({"selectors": [{"cel": {"expression": "false"}}]});
-        let mut sandbox = object("node.k8s.io/v1", "RuntimeClass", "gvisor", Value::Null);
-        sandbox["handler"] = "runc".into();
+        let mut nowhere = runtime_class("nowhere");
+        nowhere["scheduling"] = json!({"nodeSelector": {"no": "such"}});
         cluster.add([
             operator,
             workload("DaemonSet", "nvidia-dcgm-exporter", &serve),
@@ -84,7 +89,11 @@ impl<'a> GpuCluster<'a> {
             // No kubelet plugin could prepare a device, so claims are left to `Controllers`.
             object(DRA, "DeviceClass", "gpu.nvidia.com", never),
             slice("gpu.nvidia.com", 1),
-            sandbox,
+            runtime_class("gvisor"),
+            // `Webhook` gives their pods what their names say.
+            runtime_class("host-processes"),
+            runtime_class("host-network"),
+            nowhere,
         ]);
         cluster.kubectl(&["wait", "--for=condition=Established", "crds", "-l", OWN]);
         let mut policy = object("nvidia.com/v1", "ClusterPolicy", "cluster-policy", Value::Null);
@@ -155,6 +164,12 @@ pub fn slice(driver: &str, slices: u32) -> Value {
     let pool = json!({"name": "node-1", "generation": 1, "resourceSliceCount": slices});
     let spec = json!({"driver": driver, "nodeName": "node-1", "devices": [device], "pool": pool});
     object(DRA, "ResourceSlice", driver, spec)
+}
+
+fn runtime_class(name: &str) -> Value {
+    let mut class = object("node.k8s.io/v1", "RuntimeClass", name, Value::Null);
+    class["handler"] = "runc".into();
+    class
 }
 
 fn network(number: u32) -> [Value; 2] {

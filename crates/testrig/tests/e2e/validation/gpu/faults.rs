@@ -19,13 +19,20 @@ use crate::validation::nodes::readiness;
 const SMI: &str = "check-nvidia-smi";
 const ACCESS: &str = "secure-accelerator-access";
 const RUNTIME: &str = "driver-runtime-management";
+const SANDBOXING: &str = "workload-sandboxing";
+const CLASS: &str = "AICR_SANDBOX_RUNTIME_CLASS";
 const POLICY: &str = "TESTRIG_GPU_ALLOCATION_POLICY";
 const BY_PLUGIN: &str = "device-plugin-extended-resource";
 
 pub fn find_each(cluster: &GpuCluster) {
     let scene = Scene { cluster, recipe: recipe(cluster.rig.namespace().name()) };
     scene.of_pods_that_run();
+    scene.of_isolation();
+    // Neither of the next two needs the one GPU, so this pod runs meanwhile.
+    let blind = scene.probe_in(SMI, &cluster.images.no_gpu).spawn();
     scene.of_the_exporters_page();
+    scene.of_pod_groups();
+    blind.finish().assert_verdict("failed", "sees 0 GPUs in a pod with 1");
     scene.of_dra();
     scene.of_the_advertised_driver();
     scene.of_shared_and_partitioned_gpus();
@@ -84,7 +91,6 @@ impl Scene<'_> {
         unheard.finish().assert_verdict("failed", "A group that fits did not complete");
 
         let _controllers = Controllers::start(rig, Binds::ThoseThatFit);
-        let sandboxing = || self.probe("workload-sandboxing");
         assert_each([
             (
                 self.probe("gang-scheduling"),
@@ -93,22 +99,60 @@ impl Scene<'_> {
             ),
             (self.probe("dra-support"), "failed", "got a GPU by DRA, but nvidia-smi exited 127"),
             (self.probe(RUNTIME), "failed", "nvidia-smi exited 127"),
-            (self.probe_in(ACCESS, &images.two_gpus), "failed", "by the device plugin, and sees 2"),
-            (sandboxing(), "failed", "sees the node's kernel"),
             (
-                sandboxing().env("AICR_SANDBOX_RUNTIME_CLASS", "kata"),
+                self.probe(RUNTIME).env("AICR_DRIVER_RUNTIME_IMAGE", &images.no_driver),
                 "failed",
-                "no RuntimeClass kata",
+                "nvidia-smi exited 0 with ``",
+            ),
+            (
+                self.probe(ACCESS).env("TESTRIG_GPU_IMAGE", &images.no_gpu),
+                "failed",
+                "got a GPU by DRA, but nvidia-smi lists none",
+            ),
+            (self.probe_in(ACCESS, &images.two_gpus), "failed", "by the device plugin, and sees 2"),
+            (self.probe(SANDBOXING), "failed", "sees the node's kernel"),
+            (self.check(SANDBOXING).env(CLASS, "kata"), "failed", "no RuntimeClass kata"),
+            (
+                self.check(SANDBOXING).env(CLASS, "nowhere"),
+                "failed",
+                "No usable node has the RuntimeClass nowhere",
             ),
         ]);
-        self.cluster.kubectl(&["delete", "runtimeclass/gvisor"]);
-        self.fails("workload-sandboxing", "no RuntimeClass for gVisor or Kata");
+    }
 
+    fn of_isolation(&self) {
+        let GpuCluster { rig, images } = self.cluster;
+        // Its pod runs while the webhook starts.
+        let driverless = self.probe_in(SMI, &images.no_driver).spawn();
+        self.cluster.kubectl(&["delete", "runtimeclass/gvisor"]);
+        self.fails(SANDBOXING, "no RuntimeClass for gVisor or Kata");
         let webhook = Webhook::start(rig);
-        webhook.mount_a_device_into_probes();
+        driverless.finish().assert_verdict("failed", "nvidia-smi names no driver");
+
+        webhook.break_isolation_of_probes();
+        // Two classes, since a message names only the first few leaks. The image hides the kernel.
+        let [processes, network] = ["host-processes", "host-network"].map(|class| {
+            let cli = self.probe(SANDBOXING).env(CLASS, class);
+            cli.env("AICR_SANDBOX_PROBE_IMAGE", &images.one_gpu).spawn()
+        });
         self.probe_in(ACCESS, &images.one_gpu)
             .finish()
-            .assert_verdict("failed", "mounts the host's /dev/null");
+            .assert_verdict("failed", "mounts the host's /dev/null")
+            .assert_verdict("failed", "Its container helper is privileged");
+        processes.finish().assert_verdict("failed", "sees the node's process ");
+        network
+            .finish()
+            .assert_verdict("failed", "sees the node's path /var/lib/kubelet")
+            .assert_verdict("failed", "sees the node's interface ");
+    }
+
+    fn of_pod_groups(&self) {
+        let cluster = self.cluster;
+        // Any that a validator has left would go with their definition.
+        assert_eq!(cluster.kubectl(&["get", "podgroups"]), "");
+        cluster.kubectl(&["delete", "crd/podgroups.scheduling.run.ai"]);
+        wait_until("KAI's group to go", || !cluster.kubectl(&["api-versions"]).contains("run.ai"));
+        self.fails("gang-scheduling", "does not serve KAI's PodGroups");
     }
 
     fn of_the_exporters_page(&self) {
@@ -147,7 +191,13 @@ impl Scene<'_> {
         cluster.kubectl(&["uncordon", "node-1"]);
         cluster.add([slice("gpu.nvidia.com", 2)]);
         self.fails("dra-support", "1 in an incomplete pool");
-        cluster.kubectl(&["delete", "resourceslice/gpu.nvidia.com"]);
+        let mut newer = slice("gpu.nvidia.com", 1);
+        newer["metadata"]["name"] = "newer".into();
+        newer["spec"]["pool"]["generation"] = json!(2);
+        newer["spec"]["devices"] = json!([]);
+        cluster.add([newer]);
+        self.fails("dra-support", "1 in an outdated slice");
+        cluster.kubectl(&["delete", "resourceslice/gpu.nvidia.com", "resourceslice/newer"]);
         assert_each([
             (check(cluster.rig, "dra-support", &json!({})), "failed", "No DRA driver publishes"),
             (
@@ -216,10 +266,14 @@ impl Scene<'_> {
         smi(&unconstrained).assert_verdict("skipped", "node-1 (busy with pod");
         smi(&self.recipe)
             .assert_verdict("failed", "Deployment.gpu-driver.version cannot be measured");
-        cluster.add([node("dead", "Unknown", false)]);
+        let mut bare = object("v1", "Node", "bare", Value::Null);
+        bare["status"] = readiness("True");
+        bare["metadata"]["labels"] = json!({"nvidia.com/gpu.present": "true"});
+        cluster.add([node("dead", "Unknown", false), bare]);
         self.patch("node/parked", json!({"status": {"allocatable": {"nvidia.com/gpu": "7"}}}));
         cluster.kubectl(&["uncordon", "parked"]);
         smi(&unconstrained)
+            .assert_verdict("failed", "Node bare: it is labelled as a GPU node, but advertises no")
             .assert_verdict("failed", "Node dead: it is not Ready")
             .assert_verdict("failed", "Node parked: only 7 of its 8 nvidia.com/gpu");
 
@@ -237,7 +291,7 @@ impl Scene<'_> {
             annotate("node/parked", nics);
             self.fails(topology, text);
         }
-        cluster.kubectl(&["delete", "node/parked", "node/dead"]);
+        cluster.kubectl(&["delete", "node/parked", "node/dead", "node/bare"]);
         annotate("node/node-1", json!("{"));
         self.check(topology).finish().assert_verdict("skipped", "No node has a readable");
         self.label(GKE_ACCELERATOR, Value::Null);
@@ -300,9 +354,19 @@ impl Scene<'_> {
                 "there is none in namespace default",
             ),
         ]);
+        let unlabelled = json!({"labels": {"app.kubernetes.io/version": null}});
+        self.patch(
+            "deployment/gpu-operator",
+            json!({"metadata": unlabelled, "spec": {"replicas": 0}}),
+        );
         cluster.advertise(Default::default());
-        check(cluster.rig, SMI, &on_openshift)
-            .finish()
-            .assert_verdict("failed", "has gpu-operator-ocp, and no node");
+        wait_until("the operator's pods to go", || {
+            cluster.kubectl(&["get", "pods", "-l", "app=gpu-operator"]).is_empty()
+        });
+        assert_each([
+            (self.check("operator-health"), "failed", "Deployment has no pod"),
+            (self.check("gpu-operator-version"), "failed", "nor a tagged image"),
+            (check(cluster.rig, SMI, &on_openshift), "failed", "has gpu-operator-ocp, and no node"),
+        ]);
     }
 }

@@ -72,10 +72,7 @@ fn on_a_stand_in_gpu_cluster_validators_pass_and_then_find_each_fault() {
     every_validator_passes_with_the_runs_own_rights(&cluster);
     a_terminated_validator_removes_its_gpu_pod(&cluster);
     faults::find_each(&cluster);
-    assert_eq!(
-        cluster.kubectl(&["get", "pods,podgroups,resourceclaims", "-l", "testrig.dev/probe"]),
-        ""
-    );
+    assert_eq!(cluster.kubectl(&["get", "pods,resourceclaims", "-l", "testrig.dev/probe"]), "");
 }
 
 fn every_validator_passes_with_the_runs_own_rights(GpuCluster { rig, images }: &GpuCluster) {

@@ -131,6 +131,8 @@ fn passes(
         .current_dir(&executable.package_folder)
         .env("CARGO_MANIFEST_DIR", &executable.package_folder);
     command.args(["--include-ignored", "--exact", &format!("--test-threads={}", options.threads)]);
+    // Each test's time shows where CI's goes. The harness has this only behind its unstable flag.
+    command.env("RUSTC_BOOTSTRAP", "1").args(["-Zunstable-options", "--report-time"]);
     command.args(options.no_capture.then_some("--no-capture"));
     Ok(command.args(tests.iter().map(|test| &test.name)).status()?.success())
 }

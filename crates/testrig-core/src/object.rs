@@ -10,7 +10,7 @@ use crate::delivery::FileSet;
 use crate::gang::Gang;
 use crate::loan::{Ingredients, Loan};
 use crate::manifest::{Agent, DestructionPolicy, ResourceSpec, TestSpec, is_default};
-use crate::outcome::Verdict;
+use crate::outcome::{Status, Verdict};
 use crate::service::Service;
 use crate::template::Scope;
 
@@ -188,6 +188,12 @@ impl Object {
     /// Whether it runs, or is created, even if no other object needs it.
     pub fn is_root(&self) -> bool {
         self.is_test() || self.requested || self.policy().is_lasting()
+    }
+
+    /// Whether it is a test that was left out on request.
+    pub fn is_left_out(&self) -> bool {
+        self.preset.as_ref().is_some_and(|it| it.status == Status::Skipped)
+            && !self.report.extra.contains_key("warning")
     }
 
     /// The fields that list other objects by name.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use testrig_core::outcome::{Action, Case, Status};
 
 use crate::digest::{Counts, KNOWN_FAILURE};
-use crate::history::{Comparison, Id, Ids, insights, report_id};
+use crate::history::{Comparison, Id, Ids, file_times, insights, report_id};
 use crate::model::{Artifact, Entry, Report, Step};
 use crate::surroundings::is_test_case;
 use crate::text::{self, plain};
@@ -209,6 +209,7 @@ impl<'a> Document<'a> {
         for (key, name) in [("shardOf", &entry.cases_under), ("instanceOf", &entry.family)] {
             extra[key] = json!((*name != entry.name).then_some(name));
         }
+        extra["shardFiles"] = json!(file_times(entry));
         extra["remarks"] = json!(entry.remarks);
         for (name, action) in [("diagnoses", Action::Diagnose), ("services", Action::Create)] {
             let steps = self

@@ -63,9 +63,15 @@ pub fn write(report: &Report, out: impl Write) -> io::Result<()> {
 fn stand_in(report: &Report) -> Option<Entry> {
     let shows_trouble = report.entries.iter().any(|entry| entry.verdict.status.is_bad());
     let looks_green = report.conclusion != Conclusion::Passed && !shows_trouble;
-    let headline = format!("The run is {}", report.conclusion);
-    let lines: Vec<String> = [headline].into_iter().chain(report.problems.clone()).collect();
-    looks_green.then(|| Entry::new("(run)", Verdict::other(lines.join("\n"))))
+    let mut message = match report.conclusion {
+        Conclusion::Failed => "The run has failed".into(),
+        Conclusion::Interrupted => "The run was interrupted".into(),
+        other => format!("The run is {other}"),
+    };
+    if !report.problems.is_empty() {
+        message = format!("{message}: {}", report.problems.join("\n"));
+    }
+    looks_green.then(|| Entry::new("(run)", Verdict::other(message)))
 }
 
 struct Junit<'a, W> {

@@ -89,6 +89,8 @@ pub struct Entry {
     pub node: Option<String>,
     /// The name that its cases are listed under, which all shards of a Test share.
     pub cases_under: String,
+    /// Its share of a `split`.
+    pub shard_files: Vec<String>,
     pub labels: BTreeMap<String, String>,
     pub outputs: Outputs,
     /// If it went wrong, the positions of the diagnoses that followed, and of its services' creates.
@@ -126,6 +128,7 @@ impl Entry {
             remarks: Vec::new(),
             matrix: Vec::new(),
             node: None,
+            shard_files: Vec::new(),
             labels: BTreeMap::new(),
             outputs: Outputs::new(),
             witnesses: Vec::new(),

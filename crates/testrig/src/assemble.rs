@@ -218,8 +218,8 @@ impl Assembler<'_> {
             known_failure: verdict.status == Status::Skipped
                 && last.is_some_and(|it| it.known_failure),
             remarks: remarks(object, &verdict, last.map(|it| it.cases).unwrap_or_default()),
-            left_out: !warning
-                && object.preset.as_ref().is_some_and(|it| it.status == Status::Skipped),
+            left_out: object.is_left_out(),
+            shard_files: object.shard().map(|it| it.files.clone()).unwrap_or_default(),
             measures: last.map(|it| measures(object, &it.outputs)).unwrap_or_default(),
             outputs: last.map(|it| it.outputs.clone()).unwrap_or_default(),
             cases: cases.into(),

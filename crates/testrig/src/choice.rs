@@ -76,10 +76,9 @@ impl Choice {
         }
         let (only, skip, selectors) = (self.only.clone(), self.skip.clone(), self.selector.clone());
         Ok(Request {
-            nodes: None,
-            defers_secrets: false,
             params,
             selection: Selection { only, skip, selectors, matrix, resources: false },
+            ..Request::default()
         })
     }
 

@@ -13,6 +13,7 @@ use testrig_driver::Neighbours;
 use testrig_kube::connection::Connection;
 use testrig_kube::ledger::Loans;
 use testrig_local::LocalExecutor;
+use testrig_step::clock::{self, now};
 use testrig_step::evidence::Lent;
 use testrig_step::memory::Memory;
 
@@ -86,6 +87,15 @@ pub fn arrange(
         plan.objects().iter().filter_map(|it| Some((&it.name, it.loan.as_ref()?)))
     {
         say(&format!("Borrowing {name} from the run {run}"));
+        let lender = lenders.iter().map(|it| &it.record).find(|it| it.header.id == *run);
+        let expires = lender.and_then(|it| it.histories[it.plan.find(name)?].state.expires);
+        if let Some(then) = expires.filter(|&then| then <= now()) {
+            say(&format!(
+                "warning: {name} expired at {}, and may be reaped once this run has ended; to keep \
+                 it, use `testrig extend {run} DURATION`",
+                clock::text(then)
+            ));
+        }
         header.lenders.extend((!header.lenders.contains(run)).then(|| run.clone()));
     }
     match lenders.first().filter(|_| header.lenders.is_empty() && fresh.is_empty()) {

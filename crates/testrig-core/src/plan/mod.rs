@@ -3,6 +3,7 @@
 mod bounds;
 mod checks;
 mod conflicts;
+mod dealing;
 mod links;
 mod order;
 mod process;
@@ -16,6 +17,7 @@ use crate::object::{Object, Spec};
 use crate::outcome::Verdict;
 pub use bounds::{Bound, Bounds};
 pub use checks::flaw_when_filled;
+pub use dealing::{FilePast, FilesPast, Shares};
 pub use process::doubt;
 
 /// The most objects in a suite.
@@ -123,10 +125,13 @@ impl Plan {
         (self.objects[index].ingredients, self.objects[index].loan) = (ingredients, loan);
     }
 
-    /// Tells it how long each test usually takes, by which the engine orders them.
+    /// Tells it how long each test usually takes, by which the engine orders them. One that has
+    /// a share of files goes by those.
     pub fn expect(&mut self, usual_ms: &HashMap<String, u64>) {
         for object in &mut self.objects {
-            object.usual_ms = usual_ms.get(&object.name).copied().filter(|_| object.is_test());
+            let of_files = object.usual_ms.filter(|_| object.shard().is_some());
+            let own = usual_ms.get(&object.name).copied().filter(|_| object.is_test());
+            object.usual_ms = of_files.or(own);
         }
     }
 

@@ -19,7 +19,7 @@ use std::path::{Path, PathBuf};
 
 use crate::nodes::Labelled;
 use crate::object::Object;
-use crate::plan::{Flaw, Index, OBJECT_LIMIT, Plan};
+use crate::plan::{Flaw, Index, OBJECT_LIMIT, Plan, Shares};
 use crate::problem::Problem;
 use crate::selection::Selection;
 use crate::yaml::{self, Node};
@@ -39,6 +39,8 @@ pub struct Request {
     pub nodes: Option<Labelled>,
     /// A secret parameter may lack its value, since the caller looks at what it is going to run.
     pub defers_secrets: bool,
+    /// How an earlier run of these files dealt each `split`, if not by name.
+    pub shares: Shares,
 }
 
 /// What the core cannot know by itself.
@@ -148,7 +150,8 @@ impl Loader {
         expansion.add(documents, head.as_ref().map(|it| &it.0), request.nodes.as_ref());
         let (objects, mut flaws, origins, demands) = expansion.finish(&request.selection.matrix);
         flaws.extend(objects.iter().enumerate().flat_map(|(at, it)| surroundings.flaws(at, it)));
-        let (plan, more) = Plan::new(objects);
+        let (mut plan, more) = Plan::new(objects);
+        plan.deal_as(&request.shares);
         flaws.extend(more);
         flaws
             .retain(|it| it.missing.as_ref().is_none_or(|name| !findings.explained.contains(name)));

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod choosing;
+mod dealing;
 mod expanding;
 mod loading;
 mod nodes;

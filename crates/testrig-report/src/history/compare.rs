@@ -237,7 +237,8 @@ impl Comparison {
     }
 
     fn trends(&self, now: Sample) -> impl Iterator<Item = (Change, String)> {
-        let track = Vec::from_iter(self.past.track(now.id));
+        let is_comparable = |run: &Snapshot| run.has_share_of(&self.now, now.id);
+        let track = Vec::from_iter(self.past.track(now.id).filter(|(run, _)| is_comparable(run)));
         let flaky = Stats::of(track.iter().copied().chain([(&self.now, now)])).flakiness();
         let usual = Stats::of(track.into_iter().filter(|(_, it)| it.mark == Mark::Passed));
         let slower =

@@ -9,6 +9,7 @@ pub(crate) mod insights;
 mod of_ctrf;
 mod of_report;
 mod past;
+mod shares;
 mod snapshot;
 mod stats;
 
@@ -17,5 +18,6 @@ pub use identity::Id;
 pub(crate) use identity::report_id;
 pub(crate) use of_report::Ids;
 pub use past::{Past, Standing};
+pub(crate) use shares::file_times;
 pub use snapshot::{About, Mark, Role, Snapshot, Subject};
 pub use stats::Stats;

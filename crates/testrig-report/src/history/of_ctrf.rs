@@ -10,6 +10,7 @@ use serde_json::Value;
 use testrig_core::outcome::{Millis, Status};
 
 use super::identity::{Id, Listing, report_id};
+use super::shares::FileTimes;
 use super::snapshot::{Builder, Owner};
 use super::{About, Mark, Past, Role, Snapshot};
 use crate::digest::KNOWN_FAILURE;
@@ -63,6 +64,7 @@ struct Extra {
     testrig_left_out: bool,
     testrig_fixture: bool,
     testrig_shard_of: Option<String>,
+    testrig_shard_files: FileTimes,
     testrig_instance_of: Option<String>,
     testrig_node: Option<String>,
     testrig_measures: BTreeMap<String, f64>,
@@ -187,6 +189,9 @@ impl Past {
                 (suite.iter().map(Cow::to_string).collect(), name.to_string())
             });
             builder.measure(listing.name, extra.testrig_measures);
+            if let Some(test) = &extra.testrig_shard_of {
+                builder.share(listing.name, [test, name], extra.testrig_shard_files);
+            }
         }
         Ok(builder.finish())
     }

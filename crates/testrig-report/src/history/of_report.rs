@@ -4,7 +4,7 @@ use testrig_core::outcome::Case;
 
 use super::identity::{Id, Listing, distinct, report_id};
 use super::snapshot::{Builder, Owner};
-use super::{About, Mark, Past, Role, Snapshot};
+use super::{About, Mark, Past, Role, Snapshot, file_times};
 use crate::ctrf::case_path;
 use crate::model::{Conclusion, Entry, Report};
 use crate::surroundings::is_test_case;
@@ -80,6 +80,7 @@ impl Past {
             builder.owner = Owner::new(&entry.suite, &entry.cases_under, &entry.family);
             builder.add(listing, role, report.running_time(entry), names);
             builder.measure(listing.name, entry.measures.clone());
+            builder.share(listing.name, [&entry.cases_under, &entry.name], file_times(entry));
             for case in entry.cases.iter() {
                 let role = if is_test_case(case) { Role::Case } else { Role::Fixture };
                 builder.add(case_listing(entry, case), role, case.duration_ms, || {

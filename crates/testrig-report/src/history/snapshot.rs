@@ -6,6 +6,7 @@ use serde::Serialize;
 use testrig_core::outcome::{Millis, Status};
 
 use super::identity::{Id, Listing, distinct};
+use super::shares::{FileTimes, Share};
 use crate::text::{self, one_line};
 
 const NAME_BYTES: usize = 200;
@@ -152,8 +153,10 @@ pub struct Snapshot {
     pub(crate) samples: Vec<Sample>,
     /// The marks of each sharded Test's shards.
     shards: HashMap<Id, Vec<Mark>>,
-    /// For each Test, how many of its shards had no chance to list all their cases.
-    cut_short: HashMap<Id, u32>,
+    /// Of each shard of a `split`.
+    pub(super) shares: BTreeMap<Id, Share>,
+    /// The Tests of which some shard had no chance to list all its cases.
+    cut_short: HashSet<Id>,
     /// The Tests that have an instance for each node.
     pub(super) on_nodes: HashSet<String>,
     measures: HashMap<Id, BTreeMap<String, f64>>,
@@ -177,6 +180,12 @@ impl Snapshot {
         }
     }
 
+    /// Whether a shard had the same files in both runs. Whatever is no such shard had none.
+    pub(super) fn has_share_of(&self, other: &Self, id: Id) -> bool {
+        let both = self.shares.get(&id).zip(other.shares.get(&id));
+        both.is_none_or(|(ours, theirs)| ours.files.keys().eq(theirs.files.keys()))
+    }
+
     /// Whether nothing was left out on request.
     pub fn is_whole(&self) -> bool {
         !self.about.is_rerun
@@ -190,7 +199,7 @@ impl Snapshot {
             return sample.mark == Mark::LeftOut;
         }
         self.group_has(subject, |mark| mark == Mark::LeftOut)
-            || subject.role.is_case() && self.cut_short.get(&subject.group).is_some_and(|&n| n > 0)
+            || subject.role.is_case() && self.cut_short.contains(&subject.group)
             || self.about.is_rerun && self.find(subject.group).is_none()
             || self.about.phases_left_out.iter().any(|phase| Id::of([phase]) == subject.phase)
     }
@@ -218,8 +227,8 @@ pub(super) struct Builder<'a> {
     listings: Vec<Listing>,
     durations: Vec<u32>,
     snapshot: Snapshot,
-    /// The owner has failed, and counts as cut short until it lists a case.
-    awaits_case: bool,
+    /// The owner's group if it has failed: it was cut short unless it lists a case.
+    awaits_case: Option<Id>,
     pub owner: Owner,
 }
 
@@ -227,7 +236,7 @@ impl<'a> Builder<'a> {
     pub fn new(about: About, subjects: &'a mut HashMap<Id, Subject>) -> Self {
         let (listings, durations, owner) = Default::default();
         let snapshot = Snapshot { about, ..Snapshot::default() };
-        Self { subjects, listings, durations, snapshot, awaits_case: false, owner }
+        Self { subjects, listings, durations, snapshot, awaits_case: None, owner }
     }
 
     /// `names` gives its suites and its name, and is called only for a new subject.
@@ -249,12 +258,13 @@ impl<'a> Builder<'a> {
             _ => {}
         }
         if !role.is_case() {
-            self.awaits_case = listing.mark == Mark::Failed;
-            if !listing.mark.has_passed() {
-                *self.snapshot.cut_short.entry(group).or_default() += 1;
+            self.snapshot.cut_short.extend(self.awaits_case.take());
+            match listing.mark {
+                Mark::Failed => self.awaits_case = Some(group),
+                mark => self.snapshot.cut_short.extend((!mark.has_passed()).then_some(group)),
             }
-        } else if role == Role::Case && std::mem::take(&mut self.awaits_case) {
-            self.snapshot.cut_short.entry(group).and_modify(|count| *count -= 1);
+        } else if role == Role::Case {
+            self.awaits_case = None;
         }
         self.listings.push(listing);
         self.durations.push(duration.try_into().unwrap_or(u32::MAX));
@@ -264,8 +274,17 @@ impl<'a> Builder<'a> {
         self.snapshot.measures.extend((!values.is_empty()).then_some((id, values)));
     }
 
+    pub fn share(&mut self, id: Id, [test, shard]: [&str; 2], files: FileTimes) {
+        if !files.is_empty() {
+            self.snapshot
+                .shares
+                .insert(id, Share { test: test.into(), shard: shard.into(), files });
+        }
+    }
+
     pub fn finish(self) -> Snapshot {
-        let Self { subjects, listings, durations, mut snapshot, .. } = self;
+        let Self { subjects, listings, durations, mut snapshot, awaits_case, .. } = self;
+        snapshot.cut_short.extend(awaits_case);
         let sample = |((id, listing), duration): ((Id, &Listing), u32)| {
             if id != listing.name && !subjects.contains_key(&id) {
                 subjects.extend(subjects.get(&listing.name).cloned().map(|it| (id, it)));

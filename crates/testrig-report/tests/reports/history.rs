@@ -229,3 +229,64 @@ fn the_examples_of_the_specification_are_compared() {
     let changes = between([&small, &large]);
     assert!(changes.starts_with("new failure admin dashboard loads; missing"), "{changes}");
 }
+
+/// Two shards that took these seconds, with these files.
+fn split(number: usize, shards: [(u32, &str); 2]) -> Report {
+    let mut report = run(number, &format!("t-shard-1{} t-shard-2{}", shards[0].0, shards[1].0));
+    for (entry, (_, files)) in report.entries.iter_mut().zip(shards) {
+        entry.shard_files = files.split(' ').map(String::from).collect();
+    }
+    report
+}
+
+fn file_times(reports: &[Report], files: &str) -> Vec<u64> {
+    let (mut direct, mut stored) = (Past::default(), Past::default());
+    for report in reports {
+        let file = written(|out| ctrf::write_results(report, out));
+        let (a, b) = (direct.read_report(report), stored.read_ctrf(file.as_bytes(), "file", 0));
+        direct.add(a);
+        stored.add(b.unwrap());
+    }
+    let past = stored.of_split_files();
+    assert_eq!(past, direct.of_split_files());
+    files.split(' ').map(|file| past["t"][file].ms.round() as u64).collect()
+}
+
+#[test]
+fn a_file_takes_the_time_of_the_cases_that_name_it() {
+    let files = "tests/a/test_x.py tests/b/test_x.py src/java/com/FooTest.java web/ui.test.js";
+    let mut report = split(0, [(9, files), (1, "idle.py")]);
+    let case = |class: &str, file: &str, duration_ms| Case {
+        suite: ["pytest".into(), class.into()].into(),
+        file: file.into(),
+        duration_ms,
+        ..Case::new(format!("c{duration_ms}"), Status::Passed)
+    };
+    report.entries[0].cases = std::sync::Arc::new(vec![
+        case("tests.a.test_x.TestLogin", "", 3000),
+        case("b.test_x", "", 2000),
+        case("com.FooTest$Inner", "", 1000),
+        case("Menu", "/build/web/ui.test.js", 500),
+        case("tests.a.test_x", "", 100),
+        // It could be in either, so it counts for all, as the start of the tool does.
+        case("test_x", "", 400),
+    ]);
+    assert_eq!(file_times(&[report], files), [3700, 2600, 1600, 1100]);
+}
+
+#[test]
+fn without_cases_files_show_their_times_in_other_company() {
+    let runs = [split(0, [(8, "a c"), (2, "b d")]), split(1, [(8, "a b"), (2, "c d")])];
+    assert_eq!(file_times(&runs[..1], "a b c d"), [4000, 1000, 4000, 1000]);
+    assert_eq!(file_times(&runs, "a b c d"), [6400, 1600, 1600, 400]);
+}
+
+#[test]
+fn a_shard_with_other_files_is_not_slower() {
+    let after = |last| {
+        let before = (0..6).map(|number| split(number, [(9, "a b"), (1, "c")]));
+        changes(before.chain([split(6, last)]).collect())
+    };
+    assert_eq!(after([(5, "a"), (5, "b c")]), "");
+    assert!(after([(9, "a b"), (5, "c")]).starts_with("slower t-shard-2"));
+}

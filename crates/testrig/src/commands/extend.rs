@@ -72,10 +72,23 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         say(&format!("{name} now expires at {}", clock::text(then)));
         has_moved = true;
     }
+    let of_lender = |lender| {
+        format!(
+            "what it borrowed is the run {lender}'s, so use `testrig extend {lender} {}`",
+            args.duration
+        )
+    };
+    let advice = Vec::from_iter(run.record.header.lenders.iter().map(of_lender));
     if !has_moved {
+        let advice = if advice.is_empty() {
+            format!("see `testrig status {id}`")
+        } else {
+            advice.join("; ")
+        };
         return Err(Failure::bad_input(format!(
-            "the run {id} has no resource that is going to expire; see `testrig status {id}`"
+            "the run {id} has no resource of its own that is going to expire; {advice}"
         )));
     }
+    advice.iter().for_each(|advice| say(&format!("note: {advice}")));
     Ok(ExitCode::SUCCESS)
 }

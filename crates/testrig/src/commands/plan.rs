@@ -6,15 +6,18 @@ use serde_json::json;
 use testrig_core::manifest::API_VERSION;
 use testrig_core::object::Object;
 use testrig_core::plan::{Index, Plan};
+use testrig_core::record::Header;
 use testrig_core::suite::{Declaration, Params};
 use testrig_core::yaml;
 use testrig_kube::connection::Connection;
 use testrig_kube::nodes;
-use testrig_report::text::{count, one_line};
+use testrig_report::text::{count, duration, one_line};
+use testrig_step::clock::now;
 
 use crate::cli::{Globals, On};
 use crate::exit::Exit;
 use crate::files::{Files, Selection};
+use crate::history::EarlierRuns;
 use crate::input::{Loaded, SuiteArgs};
 use crate::terminal::say;
 
@@ -30,6 +33,8 @@ pub struct Args {
     /// How to show it
     #[arg(long, default_value = "text")]
     format: Format,
+    #[command(flatten, next_help_heading = "History, by which `split` files are dealt")]
+    earlier: EarlierRuns,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -42,7 +47,13 @@ enum Format {
 }
 
 pub async fn main(args: &Args, globals: &Globals) -> Exit {
-    let Loaded { title, params, mut plan, files, .. } = args.suite.load(globals, args.on).await?;
+    let Loaded { title, paths_digest, params, mut plan, files, .. } =
+        args.suite.load(globals, args.on).await?;
+    if plan.has_splits() {
+        let next =
+            Header { title: title.clone(), paths_digest, started: now(), ..Header::default() };
+        plan.deal_by_duration(&args.earlier.read(globals, &next).of_split_files());
+    }
     if plan.has_nodes() && args.on == On::Local {
         say("note: here `nodes` is only this machine; pass --on kubernetes for a cluster's");
     } else if plan.has_nodes() {
@@ -151,10 +162,10 @@ fn text(plan: &Plan, rows: &[Row], out: &mut impl Write) -> io::Result<()> {
             list("never with", &links.conflicts),
             (object.policy() != Default::default())
                 .then(|| format!("destroyed {}", object.policy())),
-            object
-                .shard()
-                .filter(|it| !it.files.is_empty())
-                .map(|it| format!("a share of {}", count(it.files.len(), "file"))),
+            object.shard().filter(|it| !it.files.is_empty()).map(|it| {
+                let time = object.usual_ms.map(|ms| format!(", about {}", duration(ms)));
+                format!("a share of {}{}", count(it.files.len(), "file"), time.unwrap_or_default())
+            }),
             (!object.labels.is_empty()).then(|| {
                 let pairs = object.labels.iter().map(|(key, value)| format!("{key}={value}"));
                 one_line(&Vec::from_iter(pairs).join(","), 80).to_string()

@@ -120,7 +120,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
 }
 
 pub(super) async fn start(globals: &Globals, id: String, suite: Loaded, args: RunOptions) -> Exit {
-    let (backend, Loaded { title, paths_digest, params, plan, files, source }) =
+    let (backend, Loaded { title, paths_digest, params, plan, files, mut source }) =
         (Backend::from(args.on), suite);
     if args.detach && backend != Backend::Controller {
         return Err(Failure::bad_input(
@@ -157,7 +157,7 @@ pub(super) async fn start(globals: &Globals, id: String, suite: Loaded, args: Ru
     args.cleanup.apply(&mut header);
     secret_env::take_params(&mut header.settings, &plan, &params.values(true))?;
     args.secret_env.apply(&mut header.settings)?;
-    let plan = fit_to_backend(&header, plan)?;
+    let mut plan = fit_to_backend(&header, plan)?;
     let connection = match backend {
         Backend::Local => None,
         _ => Some(Connection::open(&globals.target()).await?),
@@ -168,6 +168,12 @@ pub(super) async fn start(globals: &Globals, id: String, suite: Loaded, args: Ru
         let lenders =
             lending::with_lenders(globals, scope, runs::find(globals, scope, name).await?).await;
         reuse = Some(Reuse { lenders, fresh: &args.fresh });
+    }
+    if plan.has_splits() {
+        // A run that is not followed has no other use for its history.
+        let upcoming = Header { started: now(), ..header.clone() };
+        let past = args.reports.history.load(globals, &upcoming).await?;
+        source.shares = plan.deal_by_duration(&past.of_split_files());
     }
     let (source, inherited) = (Some(source), HashMap::new());
     let launch = Launch { header, plan, files, source, connection, inherited, reuse };

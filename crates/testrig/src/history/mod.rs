@@ -32,19 +32,41 @@ impl Sources {
     }
 }
 
+/// Which earlier runs count.
+#[derive(clap::Args, Default)]
+pub struct EarlierRuns {
+    #[command(flatten)]
+    sources: Sources,
+    /// Use no earlier run
+    #[arg(long, conflicts_with = "history")]
+    no_history: bool,
+}
+
+impl EarlierRuns {
+    /// Reads those before the run with this `header`.
+    pub fn read(&self, globals: &Globals, header: &Header) -> Past {
+        let (mut past, paths) = (Past::default(), self.sources.paths());
+        if !self.no_history && paths.is_empty() {
+            runs::add_before(globals, header, &mut past);
+        } else if !self.no_history {
+            files::add(&paths, &mut past);
+            past.retain(|run| run.name != header.id && run.start < header.started);
+            files::keep_suite(&mut past, &header.title);
+        }
+        past
+    }
+}
+
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "History")]
 pub struct HistoryArgs {
     #[command(flatten)]
-    sources: Sources,
-    /// Compare with no earlier run
-    #[arg(long, conflicts_with_all = ["history", "baseline", "fail_on_missing"])]
-    no_history: bool,
+    earlier: EarlierRuns,
     /// The run or CTRF file to compare with [default: the latest that has each test]
-    #[arg(long, value_name = "RUN|FILE")]
+    #[arg(long, value_name = "RUN|FILE", conflicts_with = "no_history")]
     baseline: Option<String>,
     /// Exit 1 if a test or case that ran in the baseline is absent or skipped
-    #[arg(long)]
+    #[arg(long, conflicts_with = "no_history")]
     fail_on_missing: bool,
     #[arg(skip)]
     past: OnceLock<Past>,
@@ -56,14 +78,7 @@ impl HistoryArgs {
         if let Some(past) = self.past.get() {
             return Ok(past);
         }
-        let (mut past, paths) = (Past::default(), self.sources.paths());
-        if !self.no_history && paths.is_empty() {
-            runs::add_before(globals, header, &mut past);
-        } else if !self.no_history {
-            files::add(&paths, &mut past);
-            past.retain(|run| run.name != header.id && run.start < header.started);
-            files::keep_suite(&mut past, &header.title);
-        }
+        let mut past = self.earlier.read(globals, header);
         if let Some(name) = &self.baseline {
             let baseline = read(globals, Scope { on: On::Local }, name, &mut past).await?;
             past.add_baseline(baseline);
@@ -81,7 +96,7 @@ impl HistoryArgs {
         if self.fail_on_missing && missing > 0 {
             report
                 .problems
-                .push(format!("--fail-on-missing: {missing} that ran before did not run"));
+                .push(format!("{missing} that ran before did not run (--fail-on-missing)"));
             (report.conclusion, report.exit_code) = (Conclusion::Failed, Some(exit::FAILED));
         }
     }

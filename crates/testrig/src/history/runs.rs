@@ -46,6 +46,9 @@ pub fn add_before(globals: &Globals, header: &Header, past: &mut Past) {
     let is_earlier = |it: &Header| it.suite() == header.suite() && it.started < header.started;
     let mut has_whole_run = false;
     for (_, folder) in headers(globals).into_iter().filter(|(it, _)| is_earlier(it)) {
+        if past.runs().len() >= RUNS && journal::is_partial(&folder.journal()) {
+            continue;
+        }
         match read(globals, folder, past) {
             Ok(Some(run)) if run.about.is_finished => {
                 has_whole_run |= run.is_whole();

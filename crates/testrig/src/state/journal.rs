@@ -10,6 +10,7 @@ use anyhow::Context;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use testrig_core::format::Format;
+use testrig_core::object::Object;
 use testrig_core::plan::Plan;
 use testrig_core::record::{Event, Header, Record, format_version};
 
@@ -22,6 +23,9 @@ const FORMAT: Format = Format { name: "journal", newest: 2 };
 struct Opening<H> {
     version: u32,
     header: H,
+    /// The run leaves something out on request, which history need not read it to learn.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    partial: bool,
 }
 
 /// The right to add to a journal.
@@ -44,7 +48,11 @@ impl Journal {
         lock: File,
     ) -> io::Result<Self> {
         let version = format_version(&record.header, record.plan.objects());
-        let opening = line(&Opening { version, header: &record.header })?;
+        let header = &record.header;
+        let partial = header.rerun_of.is_some()
+            || !header.phases_left_out.is_empty()
+            || record.plan.objects().iter().any(Object::is_left_out);
+        let opening = line(&Opening { version, header, partial })?;
         let mut bytes = [opening, line(&record.plan.objects())?].concat();
         for event in events {
             bytes.extend(line(event)?);
@@ -133,9 +141,16 @@ fn parse_header(line: &[u8]) -> anyhow::Result<Header> {
 
 /// Whether the journal is of a version that this release does not read.
 pub fn is_newer(path: &Path) -> bool {
-    let first = File::open(path).ok().and_then(|file| BufReader::new(file).lines().next()?.ok());
-    let opening = first.and_then(|line| serde_json::from_str::<Opening<IgnoredAny>>(&line).ok());
-    opening.is_some_and(|opening| FORMAT.check(opening.version).is_err())
+    opening(path).is_some_and(|opening| FORMAT.check(opening.version).is_err())
+}
+
+/// Whether its first line says that the run leaves something out.
+pub fn is_partial(path: &Path) -> bool {
+    opening(path).is_some_and(|opening| opening.partial)
+}
+
+fn opening(path: &Path) -> Option<Opening<IgnoredAny>> {
+    serde_json::from_str(&BufReader::new(File::open(path).ok()?).lines().next()?.ok()?).ok()
 }
 
 pub fn read(path: &Path) -> anyhow::Result<Record> {

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use testrig_core::format::Format;
 use testrig_core::nodes::Labelled;
+use testrig_core::plan::Shares;
 use testrig_core::selection::{Narrowing, Selection};
 use testrig_core::suite::{Loader, Params, Request};
 use testrig_step::freight::digest;
@@ -33,6 +34,9 @@ pub struct Source {
     /// Those that `nodes` chose from.
     #[serde(skip_serializing_if = "Option::is_none")]
     nodes: Option<Labelled>,
+    /// Of each `split` that was dealt by durations.
+    #[serde(skip_serializing_if = "Shares::is_empty")]
+    pub shares: Shares,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -70,6 +74,7 @@ impl Source {
             params: request.params,
             matrix,
             nodes: request.nodes,
+            shares: request.shares,
             secret: Vec::new(),
         };
         for (key, declaration, _) in params.declared().filter(|it| it.1.secret) {
@@ -112,6 +117,7 @@ impl Source {
             selection,
             nodes: self.nodes.clone(),
             defers_secrets: true,
+            shares: self.shares.clone(),
         }
     }
 

@@ -160,3 +160,45 @@ fn a_named_suite_keeps_its_history_wherever_it_lies_and_however_it_is_cut() {
     assert_eq!(report.entry("api-arm64-shard-1")["parameters"], json!({"arch": "arm64"}));
     assert_eq!(report.json["results"]["extra"]["testrigParams"], json!({"tag": "v2"}));
 }
+
+#[test]
+fn split_files_are_dealt_by_their_durations_and_a_rerun_keeps_its_shares() {
+    let rig = Rig::local();
+    for (file, seconds) in [("a", "900"), ("b", "100"), ("c", "100"), ("d", "100")] {
+        rig.write(format!("t/{file}.py"), seconds);
+    }
+    let script = r#"echo "$@"; for file; do
+            echo "<testcase name='x' file='$file' classname='$file' time='$(cat "$file")'/>"
+        done | sed '1s/^/<testsuite>/; $s|$|</testsuite>|' > "$TESTRIG_RESULTS/r.xml"
+        test "$FAIL" = no"#;
+    let agent = json!({"script": script, "env": {"FAIL": "${params.fail}"}});
+    let shards = json!({"count": 2, "split": ["t/*.py"]});
+    let suite = manifest("Suite", "s", json!({"params": {"fail": {"default": "no"}}}))
+        + &test("api", json!({"shards": shards, "reports": ["r.xml"], "agent": agent}));
+    let first = run(&rig, &suite).finish().assert_code(0).ctrf();
+    assert_eq!(first.stdout("api-shard-1"), ["t/a.py t/c.py"]);
+
+    // The shards took no time to speak of, so the past gets that of their cases.
+    let mut past = first.json.clone();
+    let tests = past["results"]["tests"].as_array_mut().unwrap();
+    for (name, ms) in [("api-shard-1", 1_000_000), ("api-shard-2", 200_000)] {
+        tests.iter_mut().find(|it| it["name"] == name).unwrap()["duration"] = ms.into();
+    }
+    rig.write("past.json", past.to_string());
+    let planned = |flags: &[&str]| {
+        let plan = rig.testrig(["plan", "suite.yaml", "--format", "json"]).args(flags).finish();
+        plan.json()["objects"][1]["instance"]["shard"]["files"].take()
+    };
+    assert_eq!(planned(&["--no-history"]), json!(["t/b.py", "t/d.py"]));
+    assert_eq!(planned(&["--history", "past.json"]), json!(["t/b.py", "t/c.py", "t/d.py"]));
+
+    let dealt = |cli: Cli| {
+        let run = cli.args(["--history", "past.json", "--fail-on-missing"]).finish();
+        assert_eq!(run.ctrf().stdout("api-shard-2"), ["t/b.py t/c.py t/d.py"]);
+        run
+    };
+    dealt(run(&rig, &suite)).assert_code(0).assert_stderr_has("nothing has changed");
+    dealt(run(&rig, &suite).args(["--param", "fail=yes"])).assert_code(1);
+    dealt(rig.testrig(["rerun", "latest"]).with_ctrf()).assert_code(1);
+    dealt(rig.testrig(["rerun", "latest", "--param", "fail=no"]).with_ctrf()).assert_code(0);
+}

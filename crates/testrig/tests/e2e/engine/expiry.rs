@@ -126,3 +126,17 @@ fn the_controller_reaps_a_run_whose_driver_has_gone_silent() {
     controller.wait_for_stderr("The ServiceAccount default is not allowed for steps");
     controller.wait_until("the destroy", |_| world.things() == ["guarded"]);
 }
+
+#[test]
+fn a_borrower_hears_of_the_expiry_and_whose_it_is_to_move() {
+    let rig = Rig::local();
+    let suite = World::of(&rig).resource("db", json!({}))
+        + &super::test("t", json!({"resources": ["db"], "agent": {"script": "true"}}));
+    let lender = rig.run(&suite).args(["--keep", "--expire", "1ms"]).finish().ctrf();
+    let (id, borrow) = (lender.run_id(), || rig.run(&suite).args(["--reuse", lender.run_id()]));
+    borrow().finish().assert_code(0).assert_stderr_has("warning: db expired at");
+    let refused = rig.testrig(["extend", "latest", "4h"]).finish();
+    refused.assert_code(2).assert_stderr_has(&format!("`testrig extend {id} 4h`"));
+    rig.testrig(["extend", id, "4h"]).finish().assert_code(0);
+    assert!(!borrow().finish().assert_code(0).stderr.contains("expired"));
+}

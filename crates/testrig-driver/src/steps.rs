@@ -80,7 +80,9 @@ impl<W: Store + Observer + Site + 'static> Driver<W> {
                 }
             }
             // A fault of testrig's own in one step must not cost the others their teardown.
-            let step = AssertUnwindSafe(perform(assignment, &*executor, host, &secrets, &cancel));
+            // The box spares copying a large future at each layer of the spawn.
+            let step = Box::pin(perform(assignment, &*executor, host, &secrets, &cancel));
+            let step = AssertUnwindSafe(step);
             News::Ended(key, step.catch_unwind().await.ok().map(Box::new))
         });
     }

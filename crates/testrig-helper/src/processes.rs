@@ -2,7 +2,8 @@
 //!
 //! This reads `/proc`. Where there is none, only process groups are known.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 
 use rustix::process::{self, Pid, Signal};
 use testrig_agent::contract;
@@ -16,8 +17,15 @@ struct Stat {
     started: u64,
 }
 
+/// Such a file has no size, so the standard library would take it in many small reads.
+fn read_line(path: &str) -> Option<String> {
+    let mut line = [0; 2048];
+    let length = File::open(path).ok()?.read(&mut line).ok()?;
+    Some(String::from_utf8_lossy(&line[..length]).into_owned())
+}
+
 fn stat(pid: Pid) -> Option<Stat> {
-    let text = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
+    let text = read_line(&format!("/proc/{}/stat", pid.as_raw_pid()))?;
     // The name before these fields may itself hold spaces and brackets.
     let fields: Vec<&str> = text.rsplit_once(") ")?.1.split(' ').collect();
     Some(Stat {
@@ -66,7 +74,7 @@ pub fn signal_group(leader: Pid, signal: Signal) {
 /// only a moment ago, nothing with a lower id can be one of them.
 pub fn marked(object_id: &str, began: Option<Pid>) -> Vec<Pid> {
     let recent = began.and_then(|first| {
-        let newest = fs::read_to_string("/proc/loadavg").ok()?;
+        let newest = read_line("/proc/loadavg")?;
         let newest: i32 = newest.split_whitespace().last()?.parse().ok()?;
         let later = first.as_raw_pid() + 1..=newest;
         (0..PROBE_LIMIT).contains(&(newest - first.as_raw_pid())).then_some(later)

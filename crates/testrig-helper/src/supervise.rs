@@ -19,6 +19,7 @@ use crate::workspace::{Workspace, create_readable, is_removed};
 /// After the process exits, how long a `tee` behind it may take to pass on the last lines.
 const LINGER: Duration = Duration::from_millis(200);
 const GROUP_POLL: Duration = Duration::from_millis(20);
+const FIRST_BUFFER: usize = 1 << 10;
 const BUFFER: usize = 64 << 10;
 /// They travel by name, since their numbers differ between a driver's system and a pod's.
 const STOP_SIGNALS: [(&str, Signal); 6] = [
@@ -215,10 +216,12 @@ impl Pump {
     /// Ends when every writer has closed the pipe.
     async fn run(&mut self) {
         use tokio::io::AsyncReadExt;
-        let mut buffer = Vec::with_capacity(BUFFER);
+        // It grows only for a step that prints, since large blocks make the heap grow and shrink.
+        let mut buffer = Vec::with_capacity(FIRST_BUFFER);
         while matches!(self.pipe.read_buf(&mut buffer).await, Ok(1..)) {
             self.keep(&buffer);
             buffer.clear();
+            buffer.reserve(BUFFER);
         }
     }
 
@@ -226,7 +229,9 @@ impl Pump {
     fn close(&mut self) -> Option<io::Error> {
         let waiting = rustix::io::ioctl_fionread(&self.pipe).unwrap_or(0);
         let mut buffer = vec![0; waiting as usize];
-        if let Ok(length @ 1..) = rustix::io::read(&self.pipe, &mut buffer) {
+        if waiting > 0
+            && let Ok(length @ 1..) = rustix::io::read(&self.pipe, &mut buffer)
+        {
             self.keep(&buffer[..length]);
         }
         let is_lost = self.spool.as_ref().is_some_and(is_removed);

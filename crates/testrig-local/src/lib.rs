@@ -12,6 +12,7 @@ pub mod wrapper;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -38,7 +39,7 @@ use workspaces::Workspaces;
 /// Runs the steps of one run on this machine.
 pub struct LocalExecutor {
     settings: Settings,
-    workspaces: Workspaces,
+    workspaces: Arc<Workspaces>,
     /// This program, which is also the wrapper and the built-in agents.
     testrig: PathBuf,
     runtime: Option<Runtime>,
@@ -49,7 +50,7 @@ impl LocalExecutor {
     /// Steps get their files under `private`, which only the user may read.
     pub fn new(run: &str, private: &Path, settings: Settings) -> anyhow::Result<Self> {
         let testrig = std::env::current_exe().context("cannot find testrig's own file")?;
-        let workspaces = Workspaces::new(run, private, &testrig);
+        let workspaces = Arc::new(Workspaces::new(run, private, &testrig));
         Ok(Self {
             settings,
             workspaces,
@@ -346,7 +347,10 @@ impl Executor for LocalExecutor {
     }
 
     fn release<'a>(&'a self, step: &'a Step, status: Status) -> BoxFuture<'a, ()> {
-        Box::pin(async move { self.workspaces.release(&step.id, status == Status::Passed) })
+        let (workspaces, id) = (self.workspaces.clone(), step.id.clone());
+        // Removing a folder may wait for the disk, and the next step must not wait with it.
+        let release = move || workspaces.release(&id, status == Status::Passed);
+        Box::pin(async { drop(tokio::task::spawn_blocking(release).await) })
     }
 
     fn close(&self, everything: bool) -> BoxFuture<'_, anyhow::Result<Vec<String>>> {

@@ -139,9 +139,20 @@ fn prepare_in(parent: &Path, step: &Step, shared: bool) -> io::Result<Workspace>
 
 /// Goes on past what is read-only or a container's, since the step's secrets lie beside it.
 fn remove(path: &Path) {
-    if fs::remove_file(path).is_err() && path.symlink_metadata().is_ok_and(|it| it.is_dir()) {
-        let _ = fs::set_permissions(path, Permissions::from_mode(0o700));
-        fs::read_dir(path).into_iter().flatten().flatten().for_each(|entry| remove(&entry.path()));
-        let _ = fs::remove_dir(path);
+    let Ok(found) = path.symlink_metadata() else { return };
+    if !found.is_dir() {
+        return drop(fs::remove_file(path));
     }
+    if found.mode() & 0o700 != 0o700 {
+        let _ = fs::set_permissions(path, Permissions::from_mode(0o700));
+    }
+    for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+        // Most folders are empty.
+        let is_folder = entry.file_type().is_ok_and(|it| it.is_dir());
+        let path = entry.path();
+        if if is_folder { fs::remove_dir(&path) } else { fs::remove_file(&path) }.is_err() {
+            remove(&path);
+        }
+    }
+    let _ = fs::remove_dir(path);
 }

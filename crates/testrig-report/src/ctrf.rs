@@ -28,12 +28,12 @@ pub fn is_ours(mut file: impl Read) -> bool {
 }
 
 /// The report as CTRF JSON.
-pub fn write(report: &Report, out: impl Write) -> io::Result<()> {
+pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     Document::new(report, &Ids::of(report), &Vec::from_iter(0..report.entries.len())).write(out)
 }
 
 /// Only as much of the report as history reads.
-pub fn write_results(report: &Report, out: impl Write) -> io::Result<()> {
+pub fn write_results(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let (ids, entries) = (Ids::of(report), Vec::from_iter(0..report.entries.len()));
     Document { has_evidence: false, comparison: None, ..Document::new(report, &ids, &entries) }
         .write(out)
@@ -47,7 +47,7 @@ pub fn write_within(
     report: &Report,
     suite: Option<&str>,
     max_bytes: usize,
-    mut out: impl Write,
+    out: &mut dyn Write,
 ) -> io::Result<()> {
     let outermost = |position: usize| report.entries[position].suite.first().map(String::as_str);
     let wanted = |&position: &usize| suite.is_none() || outermost(position) == suite;
@@ -85,7 +85,7 @@ impl<'a> Document<'a> {
     }
 
     /// One test at a time, each on a line, so that a large run is never in memory twice.
-    fn write(&self, mut out: impl Write) -> io::Result<()> {
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let version = env!("CARGO_PKG_VERSION");
         let Report { run_id, start, stop, entries, .. } = self.report;
         let head = without_empty(json!({
@@ -106,7 +106,7 @@ impl<'a> Document<'a> {
             json!({"name": "testrig", "version": version}),
             self.summary(),
         )?;
-        let mut separator = "\n";
+        let mut line = Vec::from("\n");
         for &position in self.entries {
             let (entry, (id, of_cases)) = (&entries[position], self.ids.at(position));
             let kept = self.kept_cases(&entry.cases);
@@ -114,8 +114,9 @@ impl<'a> Document<'a> {
             let case =
                 |at: usize| self.identified(self.case(entry, &entry.cases[at]), of_cases[at], true);
             for test in [test].into_iter().chain(kept.into_iter().map(case)) {
-                write!(out, "{separator}{test}")?;
-                separator = ",\n";
+                serde_json::to_writer(&mut line, &test)?;
+                out.write_all(&line)?;
+                line.splice(.., *b",\n");
             }
         }
         writeln!(out, "\n]}}}}")

@@ -31,13 +31,13 @@ const ATTRIBUTE_BYTES: usize = 1000;
 const TEXT_BYTES: usize = 1024 * 1024;
 
 /// The report as JUnit XML.
-pub fn write(report: &Report, out: impl Write) -> io::Result<()> {
+pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let stand_in = stand_in(report);
     let entries: Vec<&Entry> = report.entries.iter().chain(&stand_in).collect();
     let statuses = || entries.iter().map(|entry| entry.verdict.status);
     let of_cases = entries.iter().flat_map(|entry| entry.cases.iter()).map(|case| case.status);
     let mut junit = Junit {
-        xml: Writer::new_with_indent(out, ' ', 2),
+        xml: Writer::new_with_indent(io::BufWriter::new(out), ' ', 2),
         report,
         allowance: Allowance::new(report, OUTPUT_BYTES),
         times_named: HashMap::new(),
@@ -55,7 +55,8 @@ pub fn write(report: &Report, out: impl Write) -> io::Result<()> {
         junit.cases(entry)?;
     }
     junit.close("testsuites")?;
-    writeln!(junit.xml.get_mut())
+    writeln!(junit.xml.get_mut())?;
+    junit.xml.get_mut().flush()
 }
 
 /// JUnit has no place for the run's own result, so a run that did not pass, though no entry

@@ -2,7 +2,8 @@
 
 /// Drops escape sequences, such as colours, and every control character but tab and newline.
 pub fn plain(text: &str) -> String {
-    plain_pieces(text).collect()
+    let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+    if is_plain { text.into() } else { plain_pieces(text).collect() }
 }
 
 /// The parts of `text` that [`plain`] keeps, in order.

@@ -41,9 +41,10 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
         uncreated: record.uncreated(),
         remembered: OnceCell::new(),
         first_steps: record.histories.iter().scan(0, first_step).collect(),
-        steps: Vec::new(),
+        steps: Vec::with_capacity(step_count),
     };
-    let mut entries = Vec::from_iter(record.plan.indices().flat_map(|it| assembler.entries(it)));
+    let mut entries = Vec::with_capacity(record.histories.len());
+    record.plan.indices().for_each(|index| entries.append(&mut assembler.entries(index)));
     let steps = in_order_of_start(assembler.steps, &mut entries);
     let conclusion = record.conclusion();
     let can_rerun = !header.validation && record.rerun_plan().is_some();
@@ -130,16 +131,18 @@ fn measures(object: &Object, outputs: &Outputs) -> BTreeMap<String, f64> {
 }
 
 /// Sorts the steps, and keeps the entries pointing at theirs.
-fn in_order_of_start(steps: Vec<Step>, entries: &mut [Entry]) -> Vec<Step> {
-    let mut numbered = Vec::from_iter(steps.into_iter().enumerate());
-    numbered.sort_by_key(|(_, step)| step.queued);
-    let mut moved_to = vec![0; numbered.len()];
-    numbered.iter().enumerate().for_each(|(new, &(old, _))| moved_to[old] = new);
+fn in_order_of_start(mut steps: Vec<Step>, entries: &mut [Entry]) -> Vec<Step> {
+    let mut order = Vec::from_iter(0..steps.len());
+    order.sort_by_key(|&old| steps[old].queued);
+    let mut moved_to = vec![0; order.len()];
+    order.into_iter().enumerate().for_each(|(new, old)| moved_to[old] = new);
     entries
         .iter_mut()
         .flat_map(|it| it.attempts.iter_mut().chain(&mut it.witnesses))
         .for_each(|it| *it = moved_to[*it]);
-    numbered.into_iter().map(|(_, step)| step).collect()
+    // As stable as the sort above, and it needs no second copy of the steps.
+    steps.sort_by_cached_key(|step| step.queued);
+    steps
 }
 
 struct Assembler<'a> {

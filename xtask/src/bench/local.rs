@@ -22,7 +22,7 @@ pub fn against_xargs(bench: &Bench) -> Result<Row> {
     let comparison = Comparison {
         workload: format!("{count} local tests, `--jobs 2`"),
         baseline: "`xargs -P2` running `sh -c true`".to_owned(),
-        max_ratio: 3.0,
+        max_ratio: 1.6,
         max_mib: None,
     };
     comparison.run(bench, xargs, || run(bench, count, Shape::Independent))
@@ -35,7 +35,7 @@ pub fn scale(bench: &Bench, shape: Shape) -> Result<Row> {
         workload: format!("{count} local tests, {kind}, `--jobs 2`"),
         baseline: format!("{} of the same", count / 10),
         max_ratio: 12.0,
-        max_mib: Some(200.0),
+        max_mib: Some(32.0),
     };
     comparison.run(bench, || run(bench, count / 10, shape), || run(bench, count, shape))
 }

@@ -106,6 +106,13 @@ impl Plan {
         &self.objects
     }
 
+    /// Adds its objects to `lines`, as one line of JSON.
+    pub fn write_line(&self, lines: &mut Vec<u8>) -> serde_json::Result<()> {
+        serde_json::to_writer(&mut *lines, &self.objects)?;
+        lines.push(b'\n');
+        Ok(())
+    }
+
     /// `index` must be one of [`Plan::indices`].
     pub fn object(&self, index: Index) -> &Object {
         &self.objects[index]

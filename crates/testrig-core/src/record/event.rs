@@ -19,6 +19,15 @@ pub enum Event {
     Run(RunEvent),
 }
 
+impl Event {
+    /// Adds it to `lines`. That is done here, in a crate that every build optimizes.
+    pub fn write_line(&self, lines: &mut Vec<u8>) -> serde_json::Result<()> {
+        lines.extend(serde_json::to_vec(self)?);
+        lines.push(b'\n');
+        Ok(())
+    }
+}
+
 /// What happens to one Test or Resource.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "camelCase")]

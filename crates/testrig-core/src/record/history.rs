@@ -162,6 +162,8 @@ impl History {
         self.state = state;
         if let Some((action, attempt)) = state.running() {
             let (handle, stopped, outcome) = (None, None, None);
+            // Most objects have one step, and a first push would make room for four.
+            self.steps.reserve_exact(usize::from(self.steps.is_empty()));
             self.steps.push(StepRecord { action, attempt, started, handle, stopped, outcome });
         }
     }

@@ -204,7 +204,13 @@ impl Record {
 
     /// The resources that deleting the run would destroy.
     pub fn debts(&self) -> Vec<Index> {
-        let mut deleted = self.clone();
+        let bare = |it: &History| History { state: it.state, ..History::default() };
+        let mut deleted = Self {
+            histories: self.histories.iter().map(bare).collect(),
+            stop: self.stop.clone(),
+            ended: self.ended,
+            ..Self::new(self.header.clone(), self.plan.clone())
+        };
         deleted.apply(&RunEvent::Stopped { at: 0, reason: Stop::Deleted }.into());
         deleted.existing().into_iter().filter(|(_, kept)| kept.is_none()).map(|it| it.0).collect()
     }

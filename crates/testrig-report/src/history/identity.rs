@@ -17,6 +17,11 @@ impl Id {
         names.into_iter().fold(Self::START, |id, name| id.then(name.as_ref()))
     }
 
+    /// Which of `count` equal ranges of ids it lies in.
+    pub(super) fn range_among(self, count: usize) -> usize {
+        ((u128::from(self.0) * count as u128) >> u64::BITS) as usize
+    }
+
     /// No text has the byte that ends each name.
     pub(super) fn then(self, name: &str) -> Self {
         let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);

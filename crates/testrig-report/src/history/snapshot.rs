@@ -10,6 +10,7 @@ use super::shares::{FileTimes, Share};
 use crate::text::{self, one_line};
 
 const NAME_BYTES: usize = 200;
+const SAMPLES_IN_RANGE: usize = 4;
 
 /// Which run a snapshot is of.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -151,6 +152,8 @@ pub struct Snapshot {
     pub about: About,
     /// Sorted by id.
     pub(crate) samples: Vec<Sample>,
+    /// Where each range of ids ends among them. A search of them all would miss the cache at each turn.
+    ends: Vec<u32>,
     /// The marks of each sharded Test's shards.
     shards: HashMap<Id, Vec<Mark>>,
     /// Of each shard of a `split`.
@@ -164,7 +167,10 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub(crate) fn find(&self, id: Id) -> Option<Sample> {
-        self.samples.binary_search_by_key(&id, |it| it.id).ok().map(|at| self.samples[at])
+        let range = id.range_among(self.ends.len());
+        let start = range.checked_sub(1).map_or(0, |before| self.ends[before]);
+        let near = &self.samples[start as usize..*self.ends.get(range)? as usize];
+        near.binary_search_by_key(&id, |it| it.id).ok().map(|at| near[at])
     }
 
     /// The value of an output that the test's `expect` names.
@@ -294,6 +300,10 @@ impl<'a> Builder<'a> {
         let numbered = distinct(&listings).into_iter().zip(&listings);
         snapshot.samples = numbered.zip(durations).map(sample).collect();
         snapshot.samples.sort_unstable_by_key(|sample| sample.id);
+        let (samples, count) =
+            (&snapshot.samples, snapshot.samples.len().div_ceil(SAMPLES_IN_RANGE));
+        let end = |range| samples.partition_point(|it| it.id.range_among(count) <= range) as u32;
+        snapshot.ends = (0..count).map(end).collect();
         snapshot
     }
 }

@@ -72,7 +72,7 @@ impl Write for InScript<'_> {
 }
 
 /// The report as one HTML page.
-pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
+pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let mut summary = Vec::new();
     summary::write(report, &mut summary)?;
     let (mut json, trends) = (Vec::new(), trends::Trends::of(report));
@@ -89,5 +89,5 @@ pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
         script: SCRIPT,
         json: &String::from_utf8_lossy(&json),
     };
-    page.write_into(&mut out)
+    page.write_into(out)
 }

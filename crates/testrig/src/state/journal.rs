@@ -53,9 +53,10 @@ impl Journal {
             || !header.phases_left_out.is_empty()
             || record.plan.objects().iter().any(Object::is_left_out);
         let opening = line(&Opening { version, header, partial })?;
-        let mut bytes = [opening, line(&record.plan.objects())?].concat();
+        let mut bytes = opening;
+        record.plan.write_line(&mut bytes)?;
         for event in events {
-            bytes.extend(line(event)?);
+            event.write_line(&mut bytes)?;
         }
         let (file, length) = (write_whole(path, &bytes)?, bytes.len() as u64);
         Ok(Self { path: path.into(), file: Some(file), length, backlog: Vec::new(), _lock: lock })
@@ -97,7 +98,7 @@ impl Journal {
     /// survives a power cut.
     pub fn append(&mut self, events: &[Event], durably: bool) -> anyhow::Result<()> {
         for event in events {
-            self.backlog.extend(line(event)?);
+            event.write_line(&mut self.backlog)?;
         }
         let write = || {
             let file = self.file.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;

@@ -23,6 +23,8 @@ pub enum Need {
     Cluster,
     /// The cluster of `scripts/cluster`, whose node and audit log are within reach.
     Node,
+    /// The cluster to itself, for `Rig::exclusive`.
+    Exclusive,
     Busybox,
     Podman,
     Postgresql,
@@ -90,7 +92,7 @@ impl Provisions {
 
     fn meet(&mut self, need: Need, binary: &Path) -> Result<()> {
         match need {
-            Need::Cluster => self.cluster(binary),
+            Need::Cluster | Need::Exclusive => self.cluster(binary),
             Need::Node => {
                 ensure!(
                     !TestCluster::is_brought(),

@@ -56,19 +56,19 @@ pub fn run(options: &Options) -> Result<()> {
         let mut failed = Vec::new();
         for (executable, tests) in &executables {
             let due = Vec::from_iter(tests.iter().filter(is_due));
-            if !due.is_empty() && !passes(executable, &due, &provisions, options)? {
+            if !due.is_empty() && !passes(executable, &due, lane, &provisions, options)? {
                 failed.push(executable.name.as_str());
             }
         }
         Ok(failed)
     };
-    // Tests of the node take turns and mostly wait, which leaves the processors to those beside them.
-    let (on_node, without_cluster) = thread::scope(|scope| {
-        let on_node = scope.spawn(|| failures_in(Lane::Node));
+    // Exclusive tests take turns and mostly wait, which leaves the processors to those beside them.
+    let (exclusive, without_cluster) = thread::scope(|scope| {
+        let exclusive = scope.spawn(|| failures_in(Lane::Exclusive));
         let without_cluster = failures_in(Lane::NoCluster);
-        (on_node.join().unwrap_or_else(|panic| resume_unwind(panic)), without_cluster)
+        (exclusive.join().unwrap_or_else(|panic| resume_unwind(panic)), without_cluster)
     });
-    let lanes = [without_cluster?, on_node?, failures_in(Lane::Cluster)?];
+    let lanes = [without_cluster?, exclusive?, failures_in(Lane::Cluster)?];
     let mut failed = lanes.concat();
     if options.filters.is_empty() && options.test.is_none() {
         let doctests =
@@ -97,14 +97,14 @@ pub fn run(options: &Options) -> Result<()> {
 enum Lane {
     NoCluster,
     Cluster,
-    Node,
+    Exclusive,
 }
 
 impl Lane {
     fn of(test: &Test) -> Self {
-        if test.needs.contains(&Need::Node) {
-            Self::Node
-        } else if test.needs.contains(&Need::Cluster) {
+        if test.needs.contains(&Need::Exclusive) {
+            Self::Exclusive
+        } else if test.needs.contains(&Need::Cluster) || test.needs.contains(&Need::Node) {
             Self::Cluster
         } else {
             Self::NoCluster
@@ -122,11 +122,15 @@ fn obstacle(test: &Test, provisions: &Provisions) -> Option<String> {
 fn passes(
     executable: &Executable,
     tests: &[&Test],
+    lane: Lane,
     provisions: &Provisions,
     options: &Options,
 ) -> Result<bool> {
     eprintln!("Testing {}", executable.name);
-    let mut command = provisions.command(&executable.path)?;
+    // A cluster that is starved misses the times that its tests allow for a fault.
+    let niceness = if lane == Lane::NoCluster { "6" } else { "0" };
+    let mut command = provisions.command("nice".as_ref())?;
+    command.args(["-n", niceness]).arg(&executable.path);
     command
         .current_dir(&executable.package_folder)
         .env("CARGO_MANIFEST_DIR", &executable.package_folder);

@@ -87,7 +87,7 @@ fn the_cluster_runs_built_images_and_leftovers_are_noticed() {
 }
 
 #[test]
-#[ignore = "needs node"]
+#[ignore = "needs node, exclusive"]
 fn a_stopped_component_comes_back() {
     let rig = Rig::exclusive(Backend::Kubernetes);
     let node = rig.namespace().node();

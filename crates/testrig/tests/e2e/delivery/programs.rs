@@ -119,7 +119,7 @@ fn a_quota_with_no_room_names_the_other_way_and_leaves_nothing() {
 }
 
 #[test]
-#[ignore = "needs cluster"]
+#[ignore = "needs exclusive"]
 fn nodes_of_another_architecture_are_refused_unless_the_archive_has_their_program() {
     let rig = Rig::exclusive(Backend::Kubernetes);
     let foreign = if cfg!(target_arch = "x86_64") { "arm64" } else { "amd64" };

@@ -64,7 +64,7 @@ fn start_led_run(remote: &Rig, world: &World) -> Running {
 }
 
 #[test]
-#[ignore = "needs node"]
+#[ignore = "needs node, exclusive"]
 fn every_verdict_comes_and_nothing_leaks() {
     let (rig, mut suite) = (Rig::exclusive(Backend::Kubernetes), Suite::default());
     let (namespace, node) = (rig.namespace(), rig.namespace().node());

@@ -12,7 +12,7 @@ use super::{LEAVE_EVIDENCE, assert_evidence, logs, name_of, object_of};
 /// Each scenario counts aloud until the file of its name appears.
 const SCENARIOS: [&str; 2] = ["ends-unseen", "outlasts"];
 
-on_cluster_backends!(no_line_is_lost_or_repeated, cluster: "needs node");
+on_cluster_backends!(no_line_is_lost_or_repeated, cluster: "needs node, exclusive");
 fn no_line_is_lost_or_repeated(backend: Backend) {
     let (rig, mut suite) = (Rig::exclusive(backend), Suite::default());
     let (namespace, node) = (rig.namespace(), rig.namespace().node());

@@ -55,7 +55,7 @@ pub fn readiness(status: &str) -> Value {
 
 /// One test, because starting the workers is most of its time.
 #[test]
-#[ignore = "needs cluster, node"]
+#[ignore = "needs node, exclusive"]
 fn a_cut_link_is_named_and_nodes_that_take_no_pods_are_avoided() {
     let rig = Rig::exclusive(Backend::Kubernetes);
     let (node, none) = (rig.namespace().node(), json!({}));

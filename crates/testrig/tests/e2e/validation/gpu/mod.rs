@@ -65,7 +65,7 @@ fn recipe(namespace: &str) -> Value {
 
 /// One test, because it has the cluster to itself and the set-up is much of its time.
 #[test]
-#[ignore = "needs cluster, node"]
+#[ignore = "needs node, exclusive"]
 fn on_a_stand_in_gpu_cluster_validators_pass_and_then_find_each_fault() {
     let rig = Rig::exclusive(Backend::Kubernetes);
     let cluster = GpuCluster::pretend(&rig);

@@ -1,7 +1,8 @@
 //! The outputs file: a JSON object, `KEY=VALUE` lines, or one after the other. The last value of
-//! a key wins. A value is the rest of its line, with no quoting; a line that starts with `#` is a
-//! comment.
+//! a key wins, but those of [`SENSITIVE_KEYS`] add up. A value is the rest of its line, with no
+//! quoting; a line that starts with `#` is a comment.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -50,7 +51,11 @@ pub enum FileError {
 pub fn parse(text: &str) -> Result<Map<String, Value>, ParseError> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
     let line_at = |rest: &str| text[..text.len() - rest.len()].matches('\n').count() + 1;
-    let mut outputs = Map::new();
+    let (mut outputs, mut marked) = (Map::new(), BTreeSet::new());
+    let mut add = |more: Map<String, Value>| {
+        marked.extend(sensitive_keys(&more));
+        outputs.extend(more);
+    };
     let mut rest = text.trim_start();
     while !rest.is_empty() {
         if rest.starts_with('{') {
@@ -58,7 +63,7 @@ pub fn parse(text: &str) -> Result<Map<String, Value>, ParseError> {
             let object = objects.next().transpose().map_err(|error| ParseError::BadJson {
                 line: line_at(rest) + error.line().saturating_sub(1),
             })?;
-            outputs.extend(object.into_iter().flatten());
+            add(object.unwrap_or_default());
             rest = &rest[objects.byte_offset()..];
         } else if rest.starts_with('#') {
             rest = rest.split_once('\n').map_or("", |(_, after)| after);
@@ -68,10 +73,16 @@ pub fn parse(text: &str) -> Result<Map<String, Value>, ParseError> {
                 .split_once('=')
                 .filter(|(key, _)| !key.is_empty() && !key.contains(char::is_whitespace))
                 .ok_or_else(|| ParseError::NotKeyValue { line: line_at(rest) })?;
-            outputs.insert(key.to_owned(), value.strip_suffix('\r').unwrap_or(value).into());
+            add(Map::from_iter([(
+                key.to_owned(),
+                value.strip_suffix('\r').unwrap_or(value).into(),
+            )]));
             rest = after;
         }
         rest = rest.trim_start();
+    }
+    if marked != BTreeSet::from_iter(sensitive_keys(&outputs)) {
+        outputs.insert(SENSITIVE_KEYS.to_owned(), Value::from_iter(marked));
     }
     Ok(outputs)
 }
@@ -178,6 +189,13 @@ mod tests {
         mark_sensitive(&mut outputs, "c");
         mark_sensitive(&mut outputs, "a");
         assert_eq!(sensitive_keys(&outputs), ["a", "b", "c"]);
+    }
+
+    #[test]
+    fn a_later_mark_does_not_undo_an_earlier_one() {
+        let outputs =
+            parse("testrigSensitive=a\n{\"testrigSensitive\": [\"b\"]}\ntestrigSensitive=c");
+        assert_eq!(sensitive_keys(&outputs.unwrap()), ["a", "b", "c"]);
     }
 
     #[test]

@@ -9,6 +9,7 @@ use crate::manifest::TestSpec;
 use crate::outcome::{Case, Millis};
 use crate::plan::{Flaw, Index};
 use crate::problem::excerpt;
+use crate::version::Version;
 
 /// Which cases a further attempt runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -78,7 +79,10 @@ fn matches(pattern: &str, name: &str) -> bool {
 pub fn compare(expression: &str, actual: &str) -> Result<Answer, Malformed> {
     let on = |scale| Expression::parse(expression, scale).map(|it| it.evaluate(actual));
     match on(Scale::Decimals) {
-        Ok(Answer::Incomparable) => Ok(on(Scale::Versions).unwrap_or(Answer::Incomparable)),
+        // As text, an empty output or an error message would meet `!= 0`.
+        Ok(Answer::Incomparable) if Version::parse(actual.trim()).is_some() => {
+            Ok(on(Scale::Versions).unwrap_or(Answer::Incomparable))
+        }
         Ok(answer) => Ok(answer),
         Err(_) => on(Scale::Versions),
     }
@@ -166,6 +170,8 @@ mod tests {
             ("> -1 < 1e-3", "0", Met),
             (">= 400", "fast", Incomparable),
             ("< 400", "NaN", Incomparable),
+            ("!= 0", "", Incomparable),
+            ("!= 0", "no devices found", Incomparable),
             (">= 1.30", "v1.34.2-eks", Met),
             (">= v1.30", "1.9", Unmet),
             ("ubuntu || rhel", "rhel", Met),

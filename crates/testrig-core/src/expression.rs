@@ -188,7 +188,10 @@ impl Term {
             }
             (Scale::Versions, Operator::Exactly) => actual == expected,
             (Scale::Versions, Operator::Equal) => same(actual, expected),
-            (Scale::Versions, Operator::NotEqual) => !same(actual, expected),
+            // `!= rhel,centos` may mean one value or two, so neither reading meets it.
+            (Scale::Versions, Operator::NotEqual) => {
+                !expected.split(',').chain([expected]).any(|it| same(actual, it.trim()))
+            }
             (Scale::Versions, operator) => {
                 operator.accepts(Version::parse(actual)?.compare_to(&Version::parse(expected)?))
             }

@@ -4,12 +4,12 @@ use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use testrig_agent::contract::OUTPUTS_LIMIT;
 
-use crate::frame::{Channel, Frame};
+use crate::frame::{Channel, Frame, Unkept};
 use crate::workspace::{Workspace, open_plain, read_end};
 
 const CHUNK: u64 = 256 << 10;
@@ -123,10 +123,9 @@ impl Collector {
                     let name = path.strip_prefix(&results).unwrap_or(&path).to_string_lossy();
                     if metadata.is_file() {
                         files.push((metadata.len(), metadata.modified().ok(), name.into(), path));
-                    } else {
-                        remarks.push(Frame::Note(format!(
-                            "{name:.200} is no plain file; it is not kept"
-                        )));
+                    } else if sweep == Sweep::Last {
+                        let target = target_within(&results, &path);
+                        remarks.push(Frame::Unkept(Unkept { name: name.into(), target }));
                     }
                 }
                 Err(_) if !results.exists() => {}
@@ -218,6 +217,11 @@ impl Iterator for Collector {
             }
         }
     }
+}
+
+fn target_within(folder: &Path, link: &Path) -> Option<String> {
+    let (folder, target) = (folder.canonicalize().ok()?, link.canonicalize().ok()?);
+    Some(target.strip_prefix(folder).ok()?.to_string_lossy().into())
 }
 
 /// Whether its owner may run the file.

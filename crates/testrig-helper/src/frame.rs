@@ -30,6 +30,21 @@ impl Channel {
     }
 }
 
+/// Something under the results folder that is no plain file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unkept {
+    pub name: String,
+    /// What it links to, if that is under the results folder too.
+    pub target: Option<String>,
+}
+
+impl Unkept {
+    /// What a reader of the evidence is told.
+    pub fn note(&self) -> String {
+        format!("{:.200} is no plain file; it is not kept", self.name)
+    }
+}
+
 /// One piece of a step's evidence.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Frame {
@@ -45,6 +60,8 @@ pub enum Frame {
     LastSweep,
     /// Something that a reader of the evidence should know.
     Note(String),
+    /// It is sent as a note with bytes, which earlier releases read as a note.
+    Unkept(Unkept),
     /// Evidence could not be kept, so the step cannot count as passed.
     Lost(String),
     /// What a step with no wrapper wrote to a `TESTRIG_MESSAGE` on the shared volume.
@@ -87,6 +104,7 @@ impl Frame {
             }
             Self::LastSweep => (Head::LastSweep, Vec::new()),
             Self::Note(note) => (Head::Note(note), Vec::new()),
+            Self::Unkept(it) => (Head::Note(it.note()), serde_json::to_vec(&it)?),
             Self::Lost(what) => (Head::Lost(what), Vec::new()),
             Self::Message(message) => (Head::Message(message), Vec::new()),
             Self::End(exit) => (Head::End(exit), Vec::new()),
@@ -115,7 +133,9 @@ impl Frame {
                 Self::Artifact { name, offset, runnable, bytes }
             }
             Head::LastSweep => Self::LastSweep,
-            Head::Note(note) => Self::Note(note),
+            Head::Note(note) => {
+                serde_json::from_slice(&bytes).map_or(Self::Note(note), Self::Unkept)
+            }
             Head::Lost(what) => Self::Lost(what),
             Head::Message(message) => Self::Message(message),
             Head::End(exit) => Self::End(exit),
@@ -136,5 +156,15 @@ mod tests {
         let mut again = Vec::new();
         frame.write_to(&mut again).unwrap();
         assert_eq!(again, sent);
+    }
+
+    #[tokio::test]
+    async fn an_unkept_file_and_a_note_are_told_apart() {
+        let unkept = Unkept { name: "a.xml".into(), target: None };
+        for frame in [Frame::Note(unkept.note()), Frame::Unkept(unkept)] {
+            let mut sent = Vec::new();
+            frame.clone().write_to(&mut sent).unwrap();
+            assert_eq!(Frame::read_from(&mut &sent[..]).await.unwrap(), frame);
+        }
     }
 }

@@ -26,7 +26,7 @@ impl Ended<'_> {
     pub async fn conclude(
         self,
         exit: &Exit,
-        Remarks { mut notes, mut lost, merged_streams, nodes, decider, .. }: Remarks,
+        Remarks { mut notes, mut lost, merged_streams, nodes, decider, unkept, .. }: Remarks,
         executor: &dyn Executor,
         secrets: &Secrets,
         cancel: &Cancel,
@@ -40,9 +40,11 @@ impl Ended<'_> {
         let (crash, never_started) = (judge::crash(exit), judge::never_started(exit, &by_exit));
 
         let test = assignment.object.test();
-        let reports =
-            test.map(|test| cases::read(test, &folder.artifacts(), &masker)).unwrap_or_default();
+        let reports = test
+            .map(|test| cases::read(test, &folder.artifacts(), &unkept, &masker))
+            .unwrap_or_default();
         let complete_report = matches!(exit.ending, Ending::Exited(_))
+            && crash.is_none()
             // The other ranks of a gang were stopped.
             && decider.is_none()
             && reports.problem.is_none()
@@ -51,7 +53,9 @@ impl Ended<'_> {
         let mut cases =
             cases::merge(&assignment.earlier.cases, reports.cases, rule, step.id.attempt > 1);
         let readable = reports.is_readable.then_some(&cases[..]);
-        let shortfall = test.and_then(|test| criteria::shortfall(test, readable, memory, &masker));
+        let is_narrowed = step.failed.is_some();
+        let shortfall =
+            test.and_then(|test| criteria::shortfall(test, readable, is_narrowed, memory, &masker));
 
         // A destroy that worked has paid its debt, even if the disk is too full to keep its log.
         let decisive_loss = lost.as_deref().filter(|_| step.id.action != Action::Destroy);

@@ -13,16 +13,20 @@ use crate::mask::Masker;
 use crate::memory::Memory;
 
 /// What keeps a test from passing besides its exit and its cases' results, failures first.
-/// Cases are counted only in a report that could be read.
+/// Cases are counted only in a report that could be read, and those of earlier attempts only if
+/// this one `is_narrowed` to their failures.
 pub(crate) fn shortfall(
     test: &TestSpec,
     readable: Option<&[Case]>,
+    is_narrowed: bool,
     memory: &Memory,
     masker: &Masker,
 ) -> Option<Verdict> {
     let (mut unmet, mut missing) = (Vec::new(), Vec::new());
     if let Some(cases) = readable.filter(|_| test.min_cases > 0) {
-        let has_run = |it: &&Case| it.status != Status::Skipped && is_test_case(it);
+        let has_run = |it: &&Case| {
+            it.status != Status::Skipped && is_test_case(it) && (is_narrowed || !it.carried)
+        };
         let (ran, least) = (cases.iter().filter(has_run).count(), test.min_cases);
         let message = || format!("{} ran, but `minCases` is {least}", count(ran, "case"));
         unmet.extend((ran < least as usize).then(message));
@@ -184,7 +188,7 @@ mod tests {
         let judged = |mut spec: serde_json::Value| {
             spec["agent"] = json!({});
             let test = serde_json::from_value(spec).unwrap();
-            shortfall(&test, Some(&cases), &memory, &Masker::default())
+            shortfall(&test, Some(&cases), false, &memory, &Masker::default())
         };
         assert_eq!(judged(json!({"minCases": 1, "expect": {"gpu.count": "== 8"}})), None);
         assert_eq!(

@@ -8,7 +8,9 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::params::Declaration;
-use crate::manifest::{API_VERSION, DestructionPolicy, ResourceSpec, TESTSYS_API_VERSION};
+use crate::manifest::{
+    API_VERSION, DestructionPolicy, ResourceSpec, TESTSYS_API_VERSION, TestSpec,
+};
 use crate::object::{Object, Spec};
 use crate::problem::{Position, Problem, choose_from, excerpt};
 use crate::yaml::{Content, Node};
@@ -122,7 +124,14 @@ impl Document {
     /// Reads `node`, which is this document with its early fields filled in.
     pub fn read(&self, node: &Node, problems: &mut Vec<Problem>) -> Option<Object> {
         if self.kind == Kind::Test {
-            return self.read_as(node, problems, Spec::Test);
+            let cases = node.get("spec").and_then(|spec| spec.get("knownFailure")?.get("cases"));
+            return self.read_as(node, problems, |mut test: TestSpec| {
+                // A list whose entries are all commented out is empty. Absent, it would excuse anything.
+                if let Some(known) = test.known_failure.as_mut().filter(|_| cases.is_some()) {
+                    known.cases.get_or_insert_default();
+                }
+                Spec::Test(test)
+            });
         }
         let policy = node.get("spec").and_then(|spec| spec.get("destructionPolicy"));
         self.read_as(node, problems, |mut resource: ResourceSpec| {

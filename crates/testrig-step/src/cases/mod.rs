@@ -13,6 +13,7 @@ use testrig_core::outcome::{Case, Status};
 use testrig_core::yaml::FILE_LIMIT;
 use testrig_report::model::Artifact;
 
+use crate::frame::Unkept;
 use crate::mask::Masker;
 pub(crate) use merge::merge;
 pub(crate) use testrig_report::surroundings::is_test_case;
@@ -29,16 +30,27 @@ pub(crate) struct Reports {
     pub is_readable: bool,
 }
 
-pub(crate) fn read(test: &TestSpec, artifacts: &[Artifact], masker: &Masker) -> Reports {
+pub(crate) fn read(
+    test: &TestSpec,
+    artifacts: &[Artifact],
+    unkept: &[Unkept],
+    masker: &Masker,
+) -> Reports {
     let mut reports = Reports::default();
-    let mut wanted = Vec::from_iter(artifacts.iter().map(|it| origin(test, it).1 == CASES_FILE));
+    let mut wanted =
+        Vec::from_iter(artifacts.iter().map(|it| origin(test, &it.name).1 == CASES_FILE));
+    let mut unread =
+        Vec::from_iter(unkept.iter().filter(|it| origin(test, &it.name).1 == CASES_FILE));
     for pattern in &test.reports {
         let glob =
             GlobBuilder::new(pattern.trim_start_matches("./")).literal_separator(true).build();
         let matcher = glob.map(|glob| glob.compile_matcher()).ok();
+        let is_match =
+            |name: &str| matcher.as_ref().is_some_and(|it| it.is_match(origin(test, name).1));
+        unread.extend(unkept.iter().filter(|it| is_match(&it.name)));
         let mut found = false;
         for (artifact, wanted) in artifacts.iter().zip(&mut wanted) {
-            if matcher.as_ref().is_some_and(|matcher| matcher.is_match(origin(test, artifact).1)) {
+            if is_match(&artifact.name) {
                 (found, *wanted) = (true, true);
             }
         }
@@ -47,9 +59,19 @@ pub(crate) fn read(test: &TestSpec, artifacts: &[Artifact], masker: &Masker) -> 
             reports.problem.get_or_insert(absent);
         }
     }
+    let wanted = Vec::from_iter(
+        artifacts.iter().zip(wanted).filter_map(|(it, wanted)| wanted.then_some(it)),
+    );
+    // A link to another of the reports, such as `latest.xml`, hides nothing.
+    let names = HashSet::<&str>::from_iter(wanted.iter().map(|it| &*it.name));
+    unread.retain(|it| it.target.as_deref().is_none_or(|target| !names.contains(target)));
+    if let Some(Unkept { name, .. }) = unread.first() {
+        let problem = format!("The report {name} is no plain file; copy it instead of linking it");
+        reports.problem.get_or_insert(problem);
+    }
     let mut first_empty = None;
-    for (artifact, _) in artifacts.iter().zip(wanted).filter(|(_, wanted)| *wanted) {
-        match read_one(artifact).map(|cases| under(origin(test, artifact).0, cases)) {
+    for artifact in wanted {
+        match read_one(artifact).map(|cases| under(origin(test, &artifact.name).0, cases)) {
             // One of several workers may have had nothing to do.
             Ok(cases) if cases.is_empty() => first_empty = first_empty.or(Some(&artifact.name)),
             Ok(cases) if reports.cases.is_empty() => reports.cases = cases,
@@ -71,9 +93,9 @@ pub(crate) fn read(test: &TestSpec, artifacts: &[Artifact], masker: &Masker) -> 
 }
 
 /// The folder of the rank that left an artifact, if it is a gang's, and the name that it was given.
-fn origin<'a>(test: &TestSpec, artifact: &'a Artifact) -> (Option<&'a str>, &'a str) {
-    let parts = artifact.name.split_once('/').filter(|_| test.gang.is_some());
-    parts.map_or((None, &artifact.name), |(rank, name)| (Some(rank), name))
+fn origin<'a>(test: &TestSpec, artifact: &'a str) -> (Option<&'a str>, &'a str) {
+    let parts = artifact.split_once('/').filter(|_| test.gang.is_some());
+    parts.map_or((None, artifact), |(rank, name)| (Some(rank), name))
 }
 
 /// Ranks run the same cases, so each gets a suite of its own.

@@ -11,7 +11,7 @@ use futures::future::BoxFuture;
 use testrig_core::delivery::Parcel;
 use testrig_core::loan::Loan;
 
-use crate::frame::{Channel, Frame};
+use crate::frame::{Channel, Frame, Unkept};
 use crate::freight::Freight;
 use crate::gang::Decider;
 use crate::mask::{Masker, Secrets};
@@ -99,6 +99,7 @@ pub(crate) struct Remarks {
     pub notes: Vec<String>,
     /// The first thing that could not be kept.
     pub lost: Option<String>,
+    pub unkept: Vec<Unkept>,
     pub merged_streams: bool,
     /// Where a service has come to stand.
     pub host: Option<std::net::IpAddr>,
@@ -203,6 +204,10 @@ impl Evidence {
                 self.check(stored);
             }
             Frame::LastSweep => self.artifacts.begin_last_sweep(),
+            Frame::Unkept(unkept) => {
+                self.note(unkept.note());
+                self.remarks.unkept.push(unkept);
+            }
             Frame::End(_) => self.artifacts.end_last_sweep(),
             Frame::Note(note) => self.note(note),
             Frame::Lost(what) => self.lose(what),
@@ -213,7 +218,7 @@ impl Evidence {
     /// Completes the stored logs and screens the artifacts, now that the step will tell no
     /// further secret.
     pub(crate) async fn finish(mut self) -> (Memory, Remarks) {
-        self.outputs.finish(self.withheld, &self.secrets);
+        self.outputs.finish(&self.secrets);
         if let Some(cause) = self.outputs.flaw() {
             self.lose(format!("TESTRIG_OUTPUTS cannot be used: {cause}"));
         }

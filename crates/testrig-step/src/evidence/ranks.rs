@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Artifacts, Evidence, Host, Log, Remarks};
-use crate::frame::Channel;
+use crate::frame::{Channel, Unkept};
 use crate::gang::Decider;
 
 impl Evidence {
@@ -19,7 +19,7 @@ impl Evidence {
             folder: self.folder.clone(),
             withheld: false,
             logs: Channel::BOTH.map(|channel| Log::of_rank(self.folder.log(channel), rank)),
-            artifacts: Artifacts::new(self.folder.results().join(format!("rank-{rank}"))),
+            artifacts: Artifacts::new(self.folder.results().join(folder_of(rank))),
             outputs: self.outputs.clone(),
             remarks: Remarks::default(),
         }
@@ -27,12 +27,18 @@ impl Evidence {
 
     /// Takes in the evidence of all ranks, once they have ended. `decider` is one of them.
     pub(crate) fn absorb(&mut self, mut ranks: Vec<Self>, decider: Option<u32>) {
-        ranks.iter_mut().for_each(|it| it.outputs.finish(false, &self.secrets));
+        ranks.iter_mut().for_each(|it| it.outputs.finish(&self.secrets));
         for (rank, mut own) in (0..).zip(ranks) {
             // The whole logs are masked once more when the gang's evidence is finished.
             let had_secret = std::mem::take(&mut own.outputs.had_secret);
             own.finish_logs();
-            let Remarks { notes, lost, nodes, .. } = own.remarks;
+            let Remarks { notes, lost, nodes, unkept, .. } = own.remarks;
+            let within = |name| format!("{}/{name}", folder_of(rank));
+            self.remarks.unkept.extend(
+                unkept
+                    .into_iter()
+                    .map(|it| Unkept { name: within(it.name), target: it.target.map(within) }),
+            );
             if decider == Some(rank) {
                 self.remarks.decider = Some(Decider { rank, node: nodes.first().cloned() });
             }
@@ -47,4 +53,8 @@ impl Evidence {
             self.outputs.had_secret |= had_secret;
         }
     }
+}
+
+fn folder_of(rank: u32) -> String {
+    format!("rank-{rank}")
 }

@@ -62,6 +62,7 @@ impl Secrets {
 /// A secret is masked line by line, so indenting it or changing its line ends does not reveal it.
 /// Each line is also masked as JSON spells it, since that is how `TESTRIG_CONFIG` holds it.
 fn patterns(value: &[u8]) -> Vec<Pattern> {
+    let value = value.strip_prefix("\u{feff}".as_bytes()).unwrap_or(value);
     let mut lines = Vec::from_iter(value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii));
     if lines.iter().any(|line| !line.is_empty() && !parts::is_armour(line)) {
         lines.retain(|line| !parts::is_armour(line));
@@ -127,6 +128,11 @@ impl Masker {
     /// Whether `bytes` have a whole secret in them.
     pub fn finds(&self, bytes: &[u8]) -> bool {
         !self.ranges(bytes, Reach::Whole).is_empty()
+    }
+
+    /// The pieces of `bytes` that it would mask.
+    pub(crate) fn found_in<'a>(&self, bytes: &'a [u8]) -> Vec<&'a [u8]> {
+        self.ranges(bytes, Reach::Parts).into_iter().map(|range| &bytes[range]).collect()
     }
 
     /// `text`, with [`MASK`] in place of each secret.
@@ -358,6 +364,11 @@ mod tests {
         assert_eq!(masker.mask_text("or\tnot to\n  be"), "or not ***");
         assert_eq!(masker.mask_text("or\tnot to be"), "or\tnot ***");
         assert_eq!(masker.mask_text("\x1b]0;\rhun\x01ter2"), "\x1b]0;\r***");
+    }
+
+    #[test]
+    fn a_byte_order_mark_is_no_part_of_a_secret() {
+        assert_eq!(masker(&["\u{feff}hunter2\r\n"]).mask_text("is hunter2"), "is ***");
     }
 
     #[test]

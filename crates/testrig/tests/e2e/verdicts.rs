@@ -58,12 +58,27 @@ fn each_criterion_has_its_limits() {
     let crashes = format!(
         r#"echo '<testsuite>{FAILS_B}</testsuite>' > "$TESTRIG_RESULTS/r.xml"; no-such-tool"#
     );
+    let reporting = |name, then: &str, retries| {
+        let script = format!(
+            r#"cd "$TESTRIG_RESULTS"; echo "<testsuite>{renamed}</testsuite>" > r.xml; {then}"#
+        );
+        test(name, json!({"reports": ["*.xml"], "retries": retries, "agent": {"script": script}}))
+    };
+    let killed = format!(
+        r#"echo "told: ${{TESTRIG_FAILED:+yes}}"; echo '<testsuite>{FAILS_B}</testsuite>' > r.xml; exit 137"#
+    );
+    let (hook, mended) = (format!("{renamed}<error message='not up'/>"), "<testcase name='b'/>");
     let secretive = "testrig output --sensitive token hunter2-$TESTRIG_NAME";
     let suite = [
         handing("carried", &[FAILS_B, renamed], json!({})),
         handing("all", &[FAILS_B, renamed], json!({"retryCases": "all"})),
         handing("set-up", &["<error message='not up'/>", renamed], json!({})),
         handing("few", &[skipped], json!({"minCases": 1})),
+        handing("fewer", &[&hook, mended], json!({"minCases": 2})),
+        handing("narrowed", &[FAILS_B, mended], json!({"minCases": 2})),
+        reporting("killed", &killed, 1),
+        reporting("linked", "ln -s /dev/null far.xml", 0),
+        reporting("aliased", "ln -s r.xml latest.xml", 0),
         handing("idle", &[skipped], json!({})),
         handing("unnamed", &[FAILS_B], known(json!({"reason": "r", "cases": ["a"]}))),
         handing("expired", &[FAILS_B], known(json!({"reason": "r", "until": "2020-01-01"}))),
@@ -88,6 +103,10 @@ fn each_criterion_has_its_limits() {
         ("all", "passed", ""),
         ("set-up", "passed", ""),
         ("few", "failed", "0 cases ran, but `minCases` is 1"),
+        ("fewer", "failed", "1 case ran, but `minCases` is 2"),
+        ("narrowed", "passed", ""),
+        ("linked", "other", "The report far.xml is no plain file"),
+        ("aliased", "passed", ""),
         ("idle", "passed", ""),
         ("unnamed", "failed", "it does not name `b`"),
         ("expired", "failed", "it ended on 2020-01-01"),
@@ -100,6 +119,7 @@ fn each_criterion_has_its_limits() {
         report.assert_entry(name, status, message);
     }
     assert_eq!(report.stdout("all"), [""; 0], "it is not told what failed");
+    assert_eq!(report.stdout("killed"), ["told: "], "its report may lack cases");
     assert!(!format!("{run}{}", report.json).contains("hunter2"));
     run.assert_stderr_has("NOTE idle: All its cases were skipped");
     run.assert_stderr_has("NOTE mended: It passed, so its `knownFailure` can go");
@@ -127,12 +147,13 @@ fn a_bad_criterion_starts_nothing() {
     let rig = Rig::local();
     let suite = measuring("a", json!({"rate": ">= fast"}))
         + &handing("b", &[""], json!({"knownFailure": {"reason": " ", "until": "soon"}}))
+        + &handing("e", &[""], json!({"knownFailure": {"reason": "r", "cases": null}}))
         + &test("d", json!({"minCases": 1, "agent": {"script": "true"}}))
         + &handing("c", &[""], json!({"knownFailure": {"reason": "r", "case": ["x"]}}));
     let run = rig.run(&suite).finish();
     run.assert_code(2).assert_stderr_has("is no expression").assert_stderr_has("`reason` is empty");
     run.assert_stderr_has("is not a date").assert_stderr_has("`cases`");
-    run.assert_stderr_has("`minCases` has nothing to count");
+    run.assert_stderr_has("`minCases` has nothing to count").assert_stderr_has("`cases` is empty");
 }
 
 #[test]

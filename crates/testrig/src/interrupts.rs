@@ -19,7 +19,7 @@ impl Interrupts {
     pub fn listen() -> std::io::Result<Self> {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
-        let mut hangup = (!ignores_hangups()).then(|| signal(SignalKind::hangup())).transpose()?;
+        let mut hangup = Hangups::listen()?;
         let (count, counted) = watch::channel(0);
         tokio::spawn(async move {
             let mut last: Option<Instant> = None;
@@ -27,7 +27,7 @@ impl Interrupts {
                 let echo = tokio::select! {
                     _ = interrupt.recv() => ECHO,
                     _ = terminate.recv() => ECHO,
-                    Some(()) = received(&mut hangup) => HANGUP_ECHO,
+                    Some(()) = hangup.recv() => HANGUP_ECHO,
                 };
                 if last.is_none_or(|last| last.elapsed() > echo) {
                     last = Some(Instant::now());
@@ -55,8 +55,17 @@ impl Interrupts {
     }
 }
 
-async fn received(signal: &mut Option<Signal>) -> Option<()> {
-    signal.as_mut()?.recv().await
+/// SIGHUP, unless it is being ignored.
+pub struct Hangups(Option<Signal>);
+
+impl Hangups {
+    pub fn listen() -> std::io::Result<Self> {
+        (!ignores_hangups()).then(|| signal(SignalKind::hangup())).transpose().map(Self)
+    }
+
+    pub async fn recv(&mut self) -> Option<()> {
+        self.0.as_mut()?.recv().await
+    }
 }
 
 /// As under `nohup`, where a run is meant to outlive its terminal.

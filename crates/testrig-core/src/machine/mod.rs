@@ -58,6 +58,8 @@ pub struct RunMachine {
     slots: BTreeMap<Key, Slot>,
     /// How many slots are being tidied.
     tidying: usize,
+    /// How many services exist, as the engine has it.
+    serving: usize,
     unsaved: Unsaved,
     warming: Warming,
     effects: VecDeque<Effect>,
@@ -86,6 +88,7 @@ impl RunMachine {
             keys: Vec::new(),
             slots: BTreeMap::new(),
             tidying: 0,
+            serving: 0,
             unsaved: Unsaved::default(),
             warming: Warming::default(),
             effects: VecDeque::new(),

@@ -96,14 +96,21 @@ impl RunMachine {
                 engine.bar(index);
             }
         }
+        let objects = self.record.plan.objects().iter().zip(slots());
+        self.serving =
+            objects.filter(|(it, slot)| it.service().is_some() && slot.known.exists()).count();
         self.engine = engine;
     }
 
     pub(super) fn inform_engine(&mut self, index: Index) {
         let state = self.record.histories[index].state;
         let Some(slot) = self.slots.get_mut(&self.keys[index]) else { return };
-        if std::mem::replace(&mut slot.known, state) == state {
+        let before = std::mem::replace(&mut slot.known, state);
+        if before == state {
             return;
+        } else if self.record.plan.object(index).service().is_some() {
+            self.serving =
+                self.serving + usize::from(state.exists()) - usize::from(before.exists());
         }
         self.engine.update(index, state);
         // A deleted resource may have been waiting for this one to get off it.
@@ -173,6 +180,8 @@ impl RunMachine {
             Remembered::Nothing => false,
             _ if self.discharged => true,
             _ if !self.record.plan.object(index).is_test() => !state.exists(),
+            // A service may yet print a test's secret.
+            _ if self.serving > 0 => false,
             memory => state.phase == Phase::Finished && (memory != Remembered::Outputs || is_over),
         }
     }
@@ -206,6 +215,38 @@ impl Slot {
             memory,
             unreleased: false,
             is_tidying: false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::machine::{Input, Lifetime};
+    use crate::object::{Object, Spec};
+    use crate::record::Record;
+
+    #[test]
+    fn a_test_is_remembered_for_as_long_as_a_service_exists() {
+        let service = json!({"service": {}, "agent": {"script": "serve"}});
+        let objects = vec![
+            Object::new("t".to_owned(), Spec::Test(Default::default())),
+            Object::new("web".to_owned(), Spec::Resource(serde_json::from_value(service).unwrap())),
+        ];
+        let plan = Arc::new(Plan::new(objects).0);
+        for (of_service, is_forgotten) in [(Phase::Standing, false), (Phase::Abandoned, true)] {
+            let seats = [Phase::Finished, of_service].into_iter().enumerate().map(|(at, phase)| {
+                let history =
+                    History { state: State { phase, ..State::default() }, ..History::default() };
+                let past = Some(Box::new((history, Remembered::Something)));
+                Seat { key: Key(at), past, wishes: Wishes::default(), is_untidy: false }
+            });
+            let empty = Record::new(Default::default(), Arc::default());
+            let mut machine = RunMachine::new(empty, Lifetime::Endless);
+            machine.handle(Input::Replan(plan.clone(), seats.collect()), 0);
+            assert_eq!(machine.is_untidy(Key(0)), is_forgotten, "{of_service:?}");
         }
     }
 }

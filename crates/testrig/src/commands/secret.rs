@@ -94,10 +94,14 @@ fn agent_data(files: &[String], variables: &[String]) -> Result<Data, Failure> {
         let (key, path) = given.split_once('=').unwrap_or((base_name, given));
         add(key, read(path)?)?;
     }
-    for given in variables {
+    for (number, given) in (1..).zip(variables) {
         let (key, variable) = given.split_once('=').unwrap_or((given, given));
-        // The variable is not named: people put the secret itself here by mistake.
-        let unset = || Failure::bad_input(format!("the variable for the key {key} is not set"));
+        // None of it is quoted: people put the secret itself here by mistake.
+        let unset = || {
+            Failure::bad_input(format!(
+                "--from-env number {number} names no variable that is set; pass the name, not the value"
+            ))
+        };
         add(key, std::env::var_os(variable).ok_or_else(unset)?.into_encoded_bytes())?;
     }
     Ok(data)

@@ -28,11 +28,12 @@ pub struct Stored {
 pub struct Memories(Arc<Mutex<HashMap<String, Memory>>>);
 
 impl Memories {
-    pub fn set(&self, name: &str, memory: Option<&Memory>) {
-        match memory {
-            Some(memory) => self.lock().insert(name.into(), memory.clone()),
-            None => self.lock().remove(name),
-        };
+    pub fn set(&self, name: &str, memory: &Memory) {
+        self.lock().insert(name.into(), memory.clone());
+    }
+
+    pub fn take(&self, name: &str) -> Option<Memory> {
+        self.lock().remove(name)
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<String, Memory>> {

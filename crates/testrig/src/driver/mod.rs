@@ -42,6 +42,8 @@ pub struct Driver {
     memories: HashMap<Key, Arc<Memory>>,
     given: Arc<Given>,
     stored: Stored,
+    /// Whether a create may leave something running, which could print any secret of the run.
+    has_survivors: bool,
     /// What a rerun's tests inherit from the run before.
     pub inherited: HashMap<Index, Earlier>,
     /// When `--timeout` began to count.
@@ -87,12 +89,18 @@ impl Driver {
         if record.header.cluster.is_none() {
             secrets.learn(given.values().flat_map(|data| data.values()).map(|it| it.0.as_slice()));
         }
+        let has_resources = record.plan.objects().iter().any(|object| !object.is_test());
+        let has_survivors =
+            record.plan.has_services() || has_resources && site.executor.creates_leave_processes();
         for (index, history) in record.histories.iter().enumerate() {
+            let name = &record.plan.object(index).name;
             if history.state.exists() || history.state.running().is_some() {
-                let memory = Vault::of(&folder).load(&record.plan.object(index).name)?;
+                let memory = Vault::of(&folder).load(name)?;
                 memory.recall_into(&secrets);
-                stored.memories.set(&record.plan.object(index).name, Some(&memory));
+                stored.memories.set(name, &memory);
                 memories.insert(Key(index), Arc::new(memory));
+            } else if has_survivors && let Ok(memory) = Vault::of(&folder).load(name) {
+                memory.recall_into(&secrets);
             }
         }
         Ok(Self {
@@ -107,6 +115,7 @@ impl Driver {
             memories,
             given: Arc::new(given),
             stored,
+            has_survivors,
             inherited: HashMap::new(),
             began: None,
             first: None,

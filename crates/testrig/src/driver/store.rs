@@ -107,7 +107,8 @@ impl Site for Driver {
         let debt =
             ledger.cloned().map(|ledger| ledger::Drawer { ledger, object: object.clone(), state });
         let (folder, copies) = (Vault::of(&self.folder), self.stored.memories.clone());
-        Arc::new(Drawer { folder, copies, name: object.name.clone(), debt })
+        let (name, goes_on_masking) = (object.name.clone(), self.has_survivors);
+        Arc::new(Drawer { folder, copies, name, debt, goes_on_masking })
     }
 
     fn memory(&self, key: Key) -> Arc<Memory> {
@@ -166,12 +167,14 @@ struct Drawer {
     copies: Memories,
     name: String,
     debt: Option<ledger::Drawer>,
+    /// What is to be masked outlasts the rest, until the run owes nothing.
+    goes_on_masking: bool,
 }
 
 impl testrig_driver::Vault for Drawer {
     fn save<'a>(&'a self, memory: &'a Memory) -> BoxFuture<'a, anyhow::Result<()>> {
         Box::pin(async move {
-            self.copies.set(&self.name, Some(memory));
+            self.copies.set(&self.name, memory);
             let saved = self.folder.save(&self.name, memory);
             let Some(debt) = &self.debt else { return saved };
             saved.and(debt.save(memory).await)
@@ -193,8 +196,14 @@ impl testrig_driver::Vault for Drawer {
 
     fn forget(&self) -> BoxFuture<'_, ()> {
         Box::pin(async move {
-            self.copies.set(&self.name, None);
-            self.folder.forget(&self.name);
+            let sensitive = self.copies.take(&self.name).unwrap_or_default().sensitive;
+            let rest = Memory { sensitive, ..Memory::default() };
+            let is_wanted = self.goes_on_masking && !rest.sensitive.is_empty();
+            if is_wanted && self.folder.save(&self.name, &rest).is_ok() {
+                self.copies.set(&self.name, &rest);
+            } else {
+                self.folder.forget(&self.name);
+            }
             if let Some(debt) = &self.debt {
                 debt.forget().await;
             }

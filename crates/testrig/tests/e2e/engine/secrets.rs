@@ -173,6 +173,45 @@ fn a_nested_secret_and_one_too_long_for_a_message_are_masked() {
 }
 
 #[test]
+fn a_kept_service_does_not_reveal_the_secrets_of_what_is_over() {
+    let rig = Rig::local();
+    rig.write("secrets/login/password", GIVEN);
+    rig.write("secrets/admin/password", MADE);
+    rig.write("requests", "");
+    let server =
+        r#"trap 'cat requests; exit' TERM; tail -f requests | tee "$TESTRIG_RESULTS/log" & wait"#;
+    let asks = r#"cat "$TESTRIG_SECRETS/db/password" >> requests; echo >> requests"#;
+    let suite = [
+        resource(
+            "web",
+            json!({"destructionPolicy": "onDeletion", "service": {"ready": "true"}, "agent": {"script": server}}),
+        ),
+        resource(
+            "user",
+            json!({"dependsOn": ["web"], "agent": {"create": asks, "destroy": "true", "secrets": {"db": "admin"}}}),
+        ),
+        test(
+            "t",
+            json!({"resources": ["user"], "agent": {"script": asks, "secrets": {"db": "login"}}}),
+        ),
+    ];
+    rig.run(&suite.concat()).args(["--secrets-dir", "secrets"]).finish().assert_code(0);
+    rig.testrig(["delete", "latest"]).finish().assert_code(0);
+    let log = rig.testrig(["logs", "latest", "web"]).finish().stdout;
+    assert!(log.starts_with("***\n***\n"), "{log}");
+    rig.testrig(["report", "latest", "--output", "out"]).finish().assert_code(0);
+    assert_eq!(leaks_under(&rig.path("out")), [""; 0]);
+    rig.assert_nothing_left();
+}
+
+#[test]
+fn a_value_that_is_passed_for_the_name_of_its_variable_is_not_repeated() {
+    let rig = Rig::local();
+    let run = rig.testrig(["secret", "agent", "login", "--from-env", GIVEN]).finish();
+    assert!(!run.assert_code(2).stderr.contains(GIVEN), "{run}");
+}
+
+#[test]
 fn a_read_only_artifact_does_not_keep_private_files_alive() {
     const NOBODY: u32 = 65534;
     let rig = Rig::local();

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, ensure};
 use serde::Deserialize;
+use testrig_core::cluster_names::RUN_LABEL;
 use testrig_core::duration::Period;
 use testrig_core::manifest::PullPolicy;
 use testrig_step::executor::{Cancel, Ending, Exit};
@@ -69,7 +70,7 @@ impl Container<'_> {
         let mut command = Command::new(self.runtime);
         // On the host's network, steps reach each other as those without a container do.
         command.args(["create", "--init", "--network=host", "--name", &self.name]);
-        command.arg(format!("--label=testrig.dev/run={}", step.id.run));
+        command.arg(format!("--label={RUN_LABEL}={}", step.id.run));
         command.arg(match agent.pull_policy(image) {
             PullPolicy::Always => "--pull=always",
             PullPolicy::IfNotPresent => "--pull=missing",

@@ -9,6 +9,7 @@ use testrig_report::ctrf;
 
 use crate::input::read_bounded;
 use crate::output_folder::is_output_folder;
+use crate::state::RunFolder;
 use crate::state::source::ManifestFile;
 
 /// A file itself, or the manifests at any depth in a folder, but for hidden ones and for what
@@ -23,7 +24,8 @@ pub fn files_at(path: &Path) -> Result<Vec<PathBuf>, Problem> {
     }
     let is_skipped = |entry: &walkdir::DirEntry| {
         entry.file_name().as_encoded_bytes().starts_with(b".")
-            || entry.file_type().is_dir() && is_output_folder(entry.path())
+            || entry.file_type().is_dir()
+                && (is_output_folder(entry.path()) || RunFolder::is_at(entry.path()))
     };
     let walk = walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
     let mut files = Vec::new();

@@ -15,6 +15,7 @@ use testrig_report::{ctrf, html, junit, markdown};
 use crate::cli::Globals;
 use crate::exit::{self, Failure};
 use crate::history::{self, HistoryArgs};
+use crate::remote::mirror::Fetched;
 use crate::runs::Run;
 use crate::terminal::{self, say};
 use crate::{assemble, output_folder};
@@ -75,7 +76,9 @@ impl ReportArgs {
         let wanted = self.wanted();
         for (position, (path, ..)) in wanted.iter().enumerate() {
             let is_in_folder = |folder: &PathBuf| output_folder::would_replace(folder, path);
-            if wanted[..position].iter().any(|(earlier, ..)| earlier == path)
+            if wanted[..position]
+                .iter()
+                .any(|(earlier, ..)| destination(earlier) == destination(path))
                 || self.output.as_ref().is_some_and(is_in_folder)
             {
                 let path = path.display();
@@ -103,6 +106,11 @@ impl ReportArgs {
         });
         let failures = of_folder.chain(of_files);
         failures.inspect(|error| say(&format!("error: {error:#}"))).count() == 0
+    }
+
+    /// Whether the controller has given all that is asked for: `--output` promises every log and artifact.
+    pub fn can_be_whole(&self, fetched: Fetched) -> bool {
+        self.output.is_none() || fetched == Fetched::All
     }
 
     /// Writes the reports and the closing summary, and gives the run's exit code.
@@ -138,6 +146,16 @@ fn is_stream(path: &Path) -> bool {
         || path.starts_with("/dev/fd")
         || ["/dev/stdout", "/dev/stderr"].map(Path::new).contains(&path)
         || path.metadata().is_ok_and(|it| !it.is_file() && !it.is_dir())
+}
+
+/// Where a file written to `path` would be, however that is spelled.
+pub fn destination(path: &Path) -> PathBuf {
+    let Some(path) = std::path::absolute(path).ok().filter(|_| !is_stream(path)) else {
+        return path.to_owned();
+    };
+    let resolve =
+        |start: &Path| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?));
+    path.ancestors().find_map(resolve).unwrap_or_else(|| path.clone())
 }
 
 fn is_folder(path: &Path) -> bool {

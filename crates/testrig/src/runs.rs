@@ -5,7 +5,7 @@ use testrig_core::plan::Index;
 use testrig_core::problem::nearest;
 use testrig_core::record::{Backend, Record};
 use testrig_kube::connection::Connection;
-use testrig_kube::ledger::{Driver, Entry, Ledger};
+use testrig_kube::ledger::{Driver, Entry, Illegible, Ledger};
 
 use crate::cli::{Globals, On, Scope};
 use crate::exit::Failure;
@@ -108,14 +108,18 @@ impl Run {
     }
 }
 
-pub async fn ledger_entries(connection: &Connection) -> anyhow::Result<Vec<Entry>> {
+async fn ledger_entries(connection: &Connection) -> anyhow::Result<Vec<Entry>> {
     let (entries, unreadable) = Ledger::list(connection).await?;
-    unreadable.iter().for_each(|error| say(&format!("warning: {error:#}")));
+    unreadable.iter().for_each(|it| say(&format!("warning: {:#}", it.cause)));
     Ok(entries)
 }
 
 pub async fn ledger_entry(connection: &Connection, run: &str) -> anyhow::Result<Option<Entry>> {
-    Ok(ledger_entries(connection).await?.into_iter().find(|entry| entry.header.id == run))
+    let (entries, illegible) = Ledger::list(connection).await?;
+    match illegible.into_iter().find(|it| it.run == run) {
+        Some(Illegible { cause, .. }) => Err(cause),
+        None => Ok(entries.into_iter().find(|entry| entry.header.id == run)),
+    }
 }
 
 /// Every run in `scope`, oldest first.
@@ -125,13 +129,19 @@ pub async fn list(globals: &Globals, scope: Scope) -> Result<Vec<Run>, Failure> 
     Ok(runs)
 }
 
-/// A run in the state folder that cannot be read. It may owe anything.
+/// A run that cannot be read. It may owe anything.
 #[derive(Serialize)]
 pub struct Unreadable {
     pub id: String,
     /// `damaged`, or `newer` if a later release wrote it.
     pub state: &'static str,
     pub cause: String,
+}
+
+impl Unreadable {
+    pub fn new(id: String, is_newer: bool, cause: &anyhow::Error) -> Self {
+        Self { id, state: if is_newer { "newer" } else { "damaged" }, cause: format!("{cause:#}") }
+    }
 }
 
 /// The same, and those that cannot be read.
@@ -142,8 +152,8 @@ pub async fn list_all(
     let (state, mut unreadable) = (globals.state()?, Vec::new());
     let load = |folder: RunFolder| {
         let describe = |error: anyhow::Error| {
-            let state = if journal::is_newer(&folder.journal()) { "newer" } else { "damaged" };
-            unreadable.push(Unreadable { id: folder.id(), state, cause: format!("{error:#}") });
+            let is_newer = journal::is_newer(&folder.journal());
+            unreadable.push(Unreadable::new(folder.id(), is_newer, &error));
         };
         Run::load(folder.clone()).map_err(describe).ok()
     };
@@ -159,9 +169,17 @@ pub async fn list_all(
                 .is_some_and(|it| (&it.server, &*it.namespace) == here)
         });
         if scope.on == On::Controller {
-            remote::add_runs(&connection, &state, &mut runs).await?;
+            unreadable.extend(remote::add_runs(&connection, &state, &mut runs).await?);
         } else {
-            for entry in ledger_entries(&connection).await? {
+            let (entries, illegible) = Ledger::list(&connection).await?;
+            for Illegible { run: id, is_newer, cause, .. } in illegible {
+                // A journal has all the debts too.
+                match runs.iter().any(|run| run.id() == id && run.needs_deleting()) {
+                    true => say(&format!("warning: {cause:#}")),
+                    false => unreadable.push(Unreadable::new(id, is_newer, &cause)),
+                }
+            }
+            for entry in entries {
                 if !runs.iter().any(|run| run.id() == entry.header.id) {
                     runs.push(Run::from_ledger(&entry, &state));
                 }

@@ -18,6 +18,15 @@ pub struct Entry {
     pub(super) version: Option<String>,
 }
 
+/// A run whose Secrets are damaged, or from a later release.
+pub struct Illegible {
+    pub run: String,
+    pub is_newer: bool,
+    /// Whether its driver lives, or it has a debt.
+    pub is_active: bool,
+    pub cause: anyhow::Error,
+}
+
 impl Entry {
     /// A record that has only the debts.
     pub fn record(&self) -> Record {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 use kube::api::ListParams;
 use testrig_core::loan::Loan;
 use testrig_core::record::Settings;
@@ -56,13 +57,21 @@ impl Neighbours for Loans {
             let (secrets, marked) =
                 (self.connection.api::<Secret>(), ListParams::default().labels(&label(&self.run)));
             let marked = patiently(|| secrets.list_metadata(&marked)).await;
-            if marked.map_err(failed_to("list Secrets"))?.items.is_empty() {
+            let marked = marked.map_err(failed_to("list Secrets"))?.items;
+            if marked.is_empty() {
                 return Ok(Vec::new());
             }
-            let entries = Ledger::list(&self.connection).await?.0.into_iter();
+            let (entries, illegible) = Ledger::list(&self.connection).await?;
+            // Of a run that cannot be read, only the labels tell.
+            let is_marked = |run| marked.iter().any(|it| it.labels().get(labels::RUN) == Some(run));
+            let illegible = illegible.iter().filter(|it| it.is_active && is_marked(&it.run));
             let borrowers = entries
+                .into_iter()
                 .filter(|it| it.record().borrows_from(&self.run, it.driver == Driver::Alive));
-            Ok(borrowers.map(|entry| entry.header.id).collect())
+            Ok(borrowers
+                .map(|entry| entry.header.id)
+                .chain(illegible.map(|it| it.run.clone()))
+                .collect())
         })
     }
 }

@@ -25,6 +25,7 @@ use testrig_core::format::Format;
 use testrig_core::names::{self, LABEL_LIMIT};
 use testrig_core::object::Object;
 use testrig_core::outcome::Millis;
+use testrig_core::problem::excerpt;
 use testrig_core::record::{Header, format_version};
 use testrig_core::state::State;
 use testrig_step::memory::Memory;
@@ -36,7 +37,7 @@ use crate::packed::{pack, unpack};
 use crate::parcels::Owner;
 use crate::requests::{code, failed_to, once, or_already, patiently};
 pub use drawer::Drawer;
-pub use entry::Entry;
+pub use entry::{Entry, Illegible};
 pub use heartbeat::Heartbeat;
 pub use loans::Loans;
 
@@ -190,8 +191,8 @@ impl Ledger {
         closed.map_err(failed_to("update the run's Secrets"))
     }
 
-    /// The runs in the namespace, oldest first, and why others there cannot be read.
-    pub async fn list(connection: &Connection) -> anyhow::Result<(Vec<Entry>, Vec<anyhow::Error>)> {
+    /// The runs in the namespace, oldest first, and those that cannot be read.
+    pub async fn list(connection: &Connection) -> anyhow::Result<(Vec<Entry>, Vec<Illegible>)> {
         let (secrets, all) =
             (connection.api::<Secret>(), ListParams::default().labels(labels::LEDGER));
         let listed = patiently(|| secrets.list(&all)).await.map_err(failed_to("list Secrets"))?;
@@ -204,18 +205,36 @@ impl Ledger {
                 .iter()
                 .filter(move |it| it.labels().get(labels::LEDGER).is_some_and(|it| it == kind))
         };
+        let run_of =
+            |secret: &Secret| secret.labels().get(labels::RUN).cloned().unwrap_or_default();
+        let debts_of = |run: String| {
+            of_kind("debt").filter(move |it| it.labels().get(labels::RUN) == Some(&run))
+        };
         let read = |secret: &Secret| {
             // Its driver may have reached this cluster by another address, as from inside it.
             let header = Header { cluster: Some(connection.cluster.clone()), ..decode(secret)? };
-            let debts =
-                of_kind("debt").filter(|it| it.labels().get(labels::RUN) == Some(&header.id));
-            let debts = debts.map(debt).collect::<anyhow::Result<_>>()?;
+            check_names(secret, header.lenders.iter().chain([&header.id]))?;
+            let debts = debts_of(header.id.clone()).map(debt).collect::<anyhow::Result<_>>()?;
             let (silence, version) = (silence(secret, now), secret.resource_version());
             anyhow::Ok(Entry { header, driver: driver(secret, silence), silence, debts, version })
         };
+        let describe = |secret: &Secret, cause| {
+            let debts = Vec::from_iter(debts_of(run_of(secret)));
+            let is_newer = |it: &Secret| version(it).is_some_and(|it| it > FORMAT.newest);
+            Illegible {
+                run: run_of(secret),
+                is_newer: is_newer(secret) || debts.iter().copied().any(is_newer),
+                is_active: !debts.is_empty()
+                    || driver(secret, silence(secret, now)) == Driver::Alive,
+                cause,
+            }
+        };
         let (mut entries, mut unreadable) = (Vec::new(), Vec::new());
         for secret in of_kind("run") {
-            read(secret).map_or_else(|error| unreadable.push(error), |entry| entries.push(entry));
+            match read(secret) {
+                Ok(entry) => entries.push(entry),
+                Err(cause) => unreadable.push(describe(secret, cause)),
+            }
         }
         entries.sort_by_key(|entry| entry.header.started);
         Ok((entries, unreadable))
@@ -276,10 +295,22 @@ impl Ledger {
     }
 }
 
+fn version(secret: &Secret) -> Option<u32> {
+    secret.annotations().get(VERSION)?.parse().ok()
+}
+
+/// Ids and names become paths, on a machine that did not choose them.
+fn check_names<'a>(
+    secret: &Secret,
+    names: impl IntoIterator<Item = &'a String>,
+) -> anyhow::Result<()> {
+    let Some(name) = names.into_iter().find(|it| !names::is_dns_label(it)) else { return Ok(()) };
+    anyhow::bail!("cannot read the Secret {}: `{}` is not a name", secret.name_any(), excerpt(name))
+}
+
 fn decode<T: DeserializeOwned>(secret: &Secret) -> anyhow::Result<T> {
     let read = || {
-        let version = secret.annotations().get(VERSION).and_then(|it| it.parse::<u32>().ok());
-        FORMAT.check(version.context("it has no version")?).map_err(anyhow::Error::msg)?;
+        FORMAT.check(version(secret).context("it has no version")?).map_err(anyhow::Error::msg)?;
         let packed = secret.data.as_ref().and_then(|data| data.get(KEY)).context("it is empty")?;
         anyhow::Ok(unpack(&packed.0)?)
     };
@@ -288,6 +319,7 @@ fn decode<T: DeserializeOwned>(secret: &Secret) -> anyhow::Result<T> {
 
 fn debt(secret: &Secret) -> anyhow::Result<Debt> {
     let mut debt: Debt = decode(secret)?;
+    check_names(secret, [&debt.object.name])?;
     let moved = secret.annotations().get(labels::EXPIRES).and_then(|text| clock::parse(text));
     debt.state.expires = moved.or(debt.state.expires);
     Ok(debt)
@@ -327,4 +359,23 @@ async fn server_time(connection: &Connection) -> anyhow::Result<Timestamp> {
         once(connection.client.send(request)).await.map_err(failed_to("ask the time"))?;
     let date = response.headers().get(http::header::DATE).context("the server gave no time")?;
     Ok(jiff::fmt::rfc2822::parse(date.to_str()?)?.timestamp())
+}
+
+#[cfg(test)]
+mod tests {
+    use testrig_core::object::Spec;
+
+    use super::*;
+
+    #[test]
+    fn a_debt_whose_name_would_lead_out_of_its_folder_is_refused() {
+        for (name, is_read) in [("db", true), ("", false), ("../db", false), ("/db", false)] {
+            let object = Object::new(name.to_owned(), Spec::Resource(Default::default()));
+            let owed = Debt { object, state: State::default(), memory: Memory::default() };
+            let data = Some([(KEY.to_owned(), ByteString(pack(&owed).unwrap()))].into());
+            let mut secret = Secret { data, ..Secret::default() };
+            secret.annotations_mut().insert(VERSION.into(), "1".into());
+            assert_eq!(debt(&secret).is_ok(), is_read, "{name}");
+        }
+    }
 }

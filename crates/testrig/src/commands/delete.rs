@@ -34,10 +34,12 @@ pub struct Args {
 }
 
 pub async fn main(args: Args, globals: &Globals) -> Exit {
-    let mut runs = match &args.run {
-        Some(name) => vec![runs::find(globals, args.scope, name).await?],
-        None => runs::list(globals, args.scope).await?,
+    let (mut runs, mut unreadable) = match &args.run {
+        Some(name) => (vec![runs::find(globals, args.scope, name).await?], Vec::new()),
+        None => runs::list_all(globals, args.scope).await?,
     };
+    unreadable.iter().for_each(|run| say(&format!("warning: {}", run.cause)));
+    unreadable.retain(|run| run.id != APPLIED);
     runs.retain(|run| !args.all || run.id() != APPLIED);
     let live = runs.iter().filter(|run| run.life == Life::Running).map(Run::id);
     let live = Vec::from_iter(live).join(", ");
@@ -58,8 +60,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         run.needs_deleting() || has_objects || has_record && !run.record.deleted
     });
     let mut code = ExitCode::SUCCESS;
-    let is_unreadable = |folder| Run::load(folder).is_err();
-    if args.all && globals.state()?.unsorted_runs()?.into_iter().any(is_unreadable) {
+    if !unreadable.is_empty() {
         say("error: a run that cannot be read may still owe a destroy");
         code = exit::INCONCLUSIVE.into();
     } else if runs.is_empty() {

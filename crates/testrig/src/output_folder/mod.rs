@@ -11,7 +11,7 @@ use testrig_report::model::Report;
 use testrig_report::{ctrf, html, junit};
 
 use crate::exit::Failure;
-use crate::reports::{Writer, write_atomically};
+use crate::reports::{Writer, destination, write_atomically};
 
 /// Marks a folder as made by `--output`: one to write again, but not to read or send.
 pub const MARKER: &str = ".testrig-output";
@@ -28,9 +28,7 @@ pub fn is_output_folder(path: &Path) -> bool {
 
 /// Whether writing the folder would replace what is at `path`.
 pub fn would_replace(folder: &Path, path: &Path) -> bool {
-    let (Ok(folder), Ok(path)) = (std::path::absolute(folder), std::path::absolute(path)) else {
-        return false;
-    };
+    let (folder, path) = (destination(folder), destination(path));
     let mut own = REPORTS.iter().map(|(name, _)| *name).chain([STEPS, MARKER]);
     path == folder || own.any(|name| path.starts_with(folder.join(name)))
 }

@@ -20,7 +20,7 @@ use testrig_step::frame::Channel;
 use testrig_step::store::StepFolder;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
-use super::mirror::{self, Mirror, Wanted};
+use super::mirror::{self, Fetched, Mirror, Wanted};
 use super::{delete, submit};
 use crate::cli::Globals;
 use crate::interrupts::Interrupts;
@@ -40,7 +40,7 @@ pub async fn to_the_end(
     run: &mut Run,
     connection: &Connection,
     interrupts: &Interrupts,
-) {
+) -> Fetched {
     let (id, terminal) = (run.id().to_owned(), Terminal::new(globals, run.record.plan.clone()));
     terminal.begin(&run.record.header);
     let pass_on = async {
@@ -53,18 +53,20 @@ pub async fn to_the_end(
     let pass_on = pass_on.shared();
     let follow = async {
         until(globals, run, connection, &terminal, |status| status.ended.is_some()).await;
-        mirror::fetch(globals, run, Wanted::everything()).await;
+        mirror::fetch(globals, run, Wanted::everything()).await
     };
-    tokio::select! {
-        () = follow => {}
-        () = pass_on.clone().then(|()| std::future::pending()) => {}
+    let fetched = tokio::select! {
+        fetched = follow => fetched,
+        never = pass_on.clone().then(|()| std::future::pending()) => never,
         () = interrupts.second() => {
             let _ = timeout(LAST_WORD, pass_on).await;
             run.record.stop.get_or_insert(Stop::Interrupted);
             say("The controller goes on tearing down.");
+            Fetched::NotYet
         }
-    }
+    };
     terminal.close();
+    fetched
 }
 
 /// Keeps `run` up to date until `is_over`, or until its objects are gone.

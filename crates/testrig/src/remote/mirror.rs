@@ -222,7 +222,11 @@ impl Mirror {
         for source in &mut self.sources {
             match source.copy(request, folder.path()).await {
                 Ok(false) => {}
-                found => return found.inspect_err(|_| self.sources.clear()),
+                // What the sources lacked a moment ago says nothing of this step.
+                found => {
+                    return found
+                        .inspect_err(|_| (self.sources, self.failure) = Default::default());
+                }
             }
         }
         Ok(false)
@@ -237,11 +241,15 @@ impl Mirror {
             bail!("{cause}");
         }
         let asked = async {
-            self.sources = Source::all(&self.connection, &self.local_volume).await?;
-            match (self.ask(request, folder).await?, self.sources.is_empty()) {
+            let unasked;
+            (self.sources, unasked) = Source::all(&self.connection, &self.local_volume).await?;
+            match (self.ask(request, folder).await?, unasked) {
                 (true, _) => Ok(()),
-                (false, true) => bail!("the controller has no running pod to fetch the rest from"),
-                (false, false) => bail!(GONE),
+                (false, Some(failure)) => Err(failure),
+                _ if self.sources.is_empty() => {
+                    bail!("the controller has no running pod to fetch the rest from")
+                }
+                _ => bail!(GONE),
             }
         };
         asked.await.inspect_err(|error| self.failure = Some((Instant::now(), format!("{error:#}"))))

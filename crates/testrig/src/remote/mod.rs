@@ -23,7 +23,7 @@ use testrig_kube::requests::{code, failed_to};
 use testrig_step::clock::now;
 
 use crate::cli::Globals;
-use crate::runs::{Life, Run};
+use crate::runs::{Life, Run, Unreadable};
 use crate::state::StateDir;
 use crate::state::vault::Vault;
 use crate::terminal::say;
@@ -55,11 +55,12 @@ pub async fn customs(
 }
 
 /// Brings the controller's runs among `known` up to date, and adds the namespace's others.
+/// Returns those of the others that a later release has written.
 pub async fn add_runs(
     connection: &Connection,
     state: &StateDir,
     known: &mut Vec<Run>,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<Vec<Unreadable>> {
     let mut by_run = BTreeMap::<String, Vec<Custom>>::new();
     for custom in customs(connection, &Kind::BOTH, "").await? {
         by_run.entry(custom.run().into()).or_default().push(custom);
@@ -68,10 +69,15 @@ pub async fn add_runs(
         let customs = by_run.remove(run.id()).unwrap_or_default();
         update(run, connection, customs).await.unwrap_or_else(warn);
     }
-    for customs in by_run.into_values() {
-        known.extend(from_cluster(connection, state, customs).await.map_err(warn));
+    let mut unreadable = Vec::new();
+    for (id, customs) in by_run {
+        let is_newer = customs.iter().any(|custom| custom.newer.is_some());
+        match from_cluster(connection, state, customs).await {
+            Err(error) if is_newer => unreadable.push(Unreadable::new(id, true, &error)),
+            run => known.push(run?),
+        }
     }
-    Ok(())
+    Ok(unreadable)
 }
 
 fn warn(error: anyhow::Error) {

@@ -30,30 +30,37 @@ pub struct Source {
 
 impl Source {
     /// One for each replica, the leader's first. `folder` is where a controller on this machine
-    /// would keep its evidence.
-    pub async fn all(connection: &Connection, folder: &Path) -> anyhow::Result<Vec<Self>> {
+    /// would keep its evidence. With them comes why a replica could not be entered, if one could not.
+    pub async fn all(
+        connection: &Connection,
+        folder: &Path,
+    ) -> anyhow::Result<(Vec<Self>, Option<anyhow::Error>)> {
         let ours = ListParams::default()
             .labels(&format!("{POD_LABEL}={NAME}"))
             .fields(&format!("spec.serviceAccountName={NAME},status.phase=Running"));
         let (pods, leases) = (connection.api::<Pod>(), connection.api());
         let listed =
             once(pods.list_metadata(&ours)).await.map_err(failed_to("find the controller"))?;
-        let mut names = Vec::from_iter(listed.iter().map(ResourceExt::name_any));
-        if names.len() > 1 {
+        let mut replicas = listed.items;
+        if replicas.len() > 1 {
             let lease = once(leases.get_opt(NAME)).await.map_err(failed_to("find the leader"))?;
-            names.sort_by_key(|name| Some(name.as_str()) != lease.as_ref().and_then(lease::holder));
+            replicas.sort_by_key(|pod| {
+                pod.metadata.name.as_deref() != lease.as_ref().and_then(lease::holder)
+            });
         }
         let (mut sources, mut failure) = (Vec::new(), None);
-        for name in names {
-            match Self::in_pod(connection, &name).await {
+        for pod in replicas {
+            match Self::in_pod(connection, &pod.name_any()).await {
                 Ok(source) => sources.push(source),
+                // It will not answer later either.
+                Err(_) if pod.metadata.deletion_timestamp.is_some() => {}
                 Err(error) => failure = Some(error),
             }
         }
         if folder.exists() {
             sources.push(Self::here(folder)?);
         }
-        failure.filter(|_| sources.is_empty()).map_or(Ok(sources), Err)
+        Ok((sources, failure))
     }
 
     async fn in_pod(connection: &Connection, pod: &str) -> anyhow::Result<Self> {

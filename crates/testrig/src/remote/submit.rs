@@ -85,8 +85,10 @@ pub async fn run(
         return Ok(ExitCode::SUCCESS);
     };
     let mut run = Run { record, folder, life: Life::Running, remote: None };
-    follow::to_the_end(globals, &mut run, connection, &interrupts).await;
-    Ok(reports.conclude(&reports.assemble(globals, &run)))
+    let fetched = follow::to_the_end(globals, &mut run, connection, &interrupts).await;
+    let code = reports.conclude(&reports.assemble(globals, &run));
+    let is_too_green = code == ExitCode::SUCCESS && !reports.can_be_whole(fetched);
+    Ok(if is_too_green { exit::INCONCLUSIVE.into() } else { code })
 }
 
 pub(super) async fn lease(connection: &Connection) -> anyhow::Result<Option<Lease>> {

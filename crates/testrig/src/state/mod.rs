@@ -24,6 +24,7 @@ use testrig_core::record::{Event, Record};
 
 use journal::Journal;
 
+const RUNS: &str = "runs";
 const ID_LENGTH: usize = 8;
 
 /// A letter first, so that YAML never takes it for a number; no vowels, so that it spells nothing.
@@ -44,9 +45,7 @@ impl StateDir {
         let default = xdg.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
         let root = given.map(PathBuf::from).or(default.map(|state| state.join("testrig")));
         let root = root.context("you have no home folder to record runs in; pass --state-dir")?;
-        Ok(Self(
-            std::path::absolute(root).context("--state-dir is not a usable path")?.join("runs"),
-        ))
+        Ok(Self(std::path::absolute(root).context("--state-dir is not a usable path")?.join(RUNS)))
     }
 
     pub fn path(&self) -> &Path {
@@ -123,6 +122,11 @@ impl Drop for Provisional<'_> {
 }
 
 impl RunFolder {
+    /// Whether `path` is that of a run, in whichever state folder.
+    pub fn is_at(path: &Path) -> bool {
+        path.parent().is_some_and(|parent| parent.ends_with(RUNS)) && Self(path.into()).exists()
+    }
+
     pub fn id(&self) -> String {
         self.0.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }

@@ -51,6 +51,23 @@ fn a_run_stored_in_format_1_opens_whole_and_its_debts_are_paid() {
 fn the_debts_of_a_ledger_in_format_1_are_paid() {
     let rig = Rig::with_image(Backend::Kubernetes);
     rig.namespace().apply(&stored_objects("cluster-v1/ledger.jsonl"));
+    let set_format = |version: u32| {
+        let annotation = format!("testrig.dev/format={version}");
+        rig.namespace().kubectl(&[
+            "annotate",
+            "--overwrite",
+            "secrets",
+            "-l",
+            "testrig.dev/ledger=debt",
+            &annotation,
+        ]);
+    };
+    set_format(99);
+    for command in [&["reap"][..], &["delete", "--all", "--yes"]] {
+        let refused = rig.testrig(command).args(["--on", "kubernetes"]).finish();
+        refused.assert_code(3).assert_stderr_has("has version 99");
+    }
+    set_format(1);
     assert_debts_are_paid(&rig, "kubernetes", "10.42 *** 16 10\n");
 }
 

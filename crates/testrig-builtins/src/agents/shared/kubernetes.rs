@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
+use futures::{AsyncRead, AsyncReadExt};
 use kube::Client;
 use kube::api::{DeleteParams, GetParams, ListParams, LogParams, Patch, PatchParams, PostParams};
 use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
@@ -27,7 +28,7 @@ const CALL_LIMIT: Duration = Duration::from_secs(30);
 const RECONNECT_AFTER: Duration = Duration::from_mins(5);
 const NAMESPACE_DELETION_LIMIT: Duration = Duration::from_mins(10);
 const PAGE_SIZE: u32 = 250;
-const LOG_LIMIT: i64 = 16 << 20;
+const LOG_LIMIT: usize = 16 << 20;
 
 pub struct Kube<'a> {
     kubeconfig: Kubeconfig,
@@ -158,21 +159,13 @@ impl<'a> Kube<'a> {
 
     /// What a container of a pod has printed, or its predecessor did.
     pub fn log(&self, pod: &Value, container: &str, previous: bool) -> Result<String> {
-        let params = LogParams {
-            container: Some(container.into()),
-            previous,
-            limit_bytes: Some(LOG_LIMIT),
-            ..LogParams::default()
-        };
+        let params =
+            LogParams { container: Some(container.into()), previous, ..LogParams::default() };
         let pods = within(text_of(&pod["metadata"]["namespace"]), "pods");
         let request = Request::new(pods).logs(name_of(pod), &params)?;
-        // As bytes, since a log need not be UTF-8.
         let read = |client: Client| async move {
-            let mut bytes = Vec::new();
-            let mut stream = std::pin::pin!(client.request_stream(request).await?);
-            let read = futures::AsyncReadExt::read_to_end(&mut stream, &mut bytes).await;
-            read.map_err(kube::Error::ReadEvents)?;
-            Ok(String::from_utf8_lossy(&bytes).into_owned())
+            let stream = client.request_stream(request).await?;
+            start_of_log(stream, LOG_LIMIT).await.map_err(kube::Error::ReadEvents)
         };
         self.call(&format!("read the log of {}", name_of(pod)), read)?.context("the pod has gone")
     }
@@ -283,4 +276,31 @@ pub fn name_of(object: &Value) -> &str {
 /// Whether a node or a pod has the condition `Ready`.
 pub fn is_ready(object: &Value) -> bool {
     items(&object["status"]["conditions"]).any(|it| it["type"] == "Ready" && it["status"] == "True")
+}
+
+/// The first `limit` bytes, which need not be UTF-8, and a last line that says so if there are more.
+async fn start_of_log(log: impl AsyncRead, limit: usize) -> std::io::Result<String> {
+    let mut bytes = Vec::new();
+    std::pin::pin!(log).take(limit as u64 + 1).read_to_end(&mut bytes).await?;
+    if bytes.len() > limit {
+        bytes.truncate(limit);
+        bytes.extend(format!("\n[testrig: the log is cut here, after {limit} bytes]\n").bytes());
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_log_that_is_cut_says_so() {
+        let read = |limit| start_of_log(&b"four"[..], limit).now_or_never().unwrap().unwrap();
+        assert_eq!(
+            [read(4), read(3)],
+            ["four", "fou\n[testrig: the log is cut here, after 3 bytes]\n"]
+        );
+    }
 }

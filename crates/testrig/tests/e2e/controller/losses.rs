@@ -78,6 +78,7 @@ fn delete_keeps_the_objects_until_their_evidence_is_fetched_or_given_up() {
     for _ in 0..2 {
         rig.testrig(["delete", &kept]).finish().assert_code(3).assert_stderr_has("--abandon");
     }
+    rig.testrig(["report", &kept, "--output", "out"]).finish().assert_code(3);
     rig.testrig(["delete", &given_up, "--abandon", "--yes"]).finish().assert_code(0);
     await_status(&rig, &format!("test/{kept}-saves"), "verdict", "passed");
     assert_eq!(rig.namespace().list("tests").len(), 1);

@@ -38,6 +38,7 @@ fn a_bad_file_is_named_and_starts_nothing() {
         (&["--ctrf", "/dev/null/report.json"], "cannot write /dev/null/report.json"),
         (&["--html", "folder"], "cannot write folder"),
         (&["--ctrf", "-", "--junit", "-"], "two reports"),
+        (&["--ctrf", "r", "--junit", "./folder/../r"], "two reports"),
         (&["--detach"], "--on controller"),
         (&["--jobs", "0"], "--jobs"),
     ] {
@@ -48,6 +49,15 @@ fn a_bad_file_is_named_and_starts_nothing() {
             .assert_stderr_has(expected);
     }
     assert!(!rig.path("started").exists() && !rig.state_dir().exists());
+}
+
+#[test]
+fn a_state_folder_inside_a_suite_is_no_part_of_it() {
+    let rig = Rig::local();
+    rig.write("suite/runs/a/t.yaml", script("t", "true"));
+    for _ in 0..2 {
+        rig.testrig(["run", "suite", "--state-dir", "suite/state"]).finish().assert_code(0);
+    }
 }
 
 #[test]

@@ -48,10 +48,19 @@ fn what_one_run_keeps_another_borrows_and_never_destroys(backend: Backend) {
     let mut borrower =
         from_elsewhere(&rig, rig.run(&uses(waits))).args(["--reuse", lender.run_id()]).spawn();
     borrower.wait_until("the test", |_| world.has("began"));
-    rig.testrig(["delete", lender.run_id()])
-        .finish()
-        .assert_code(2)
-        .assert_stderr_has("borrows from");
+    let assert_is_lent = || {
+        let refused = rig.testrig(["delete", lender.run_id()]).finish();
+        refused.assert_code(2).assert_stderr_has("borrows from");
+    };
+    assert_is_lent();
+    if backend == Backend::Kubernetes {
+        // A borrower that a later release drives cannot be read, and counts all the same.
+        let borrowers =
+            format!("testrig.dev/ledger=run,testrig.dev/borrows-from-{}", lender.run_id());
+        let newer = "testrig.dev/format=99";
+        rig.namespace().kubectl(&["annotate", "--overwrite", "secrets", "-l", &borrowers, newer]);
+        assert_is_lent();
+    }
     world.put("go");
     let borrower = borrower.finish();
     assert_eq!(borrower.assert_code(0).ctrf().stdout("t"), ["***"]);
@@ -153,6 +162,15 @@ fn exec_and_env_give_a_test_its_variables_and_record_nothing() {
         .assert_code(9)
         .assert_stdout_has("typed hush-server-");
     exec(&["lacks"]).assert_code(2).assert_stderr_has("does not have the Resource db");
+
+    let waits = r#"echo "$TESTRIG_CONFIG" >&2; exec sleep 600"#;
+    let mut waiting = rig.testrig(["exec", "latest", "t", "--", "sh", "-c", waits]).spawn();
+    waiting.wait_for_stderr("testrig-exec-");
+    let config = std::path::PathBuf::from(waiting.stderr().lines().last().unwrap());
+    assert!(config.exists());
+    waiting.signal(testrig_testkit::Signal::TERM);
+    waiting.finish().assert_code(143);
+    assert!(!config.exists());
 
     let printed = rig.testrig(["env", "latest", "t"]).finish();
     let shell = rig

@@ -23,7 +23,7 @@ use crate::follow::{Follower, Key, Link};
 use crate::job::{Blueprint, Purpose, can_pull, can_wait};
 use crate::labels;
 use crate::pod::Turn;
-use crate::requests::{code, explain, once, or_already, patiently};
+use crate::requests::{PATIENCE, code, explain, once, or_already, patiently};
 use crate::signs::is_quota;
 use crate::tenancy::Tenancy;
 
@@ -45,7 +45,7 @@ impl KubeExecutor {
         step: Step,
         unwanted: CancellationToken,
     ) -> BoxFuture<'static, ()> {
-        let waits = can_wait(&step) && !self.keeps(&step);
+        let waits = can_wait(&step, &self.settings) && !self.keeps(&step);
         if !(waits || can_pull(&step) && self.is_first_with_image(&step)) {
             return ready(()).boxed();
         }
@@ -114,7 +114,7 @@ impl KubeExecutor {
 
         let fits = |step: &Step| {
             waits
-                && can_wait(step)
+                && can_wait(step, &self.settings)
                 && self.job_ahead(step, purpose, &tenancy).as_ref() == Some(&job)
         };
         let mut call = None;
@@ -211,7 +211,7 @@ impl KubeExecutor {
             step.gate.confirm().await.ok()?;
             or_already(patiently(|| jobs.delete(&name, &params)).await, 404).ok()
         };
-        let is_gone = timeout(crate::requests::PATIENCE, delete).await.is_ok_and(|it| it.is_some());
+        let is_gone = timeout(PATIENCE, delete).await.is_ok_and(|it| it.is_some());
         if is_gone {
             self.watches.retire(&name, uid);
             self.seen().harmless.insert(uid.into());

@@ -14,6 +14,7 @@ use super::link::Link;
 use crate::diagnosis::{self, Startup};
 use crate::job::COLLECTOR;
 use crate::pod::{KEY_LENGTH, TURN_TAKEN, Turn, WARM_PATIENCE, warm_stream_command};
+use crate::watches::PodView;
 
 const BEAT: Duration = Duration::from_secs(WARM_PATIENCE.as_secs() / 6);
 const ANSWER_TIME: Duration = Duration::from_secs(20);
@@ -86,9 +87,8 @@ impl Follower<'_> {
     }
 
     async fn until_lost(&self) {
-        let has_ended = |pod: &crate::watches::PodView| {
-            pod.has_ended(self.shape.container) || pod.has_ended(COLLECTOR)
-        };
+        let has_ended =
+            |pod: &PodView| pod.has_ended(self.shape.container) || pod.has_ended(COLLECTOR);
         let mut view = self.view.clone();
         let _ = view.wait_for(|it| it.is_taken_away() || it.pod.iter().any(has_ended)).await;
     }

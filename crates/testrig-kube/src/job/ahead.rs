@@ -1,6 +1,8 @@
 //! What may be made for a step before its turn: its own pod, or else one that pulls its image.
 
 use serde_json::{Map, Value, json};
+use testrig_core::manifest::PullPolicy;
+use testrig_core::record::Settings;
 use testrig_step::step::Step;
 
 use super::merge::merge;
@@ -29,8 +31,11 @@ pub enum Purpose<'a> {
 
 /// Whether a pod can wait for the step without running or holding anything of the user's, and can
 /// do without its variables, which `exec` would not see.
-pub(crate) fn can_wait(step: &Step) -> bool {
+pub(crate) fn can_wait(step: &Step, settings: &Settings) -> bool {
+    let image = step.agent.image.as_ref().unwrap_or(&settings.default_image);
     Shape::of(step).is_wrapped()
+        // An earlier step may push the image anew, and the old one would then be tested.
+        && step.agent.pull_policy(image) != PullPolicy::Always
         && step.service.is_none()
         && step.gang.is_none()
         && step.outputs.is_empty()

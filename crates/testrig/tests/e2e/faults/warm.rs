@@ -66,6 +66,8 @@ fn a_warm_pod_gets_its_inputs_at_its_turn_or_goes_when_its_step_is_skipped(backe
         .script("gpu", "true")
         .with(json!({"limits": {"example.com/gpu": 1}}))
         .set("dependsOn", after.clone());
+    let floating = json!({"imagePullPolicy": "Always"});
+    suite.script("floating", "true").with(floating).set("dependsOn", after.clone());
     let own = json!([{"name": "own", "image": DEFAULT_IMAGE, "command": ["true"]}]);
     suite
         .script("init", "true")

@@ -13,7 +13,9 @@ use super::Follower;
 use super::link::Link;
 use crate::diagnosis::{self, Startup};
 use crate::job::COLLECTOR;
-use crate::pod::{KEY_LENGTH, TURN_TAKEN, Turn, WARM_PATIENCE, warm_stream_command};
+use crate::pod::{
+    AWAIT_INSTALLATION, KEY_LENGTH, TURN_TAKEN, Turn, WARM_PATIENCE, warm_stream_command,
+};
 use crate::watches::PodView;
 
 const BEAT: Duration = Duration::from_secs(WARM_PATIENCE.as_secs() / 6);
@@ -82,7 +84,12 @@ impl Follower<'_> {
         if let Some(link) = self.link_by_port_with(&key.bytes).await {
             return Some(link);
         }
-        let command = warm_stream_command(self.testrig(), self.settings.artifact_limit);
+        let mut command = Vec::new();
+        // There is one try, and on a busy node the collector may still be unpacking itself.
+        if self.pod_is(|pod| pod.is_sent) {
+            command.extend(["sh", "-c", AWAIT_INSTALLATION].map(String::from));
+        }
+        command.extend(warm_stream_command(self.testrig(), self.settings.artifact_limit));
         self.exec(COLLECTOR, command).await.ok()
     }
 

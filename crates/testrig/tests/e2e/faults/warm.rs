@@ -133,17 +133,36 @@ fn warm_pods_are_bounded_and_make_way_for_whatever_lacks_room() {
     rig.assert_nothing_left();
 }
 
+/// Waits until the only warm pod has heard from its driver, and gives its name.
+#[track_caller]
+fn reached_pod(rig: &Rig, of: &str) -> String {
+    let pod = name_of(&warm_pods(rig, &[of])[0]).to_owned();
+    let list = ["exec", &pod, "--container=testrig", "--", "ls", "-a", "/testrig"];
+    wait_until("the driver to reach it", || rig.namespace().kubectl(&list).contains(".Attended"));
+    pod
+}
+
+#[test]
+#[ignore = "needs cluster"]
+fn a_warm_pod_that_is_slow_to_unpack_testrig_is_kept() {
+    let rig = Rig::on(Backend::Kubernetes);
+    let slow = r#"#!/bin/sh
+        case "$*" in *gzip*) sleep 12 ;; esac
+        exec /bin/sh "$@""#;
+    let image = rig.load(Image::busybox().file("/usr/local/bin/sh", slow));
+    let run = rig.run(&held_chain(2)).args(["--default-image", &image]).spawn();
+    let pod = reached_pod(&rig, "t1");
+    wait_for_pods_to_print(&rig, "holding", 1);
+    let_go(&rig, "t0");
+    assert_eq!(run.finish().assert_code(0).ctrf().stdout("t1"), [pod]);
+}
+
 #[test]
 #[ignore = "needs cluster"]
 fn a_warm_pod_ends_with_its_driver() {
     let rig = Rig::on(Backend::Kubernetes);
     let run = rig.run(&held_chain(2)).spawn();
-    warm_pods(&rig, &["t1"]);
-    let pod = name_of(&made_ahead(&rig, "pods")[0]).to_owned();
-    let is_linked = ["exec", &pod, "--container=testrig", "--", "ls", "-a", "/testrig"];
-    wait_until("the driver to reach it", || {
-        rig.namespace().kubectl(&is_linked).contains(".Attended")
-    });
+    reached_pod(&rig, "t1");
     run.signal(Signal::KILL);
     wait_until("the pod to end", || made_ahead(&rig, "pods")[0]["status"]["phase"] == "Succeeded");
     rig.testrig(["delete", "latest"]).finish().assert_code(0);

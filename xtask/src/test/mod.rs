@@ -129,8 +129,9 @@ fn passes(
     eprintln!("Testing {}", executable.name);
     // A cluster that is starved misses the times that its tests allow for a fault.
     let niceness = if lane == Lane::NoCluster { "6" } else { "0" };
-    let mut command = provisions.command("nice".as_ref())?;
-    command.args(["-n", niceness]).arg(&executable.path);
+    // Tests send signals, which `nohup` or a shell's `&` would have every process ignore.
+    let mut command = provisions.command("env".as_ref())?;
+    command.args(["--default-signal", "nice", "-n", niceness]).arg(&executable.path);
     command
         .current_dir(&executable.package_folder)
         .env("CARGO_MANIFEST_DIR", &executable.package_folder);

@@ -13,15 +13,14 @@ pub const ACCESS_KEY: &str = "AKIAFROMTHESECRET000";
 pub const AMI: &str = "ami-12345678";
 pub const ROLE: &str = "arn:aws:iam::123456789012:role/tests";
 
-static MOTO: LazyLock<Server> = LazyLock::new(|| {
-    Server::start(&["moto_server", "--host=127.0.0.1", "--port=0"], "Running on ")
-});
-static COMMAND: LazyLock<Server> = LazyLock::new(|| {
+static MOTO: LazyLock<Server> = LazyLock::new(|| serve("serial_moto.py"));
+static COMMAND: LazyLock<Server> = LazyLock::new(|| serve("aws_server.py"));
+
+fn serve(script: &str) -> Server {
     // Another tool's Python may come first on PATH.
     let python_of_aws = r#"exec "$(dirname "$(command -v aws)")/python3" "$0""#;
-    let script = source("aws_server.py");
-    Server::start(&["sh", "-c", python_of_aws, script.to_str().unwrap()], "Running on ")
-});
+    Server::start(&["sh", "-c", python_of_aws, source(script).to_str().unwrap()], "Running on ")
+}
 
 /// A rig whose every AWS call goes to moto, with credentials in the environment, in the role
 /// `awsCredentials` and in the Secret `aws`.

@@ -64,6 +64,7 @@ pub(crate) struct Traits {
 }
 
 impl Traits {
+    /// What a spec cannot say of `object`. A `configuration` that is no map is moved out of it.
     pub fn take(object: &mut Object) -> Self {
         let configuration = object.agent_mut().configuration.take_if(|it| !it.is_object());
         let Object {
@@ -100,6 +101,7 @@ impl Traits {
         }
     }
 
+    /// Undoes [`Traits::take`], on an object that was read from its spec.
     pub fn onto(self, mut object: Object) -> Object {
         let Self {
             stage,

@@ -29,6 +29,9 @@ pub struct Options {
     /// How often each workload and its baseline run, in turn
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(3..))]
     rounds: u8,
+    /// The build to measure: `release` is what `cargo install` makes, `dist` what is published
+    #[arg(long, default_value = "release", value_parser = ["release", "dist"])]
+    profile: String,
     /// Only check that the benchmark works: the dev profile, tiny sizes, one round
     #[arg(long)]
     trial: bool,
@@ -168,7 +171,8 @@ pub fn run(options: &Options) -> Result<()> {
         [] => Workload::value_variants(),
         chosen => chosen,
     };
-    let binary = Cargo::new(None).build_testrig(if options.trial { "dev" } else { "release" })?;
+    let profile = if options.trial { "dev" } else { &options.profile };
+    let binary = Cargo::new(None).build_testrig(profile)?;
     let mut tools = Tools::open()?;
     tools.debian_program("time", &["time"])?;
     let needs_cluster = workloads.iter().any(|workload| workload.needs_cluster());
@@ -189,7 +193,7 @@ pub fn run(options: &Options) -> Result<()> {
             }
         }
     }
-    print!("{}", table::render(&rows, &bench)?);
+    print!("{}", table::render(&rows, &bench, profile)?);
     ensure!(broken.is_empty(), "not measured: {broken:?}");
     ensure!(options.trial || rows.iter().all(|row| row.met), "not every target is met");
     Ok(())

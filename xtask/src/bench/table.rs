@@ -17,7 +17,7 @@ pub struct Row {
     pub met: bool,
 }
 
-pub fn render(rows: &[Row], bench: &Bench) -> Result<String> {
+pub fn render(rows: &[Row], bench: &Bench, profile: &str) -> Result<String> {
     let mut text = String::from(
         "| Workload | testrig | Baseline | Ratio | Peak memory | Target | Met |\n|---|---|---|---|---|---|---|\n",
     );
@@ -35,7 +35,7 @@ pub fn render(rows: &[Row], bench: &Bench) -> Result<String> {
     }
     let method = match bench.trial {
         true => "A trial of one round, on a dev build".to_owned(),
-        false => format!("Medians and ranges of {} rounds, on a release build", bench.rounds),
+        false => format!("Medians and ranges of {} rounds, on a {profile} build", bench.rounds),
     };
     writeln!(text, "\n{method}. Memory is the CLI's largest resident set in any round.")?;
     writeln!(text, "CPU seconds are the whole machine's, until it is idle again.")?;

@@ -19,6 +19,21 @@ pub fn is_dns_subdomain(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(is_dns_label)
 }
 
+/// Whether Kubernetes takes it as a label's key: a name, which may follow a domain and `/`.
+pub fn is_label_key(key: &str) -> bool {
+    let (domain, name) = key.split_once('/').map_or((None, key), |(it, name)| (Some(it), name));
+    domain.is_none_or(is_dns_subdomain) && !name.is_empty() && is_label_value(name)
+}
+
+/// Whether Kubernetes takes it as a label's value, which may be empty.
+pub fn is_label_value(value: &str) -> bool {
+    let is_mark = |c: char| "-_.".contains(c);
+    value.len() <= LABEL_LIMIT
+        && value.chars().all(|c| c.is_ascii_alphanumeric() || is_mark(c))
+        && !value.starts_with(is_mark)
+        && !value.ends_with(is_mark)
+}
+
 /// A DNS label of at most `limit` characters: as much of `readable` as fits, then a hash that
 /// keeps it apart from every label with another `identity`.
 pub fn derive(readable: &str, identity: &str, limit: usize) -> String {

@@ -1,6 +1,6 @@
 //! The labels on what testrig makes in a cluster.
 
-use testrig_core::names::{LABEL_LIMIT, is_dns_subdomain};
+use testrig_core::names::{is_label_key, is_label_value};
 
 /// The run's id, on all that it makes.
 pub const RUN: &str = testrig_core::cluster_names::RUN_LABEL;
@@ -51,19 +51,8 @@ pub fn steps_of(run: &str) -> String {
 
 /// Reads `KEY=VALUE` as a label that is not one of testrig's own.
 pub fn parse_foreign(text: &str) -> Result<(String, String), &'static str> {
-    let is_name = |name: &str| {
-        let is_plain = |c: char| c.is_ascii_alphanumeric();
-        name.len() <= LABEL_LIMIT
-            && name.starts_with(is_plain)
-            && name.ends_with(is_plain)
-            && name.chars().all(|c| is_plain(c) || "-_.".contains(c))
-    };
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    let is_key = match key.split_once('/') {
-        Some((prefix, name)) => is_dns_subdomain(prefix) && is_name(name),
-        None => is_name(key),
-    };
-    if !is_key || !value.is_empty() && !is_name(value) {
+    if !is_label_key(key) || !is_label_value(value) {
         Err("a label's name and value have up to 63 letters, digits, `-`, `_` and `.`, with a \
              letter or digit at each end; the name may follow a domain and `/`")
     } else if key == MANAGED_BY || key.starts_with("testrig.dev/") {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use testrig_core::names::is_dns_subdomain;
+use testrig_core::names::{is_dns_subdomain, is_label_key, is_label_value};
 use testrig_core::outcome::Verdict;
 use testrig_core::problem::excerpt;
 
@@ -143,12 +143,7 @@ impl<'a> LabelRule<'a> {
         let absent = text.strip_prefix('!').map(|key| Self { key, value: None });
         absent
             .or_else(|| text.split_once('=').map(|(key, value)| Self { key, value: Some(value) }))
-            .filter(|rule| {
-                let (prefix, name) = rule.key.split_once('/').unwrap_or(("a", rule.key));
-                is_dns_subdomain(prefix)
-                    && is_label_word(name)
-                    && rule.value.is_none_or(|value| value.is_empty() || is_label_word(value))
-            })
+            .filter(|rule| is_label_key(rule.key) && rule.value.is_none_or(is_label_value))
             .ok_or_else(|| {
                 format!(
                     "`{CONSTRAINT}` takes a label as KEY=VALUE or !KEY, not `{}`",
@@ -185,13 +180,4 @@ impl<'a> LabelRule<'a> {
         let names = Vec::from_iter(others.iter().copied().take(NAMED_NODES)).join(", ");
         Verdict::failed(format!("{expected}, but {} of {total} differ: {names}", others.len()))
     }
-}
-
-/// A label's name or value, as Kubernetes allows it.
-fn is_label_word(text: &str) -> bool {
-    let is_plain = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= 63
-        && text.starts_with(is_plain)
-        && text.ends_with(is_plain)
-        && text.chars().all(|c| is_plain(c) || "-_.".contains(c))
 }

@@ -18,7 +18,7 @@ impl FromStr for NodeLabel {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.split_once('=') {
-            Some((key, value)) if is_label_key(key) && is_label_text(value) => {
+            Some((key, value)) if is_plain_key(key) && is_plain(value) => {
                 Ok(Self { key: key.to_owned(), value: value.to_owned() })
             }
             _ => Err(format!("`{text}` is not a node label; write KEY=VALUE")),
@@ -60,7 +60,7 @@ impl FromStr for Toleration {
         let (taint, effect) = text.rsplit_once(':').unwrap_or((text, ""));
         let (key, value) = taint.split_once('=').unwrap_or((taint, ""));
         let known = ["NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect);
-        if !known || !is_label_key(key) || !is_label_text(value) {
+        if !known || !is_plain_key(key) || !is_plain(value) {
             return Err(format!(
                 "`{text}` is not a toleration; write KEY=VALUE:Effect or KEY:Effect, \
                  where Effect is NoSchedule, PreferNoSchedule or NoExecute"
@@ -84,11 +84,12 @@ impl fmt::Display for Toleration {
     }
 }
 
-fn is_label_key(key: &str) -> bool {
-    key.splitn(2, '/').all(|part| !part.is_empty() && is_label_text(part))
+fn is_plain_key(key: &str) -> bool {
+    key.splitn(2, '/').all(|part| !part.is_empty() && is_plain(part))
 }
 
-fn is_label_text(text: &str) -> bool {
+/// Free of the variables' separators. Kubernetes judges the rest.
+fn is_plain(text: &str) -> bool {
     text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
 }
 

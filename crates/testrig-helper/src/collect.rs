@@ -124,8 +124,9 @@ impl Collector {
                     if metadata.is_file() {
                         files.push((metadata.len(), metadata.modified().ok(), name.into(), path));
                     } else if sweep == Sweep::Last {
-                        let target = target_within(&results, &path);
-                        remarks.push(Frame::Unkept(Unkept { name: name.into(), target }));
+                        let (name, target) = (name.into(), target_within(&results, &path));
+                        let is_folder = path.is_dir();
+                        remarks.push(Frame::Unkept(Unkept { name, target, is_folder }));
                     }
                 }
                 Err(_) if !results.exists() => {}

@@ -36,6 +36,9 @@ pub struct Unkept {
     pub name: String,
     /// What it links to, if that is under the results folder too.
     pub target: Option<String>,
+    /// It is a link to a folder, whose files are not seen.
+    #[serde(default)]
+    pub is_folder: bool,
 }
 
 impl Unkept {
@@ -160,7 +163,7 @@ mod tests {
 
     #[tokio::test]
     async fn an_unkept_file_and_a_note_are_told_apart() {
-        let unkept = Unkept { name: "a.xml".into(), target: None };
+        let unkept = Unkept { name: "a.xml".into(), target: None, is_folder: true };
         for frame in [Frame::Note(unkept.note()), Frame::Unkept(unkept)] {
             let mut sent = Vec::new();
             frame.clone().write_to(&mut sent).unwrap();

@@ -42,12 +42,9 @@ pub(crate) fn read(
     let mut unread =
         Vec::from_iter(unkept.iter().filter(|it| origin(test, &it.name).1 == CASES_FILE));
     for pattern in &test.reports {
-        let glob =
-            GlobBuilder::new(pattern.trim_start_matches("./")).literal_separator(true).build();
-        let matcher = glob.map(|glob| glob.compile_matcher()).ok();
-        let is_match =
-            |name: &str| matcher.as_ref().is_some_and(|it| it.is_match(origin(test, name).1));
+        let is_match = matcher(test, pattern);
         unread.extend(unkept.iter().filter(|it| is_match(&it.name)));
+        unread.extend(unkept.iter().filter(|it| it.is_folder && may_hide(test, pattern, it)));
         let mut found = false;
         for (artifact, wanted) in artifacts.iter().zip(&mut wanted) {
             if is_match(&artifact.name) {
@@ -65,9 +62,12 @@ pub(crate) fn read(
     // A link to another of the reports, such as `latest.xml`, hides nothing.
     let names = HashSet::<&str>::from_iter(wanted.iter().map(|it| &*it.name));
     unread.retain(|it| it.target.as_deref().is_none_or(|target| !names.contains(target)));
-    if let Some(Unkept { name, .. }) = unread.first() {
-        let problem = format!("The report {name} is no plain file; copy it instead of linking it");
-        reports.problem.get_or_insert(problem);
+    if let Some(Unkept { name, is_folder, .. }) = unread.first() {
+        let cause = match is_folder {
+            true => format!("The linked folder {name} may hold a report"),
+            false => format!("The report {name} is no plain file"),
+        };
+        reports.problem.get_or_insert(format!("{cause}; copy it instead of linking it"));
     }
     let mut first_empty = None;
     for artifact in wanted {
@@ -90,6 +90,21 @@ pub(crate) fn read(
     }
     mark_duplicates(&mut reports.cases);
     reports
+}
+
+/// Whether the name of an artifact matches `pattern`.
+fn matcher(test: &TestSpec, pattern: &str) -> impl Fn(&str) -> bool {
+    let glob = GlobBuilder::new(pattern.trim_start_matches("./")).literal_separator(true).build();
+    let matcher = glob.map(|glob| glob.compile_matcher()).ok();
+    move |name| matcher.as_ref().is_some_and(|it| it.is_match(origin(test, name).1))
+}
+
+/// Whether `pattern` leads through a link to a folder, and not through that folder by its own name.
+fn may_hide(test: &TestSpec, pattern: &str, link: &Unkept) -> bool {
+    pattern.match_indices('/').any(|(end, _)| {
+        let is_match = matcher(test, &pattern[..end]);
+        is_match(&link.name) && !link.target.as_deref().is_some_and(is_match)
+    })
 }
 
 /// The folder of the rank that left an artifact, if it is a gang's, and the name that it was given.

@@ -34,11 +34,11 @@ impl Evidence {
             own.finish_logs();
             let Remarks { notes, lost, nodes, unkept, .. } = own.remarks;
             let within = |name| format!("{}/{name}", folder_of(rank));
-            self.remarks.unkept.extend(
-                unkept
-                    .into_iter()
-                    .map(|it| Unkept { name: within(it.name), target: it.target.map(within) }),
-            );
+            self.remarks.unkept.extend(unkept.into_iter().map(|it| Unkept {
+                name: within(it.name),
+                target: it.target.map(within),
+                ..it
+            }));
             if decider == Some(rank) {
                 self.remarks.decider = Some(Decider { rank, node: nodes.first().cloned() });
             }

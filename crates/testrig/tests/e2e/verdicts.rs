@@ -64,6 +64,12 @@ fn each_criterion_has_its_limits() {
         );
         test(name, json!({"reports": ["*.xml"], "retries": retries, "agent": {"script": script}}))
     };
+    let linking = |name, glob: &str, link: &str| {
+        let script = format!(
+            r#"cd "$TESTRIG_RESULTS"; mkdir a; echo "<testsuite>{renamed}</testsuite>" > a/r.xml; ln -s {link}"#
+        );
+        test(name, json!({"reports": [glob], "agent": {"script": script}}))
+    };
     let killed = format!(
         r#"echo "told: ${{TESTRIG_FAILED:+yes}}"; echo '<testsuite>{FAILS_B}</testsuite>' > r.xml; exit 137"#
     );
@@ -79,6 +85,10 @@ fn each_criterion_has_its_limits() {
         reporting("killed", &killed, 1),
         reporting("linked", "ln -s /dev/null far.xml", 0),
         reporting("aliased", "ln -s r.xml latest.xml", 0),
+        linking("far-folder", "*/r.xml", "/usr b"),
+        linking("far-and-deep", "**/*.xml", "/usr a/b"),
+        linking("far-elsewhere", "a/*.xml", "/usr b"),
+        linking("aliased-folder", "*/r.xml", "a latest"),
         handing("idle", &[skipped], json!({})),
         handing("unnamed", &[FAILS_B], known(json!({"reason": "r", "cases": ["a"]}))),
         handing("expired", &[FAILS_B], known(json!({"reason": "r", "until": "2020-01-01"}))),
@@ -107,6 +117,10 @@ fn each_criterion_has_its_limits() {
         ("narrowed", "passed", ""),
         ("linked", "other", "The report far.xml is no plain file"),
         ("aliased", "passed", ""),
+        ("far-folder", "other", "The linked folder b may hold a report"),
+        ("far-and-deep", "other", "The linked folder a/b may hold a report"),
+        ("far-elsewhere", "passed", ""),
+        ("aliased-folder", "passed", ""),
         ("idle", "passed", ""),
         ("unnamed", "failed", "it does not name `b`"),
         ("expired", "failed", "it ended on 2020-01-01"),

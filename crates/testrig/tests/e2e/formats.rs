@@ -133,6 +133,17 @@ fn a_run_that_was_killed_halfway_is_abandoned_and_its_debts_are_paid() {
     assert_halfway_debts_are_paid(&rig, "latest", "local", "dropping 5432 of 16\n");
 }
 
+/// The create's Job is lost, and the deletion first waits for the killed driver to stay silent.
+#[test]
+#[ignore = "needs cluster"]
+fn another_machine_pays_the_debts_of_a_ledger_that_was_left_halfway() {
+    let rig = Rig::with_image(Backend::Kubernetes);
+    rig.namespace().apply(&stored_objects(&format!("{HALFWAY}/ledger.jsonl")));
+    rig.testrig(["delete", "latest", "--on", "kubernetes"]).finish().assert_code(0);
+    assert_halfway_debts_are_paid(&rig, "latest", "kubernetes", "dropping 5432 of 16\n");
+    rig.assert_nothing_left();
+}
+
 #[test]
 #[ignore = "needs cluster"]
 fn a_controller_that_is_upgraded_halfway_adopts_the_running_step_and_goes_on() {

@@ -27,7 +27,8 @@ impl Cluster {
     /// kubectl with an administrator's rights.
     pub fn kubectl(&self) -> Command {
         let mut command = Command::new(&self.kubectl);
-        command.arg("--kubeconfig").arg(&self.kubeconfig);
+        // It lives for a moment, much of which would go to collecting garbage.
+        command.arg("--kubeconfig").arg(&self.kubeconfig).env("GOGC", "off");
         command
     }
 

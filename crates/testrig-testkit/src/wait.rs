@@ -14,7 +14,7 @@ pub(crate) fn poll<T>(patience: Duration, mut probe: impl FnMut() -> Option<T>) 
             return value;
         }
         // Probes often start kubectl, which must not starve what they are waiting for.
-        thread::sleep((waited / 4).clamp(Duration::from_millis(10), Duration::from_millis(500)));
+        thread::sleep((waited / 4).clamp(Duration::from_millis(10), Duration::from_secs(1)));
     }
 }
 

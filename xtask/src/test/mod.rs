@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::panic::resume_unwind;
 use std::{env, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use testrig_testkit::settings;
 
 use crate::cargo::{self, Cargo, Executable};
@@ -29,6 +29,9 @@ pub struct Options {
     /// Show the tests' output as it comes
     #[arg(long)]
     no_capture: bool,
+    /// Also run `cargo xtask lint`, in the time in which the tests only wait
+    #[arg(long)]
+    lint: bool,
 }
 
 pub fn run(options: &Options) -> Result<()> {
@@ -51,6 +54,7 @@ pub fn run(options: &Options) -> Result<()> {
     let outside_data = settings::optional(settings::OUTSIDE_DATA).map(|_| Need::OutsideData);
     let needs = all_tests().flat_map(|test| &test.needs).copied().chain(outside_data).collect();
     let provisions = Provisions::prepare(&needs, &cargo::testrig_binary(&built)?)?;
+    let lint = options.lint.then(|| thread::spawn(lint_when_idle));
     let failures_in = |lane: Lane| -> Result<Vec<&str>> {
         let is_due = |test: &&Test| Lane::of(test) == lane && obstacle(test, &provisions).is_none();
         let mut failed = Vec::new();
@@ -70,6 +74,7 @@ pub fn run(options: &Options) -> Result<()> {
     });
     let lanes = [without_cluster?, exclusive?, failures_in(Lane::Cluster)?];
     let mut failed = lanes.concat();
+    let linted = lint.map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic)));
     if options.filters.is_empty() && options.test.is_none() {
         let doctests =
             cargo.command("test").args(["--workspace", "--doc", "--no-fail-fast"]).status()?;
@@ -79,6 +84,7 @@ pub fn run(options: &Options) -> Result<()> {
     let not_run = report_not_run(all_tests(), &provisions);
     let ran = all_tests().count() - not_run;
     ensure!(failed.is_empty(), "tests failed in: {}", failed.join(", "));
+    linted.transpose().context("the tests passed, but linting failed")?;
     ensure!(ran > 0, "no test could run");
     // Outside data is not the project's to install, so even CI may be without it.
     let is_excused =
@@ -90,6 +96,12 @@ pub fn run(options: &Options) -> Result<()> {
     );
     eprintln!("{ran} tests passed, {not_run} not run");
     Ok(())
+}
+
+/// On Linux a niceness is one thread's, and that of the programs which it starts.
+fn lint_when_idle() -> Result<()> {
+    rustix::process::nice(19)?;
+    crate::lint::run()
 }
 
 /// Tests that run together, by how much of the cluster they need.

@@ -1,7 +1,7 @@
 //! `testrig config` and `testrig output`.
 
 use serde_json::{Value, json};
-use testrig_testkit::{Backend, Rig, on_every_backend};
+use testrig_testkit::{Backend, Rig, on_each_executor};
 
 const SUITE: &str = r#"
 apiVersion: testrig.dev/v1
@@ -29,7 +29,7 @@ spec:
       test "$(testrig config password)" = "hunter$((1 + 1))"
 "#;
 
-on_every_backend!(values_pass_between_steps_as_they_are);
+on_each_executor!(values_pass_between_steps_as_they_are);
 fn values_pass_between_steps_as_they_are(backend: Backend) {
     let rig = Rig::on(backend);
     let report = rig.run(SUITE).finish().assert_code(0).ctrf();

@@ -5,7 +5,8 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 use testrig_testkit::{
-    Backend, Image, Rig, digest, on_cluster_backends, on_every_backend, wait_for, wait_until,
+    Backend, Image, Rig, digest, on_cluster_backends, on_each_executor, on_every_backend, wait_for,
+    wait_until,
 };
 
 use super::{as_user, enforce_restricted, noise, parcels};
@@ -17,7 +18,7 @@ const CHECK_COPY: &str = r#"set -e
     test -L link; test -d bin/empty; test -f dist/app; test ! -e bin/debug.log; test ! -e forgotten
     test ! -e written; echo mine >> ../src/lib.txt; touch written bin/empty/more; rm dist/app"#;
 
-on_every_backend!(each_step_gets_a_writable_copy_of_its_own, local: "needs podman");
+on_each_executor!(each_step_gets_a_writable_copy_of_its_own, local: "needs podman");
 fn each_step_gets_a_writable_copy_of_its_own(backend: Backend) {
     let rig = Rig::sending(backend);
     enforce_restricted(&rig);

@@ -6,7 +6,7 @@ use testrig_testkit::{Backend, DEFAULT_IMAGE, Rig, on_each_executor, on_every_ba
 use super::suite::{Form, Suite};
 use super::{IDLE, LEAVE_EVIDENCE, assert_evidence, assert_other, destroy_logs, logs};
 
-on_every_backend!(exits_signals_and_timeouts);
+on_each_executor!(exits_signals_and_timeouts);
 fn exits_signals_and_timeouts(backend: Backend) {
     let (rig, mut suite) = (Rig::on(backend), Suite::default());
     let forms = Form::on(backend, &Form::BOTH_KINDS);

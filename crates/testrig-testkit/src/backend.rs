@@ -69,6 +69,29 @@ macro_rules! on_each_executor {
     };
 }
 
+/// Like [`on_every_backend`], without `--on kubernetes`. It is for what the ledger has no part in,
+/// since that backend has the driver of a local run and the executor of the controller.
+#[macro_export]
+macro_rules! on_each_driver {
+    ($scenario:ident) => {
+        $crate::on_each_driver!($scenario, cluster: "needs cluster");
+    };
+    ($scenario:ident, cluster: $needs:literal) => {
+        mod $scenario {
+            #[test]
+            fn local() {
+                super::$scenario($crate::Backend::Local);
+            }
+
+            #[test]
+            #[ignore = $needs]
+            fn controller() {
+                super::$scenario($crate::Backend::Controller);
+            }
+        }
+    };
+}
+
 #[doc(hidden)]
 #[macro_export]
 macro_rules! cluster_tests {

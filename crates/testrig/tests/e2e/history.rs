@@ -1,7 +1,7 @@
 //! Runs against earlier ones: from the state folder and from files, `diff` and `history`.
 
 use serde_json::{Value, json};
-use testrig_testkit::{Backend, Cli, Finished, Rig, on_every_backend};
+use testrig_testkit::{Backend, Cli, Finished, Rig, on_each_driver};
 
 use crate::engine::{manifest, script, test};
 
@@ -31,7 +31,7 @@ fn changes(run: &Finished) -> Value {
     run.ctrf().json["insights"]["extra"]["testrigChanges"].clone()
 }
 
-on_every_backend!(a_suite_that_shrinks_is_not_green_when_asked);
+on_each_driver!(a_suite_that_shrinks_is_not_green_when_asked);
 fn a_suite_that_shrinks_is_not_green_when_asked(backend: Backend) {
     let rig = Rig::on(backend);
     let first = run(&rig, &with_cases(&["a", "b"])).finish().assert_code(0).ctrf();

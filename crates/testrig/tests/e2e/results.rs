@@ -1,7 +1,7 @@
 //! Getting results out of a run: report files, `report`, `rerun`, `status`, `logs`, `results`, `prune`.
 
 use serde_json::{Value, json};
-use testrig_testkit::{Backend, Ctrf, Rig, on_every_backend};
+use testrig_testkit::{Backend, Ctrf, Rig, on_each_driver, on_every_backend};
 
 use crate::engine::{needing, resource, script, test};
 
@@ -62,7 +62,7 @@ fn a_failed_run_is_reported_inspected_and_run_again(backend: Backend) {
     rig.testrig(["rerun", "latest"]).finish().assert_code(2).assert_stderr_has("nothing to run");
 }
 
-on_every_backend!(a_live_run_is_watched_and_followed);
+on_each_driver!(a_live_run_is_watched_and_followed);
 fn a_live_run_is_watched_and_followed(backend: Backend) {
     let rig = Rig::on(backend);
     let slow = "trap 'echo last; exit' TERM; echo first; sleep 600 & wait";

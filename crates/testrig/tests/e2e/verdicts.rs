@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use testrig_testkit::settings::code_blocks;
-use testrig_testkit::{Backend, Rig, on_every_backend, outside_data};
+use testrig_testkit::{Backend, Rig, on_each_driver, outside_data};
 
 use crate::engine::{resource, test};
 
@@ -23,7 +23,7 @@ fn measuring(name: &str, expect: Value) -> String {
     test(name, json!({"expect": expect, "agent": {"script": script}}))
 }
 
-on_every_backend!(marks_outputs_and_failed_cases_reach_the_reports);
+on_each_driver!(marks_outputs_and_failed_cases_reach_the_reports);
 fn marks_outputs_and_failed_cases_reach_the_reports(backend: Backend) {
     let rig = Rig::on(backend);
     let first =

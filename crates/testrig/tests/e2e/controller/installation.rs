@@ -87,7 +87,7 @@ fn it_installs_restricted_twice_and_uninstalls() {
 #[test]
 #[ignore = "needs cluster"]
 fn steps_get_only_the_accounts_and_secrets_that_are_theirs() {
-    let rig = Rig::on(Backend::Kubernetes);
+    let rig = Rig::with_image(Backend::Kubernetes);
     let namespace = rig.namespace();
     rig.testrig(["install", "--allow-service-account=granted"]).finish().assert_code(0);
     namespace.kubectl(&["create", "serviceaccount", "granted"]);

@@ -46,7 +46,7 @@ fn suite(world: &World) -> String {
 #[test]
 #[ignore = "needs node"]
 fn two_replicas_survive_kills() {
-    let rig = Rig::on(Backend::Kubernetes);
+    let rig = Rig::with_image(Backend::Kubernetes);
     let (world, namespace) = (World::of(&rig), rig.namespace());
     rig.testrig(["install", "--replicas", "2"]).finish().assert_code(0);
     rig.write("suite.yaml", suite(&world));

@@ -153,7 +153,7 @@ impl Drop for Volume<'_> {
 #[test]
 #[ignore = "needs node"]
 fn with_storage_all_evidence_outlives_the_pod() {
-    let rig = Rig::on(Backend::Kubernetes);
+    let rig = Rig::with_image(Backend::Kubernetes);
     let (namespace, folder) = (rig.namespace(), rig.path("volume"));
     fs::create_dir(&folder).unwrap();
     fs::set_permissions(&folder, Permissions::from_mode(0o777)).unwrap();

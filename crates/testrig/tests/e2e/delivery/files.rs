@@ -5,8 +5,8 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 use testrig_testkit::{
-    Backend, Image, Rig, digest, on_cluster_backends, on_each_executor, on_every_backend, wait_for,
-    wait_until,
+    Backend, Image, Rig, digest, on_cluster_backends, on_each_driver, on_each_executor,
+    on_every_backend, wait_for, wait_until,
 };
 
 use super::{as_user, enforce_restricted, noise, parcels};
@@ -20,7 +20,7 @@ const CHECK_COPY: &str = r#"set -e
 
 on_each_executor!(each_step_gets_a_writable_copy_of_its_own, local: "needs podman");
 fn each_step_gets_a_writable_copy_of_its_own(backend: Backend) {
-    let rig = Rig::sending(backend);
+    let rig = Rig::on(backend);
     enforce_restricted(&rig);
     rig.write("project/.gitignore", "*.log\ndist\n");
     rig.write("project/src/lib.txt", "lib\n");
@@ -70,7 +70,7 @@ fn a_local_process_starts_in_the_manifests_folder_unless_isolated() {
     report.assert_entry("t", "failed", "forgotten").assert_entry("bare", "failed", "listed");
 }
 
-on_every_backend!(an_edit_changes_no_copy_until_a_rerun);
+on_each_driver!(an_edit_changes_no_copy_until_a_rerun);
 fn an_edit_changes_no_copy_until_a_rerun(backend: Backend) {
     let rig = Rig::on(backend);
     let world = World::of(&rig);
@@ -90,7 +90,7 @@ fn an_edit_changes_no_copy_until_a_rerun(backend: Backend) {
 
 on_every_backend!(a_destroy_gets_its_files_after_their_folder_has_gone);
 fn a_destroy_gets_its_files_after_their_folder_has_gone(backend: Backend) {
-    let rig = Rig::sending(backend);
+    let rig = Rig::on(backend);
     let world = World::of(&rig);
     let down = "#!/bin/sh\nwhile [ -e \"$WORLD/hold\" ]; do sleep 0.1; done; echo torn down";
     rig.write_executable("project/down", down);

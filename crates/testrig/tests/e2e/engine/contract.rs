@@ -1,7 +1,9 @@
 //! What an agent is given, and what is made of what it hands back.
 
 use serde_json::json;
-use testrig_testkit::{Backend, Rig, on_each_executor, on_every_backend, wait_until};
+use testrig_testkit::{
+    Backend, Rig, on_each_driver, on_each_executor, on_every_backend, wait_until,
+};
 
 use super::{needing, resource, script, test};
 
@@ -61,7 +63,7 @@ fn junit(cases: &str) -> String {
     format!(r#"echo '<testsuite name="s">{cases}</testsuite>' > "$TESTRIG_RESULTS/r.xml""#)
 }
 
-on_every_backend!(retries_narrow_to_failed_cases_and_never_hide_one);
+on_each_driver!(retries_narrow_to_failed_cases_and_never_hide_one);
 fn retries_narrow_to_failed_cases_and_never_hide_one(backend: Backend) {
     let rig = Rig::on(backend);
     let first = junit(r#"<testcase name="good"/><testcase name="bad"><failure/></testcase>"#);
@@ -177,7 +179,7 @@ fn a_creates_server_is_ended_even_if_it_has_lost_its_environment() {
     wait_until("the server to end", || std::fs::read(&command_line).unwrap_or_default().is_empty());
 }
 
-on_every_backend!(a_retry_cannot_skip_its_way_out_of_a_failure);
+on_each_driver!(a_retry_cannot_skip_its_way_out_of_a_failure);
 fn a_retry_cannot_skip_its_way_out_of_a_failure(backend: Backend) {
     let rig = Rig::on(backend);
     let skips_after = |name, attempts: &[&str]| {

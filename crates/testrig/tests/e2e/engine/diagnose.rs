@@ -1,11 +1,11 @@
 //! A Resource's `diagnose` runs after a failure and before its destroy, and changes nothing.
 
 use serde_json::json;
-use testrig_testkit::{Backend, Rig, on_every_backend};
+use testrig_testkit::{Backend, Rig, on_each_driver};
 
 use super::{World, test};
 
-on_every_backend!(a_failure_is_diagnosed_while_the_resource_stands);
+on_each_driver!(a_failure_is_diagnosed_while_the_resource_stands);
 fn a_failure_is_diagnosed_while_the_resource_stands(backend: Backend) {
     let rig = Rig::on(backend);
     let world = World::of(&rig);

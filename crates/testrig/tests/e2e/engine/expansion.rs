@@ -3,13 +3,13 @@
 use std::fs;
 
 use serde_json::json;
-use testrig_testkit::{Backend, Rig, on_every_backend};
+use testrig_testkit::{Backend, Rig, on_each_driver};
 
 use super::{World, manifest, script, test};
 
 const TOKEN: &str = "hush-5b1e0c7a";
 
-on_every_backend!(instances_get_their_values_their_files_and_a_secret_parameter, cluster: "needs node");
+on_each_driver!(instances_get_their_values_their_files_and_a_secret_parameter, cluster: "needs node");
 fn instances_get_their_values_their_files_and_a_secret_parameter(backend: Backend) {
     let rig = Rig::on(backend);
     let world = World::of(&rig);

@@ -1,7 +1,7 @@
 //! The engine's rules as a user meets them.
 
 use serde_json::json;
-use testrig_testkit::{Backend, Rig, on_every_backend};
+use testrig_testkit::{Backend, Rig, on_each_driver};
 
 use super::{World, script, test};
 
@@ -41,7 +41,7 @@ fn rivals_take_turns_with_a_new_id_each_time() {
     rig.assert_nothing_left();
 }
 
-on_every_backend!(policies_keep_resources_until_delete, cluster: "needs node");
+on_each_driver!(policies_keep_resources_until_delete, cluster: "needs node");
 fn policies_keep_resources_until_delete(backend: Backend) {
     let rig = Rig::on(backend);
     let world = World::of(&rig);

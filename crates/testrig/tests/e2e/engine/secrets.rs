@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 
 use serde_json::json;
-use testrig_testkit::{Backend, Rig, on_every_backend};
+use testrig_testkit::{Backend, Rig, on_each_driver, on_every_backend};
 
 use super::{needing, resource, script, test};
 
@@ -144,7 +144,7 @@ fn an_output_is_secret_as_soon_as_its_step_says_so() {
     assert_eq!(run.ctrf().stdout("t"), ["before ***"]);
 }
 
-on_every_backend!(a_create_that_fails_before_it_has_its_secret_still_says_why);
+on_each_driver!(a_create_that_fails_before_it_has_its_secret_still_says_why);
 fn a_create_that_fails_before_it_has_its_secret_still_says_why(backend: Backend) {
     let rig = Rig::on(backend);
     let agent = json!({"create": "echo login refused >&2; exit 1", "destroy": "true"});

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use rustix::process::Signal;
 use serde_json::json;
-use testrig_testkit::{Backend, Rig, on_every_backend, wait_until};
+use testrig_testkit::{Backend, Rig, on_each_driver, on_every_backend, wait_until};
 
 use super::{World, needing, resource};
 
@@ -168,7 +168,7 @@ fn closed_streams_do_not_stop_teardown() {
     assert_eq!(world.log(), ["create r", "destroy r"]);
 }
 
-on_every_backend!(deleting_a_live_run_asks_first_and_then_stops_it, cluster: "needs node");
+on_each_driver!(deleting_a_live_run_asks_first_and_then_stops_it, cluster: "needs node");
 fn deleting_a_live_run_asks_first_and_then_stops_it(backend: Backend) {
     let rig = Rig::on(backend);
     let world = World::of(&rig);

@@ -1,6 +1,6 @@
 //! Output that is huge, or is not text.
 
-use testrig_testkit::{Backend, CommandExt, Rig, on_every_backend};
+use testrig_testkit::{Backend, CommandExt, Rig, on_each_driver, on_every_backend};
 
 use super::logs;
 use super::suite::{Form, Suite};
@@ -68,7 +68,7 @@ fn resume_after_rotation(rig: &Rig, name: &str) {
     namespace.kubectl(&["exec", &pod, "--", "touch", "/tmp/go"]);
 }
 
-on_every_backend!(odd_bytes_leave_every_report_valid);
+on_each_driver!(odd_bytes_leave_every_report_valid);
 fn odd_bytes_leave_every_report_valid(backend: Backend) {
     const ODD: &[u8] = b"\x1b[31mred\x1b[0m \xff\xfe \0 ]]><script>\n";
     const LONG_LINE: usize = 5 << 20;

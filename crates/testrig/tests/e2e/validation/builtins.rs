@@ -39,7 +39,7 @@ fn with_no_arguments_a_snapshot_is_taken_and_the_catalog_runs() {
 #[test]
 #[ignore = "needs cluster"]
 fn a_recipe_that_the_cluster_cannot_meet_fails_even_in_a_restricted_namespace() {
-    let rig = Rig::on(Backend::Kubernetes);
+    let rig = Rig::with_image(Backend::Kubernetes);
     let name = rig.namespace().name();
     rig.namespace().kubectl(&[
         "label",

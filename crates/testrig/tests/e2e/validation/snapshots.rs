@@ -81,7 +81,7 @@ fn a_clusters_snapshot_goes_through_a_config_map_to_a_report_in_another() {
 #[test]
 #[ignore = "needs cluster"]
 fn what_a_namespace_forbids_is_reported_and_left_out() {
-    let rig = Rig::on(Backend::Kubernetes);
+    let rig = Rig::with_image(Backend::Kubernetes);
     let label = "pod-security.kubernetes.io/enforce=restricted";
     rig.namespace().kubectl(&["label", "namespace", rig.namespace().name(), label]);
     let table = rig.testrig(["snapshot", "--format", "table"]).finish();

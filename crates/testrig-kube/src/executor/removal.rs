@@ -27,7 +27,7 @@ use crate::watches::{PodView, View, until_gone};
 const FEW: usize = 16;
 const SLICE: usize = 8;
 const AT_ONCE: usize = 64;
-const HASTENING_TIME: Duration = Duration::from_secs(10);
+const UNTRACKING_TIME: Duration = Duration::from_secs(10);
 const JOB_FINALIZER: &str = "batch.kubernetes.io/job-tracking";
 
 /// Whether the step is a test whose pod has reserved nothing, such as a GPU or a volume.
@@ -106,27 +106,21 @@ impl KubeExecutor {
         deleted.map_err(failed_to(format!("delete the run's {}", K::plural(&()))))
     }
 
-    /// The pods that are worth requests of their own. The Job controller may replace a pod that
-    /// lacks its finalizer, so these are only of steps that cannot start without a driver.
-    fn hastened_pods(&self, jobs: &[String]) -> Vec<String> {
-        let gated = jobs.iter().filter(|&job| jobs.len() > FEW && self.seen().gated.contains(job));
-        gated.filter_map(|job| self.watches.pod_of(job)).collect()
-    }
-
-    /// Frees pods from the Job controller's finalizer, as that controller would, but at only 20
-    /// requests a second.
-    async fn untrack(&self, pods: &[String]) {
-        let (api, params) = (self.connection.api::<Pod>(), PatchParams::default());
+    /// Frees the pods of deleted Jobs from the Job controller's finalizer, as that controller
+    /// would, but at 20 requests a second. If it has yet to hear of the deletion, it may replace
+    /// such a pod, so this is only for steps that cannot start without a driver.
+    async fn untrack(&self, jobs: &[String]) {
+        let (pods, params) = (self.connection.api::<Pod>(), PatchParams::default());
         let patch = json!({"metadata": {"$deleteFromPrimitiveList/finalizers": [JOB_FINALIZER]}});
         let patch = Patch::Strategic(patch);
-        hasten(pods, async |pod| drop(api.patch_metadata(pod, &params, &patch).await)).await;
-    }
-
-    /// As collections of one, which takes no further right.
-    async fn delete_each(&self, pods: &[String], how: &DeleteParams) {
-        let api = self.connection.api::<Pod>();
-        let named = |pod| ListParams::default().fields(&format!("metadata.name={pod}"));
-        hasten(pods, async |pod| drop(api.delete_collection(how, &named(pod)).await)).await;
+        let untrack = async |job: &String| {
+            if let Some(pod) = self.watches.pod_of(job).filter(|_| self.seen().gated.contains(job))
+            {
+                let _ = pods.patch_metadata(&pod, &params, &patch).await;
+            }
+        };
+        let all = stream::iter(jobs).for_each_concurrent(AT_ONCE, untrack);
+        let _ = timeout(UNTRACKING_TIME, all).await;
     }
 
     pub(super) async fn remove_steps(&self, everything: bool) -> anyhow::Result<Vec<String>> {
@@ -154,15 +148,14 @@ impl KubeExecutor {
             true => DeleteParams::default().grace_period(0),
             false => DeleteParams::default(),
         };
-        // The first deletion makes a node busy, so all else is done before, and the rest at once.
-        let hastened = self.hastened_pods(&jobs);
-        self.untrack(&hastened).await;
-        self.delete_all::<Job>(&slices(&doomed, &jobs), DeleteParams::background()).await?;
-        self.delete_each(&hastened, &pods).await;
-        let doomed = std::slice::from_ref(&doomed);
+        let slices = slices(&doomed, &jobs);
+        self.delete_all::<Job>(&slices, DeleteParams::background()).await?;
+        if jobs.len() > FEW {
+            self.untrack(&jobs).await;
+        }
         tokio::try_join!(
-            self.delete_all::<Pod>(doomed, pods),
-            self.delete_all::<Secret>(doomed, DeleteParams::default()),
+            self.delete_all::<Pod>(&slices, pods),
+            self.delete_all::<Secret>(std::slice::from_ref(&doomed), DeleteParams::default()),
         )?;
         listed?;
         let going =
@@ -198,11 +191,6 @@ impl KubeExecutor {
         let PodView { name, node, .. } = view.borrow().pod.clone().filter(|pod| !pod.gone)?;
         Some(format!("Pod {name}: it goes once its lost node {} returns or is deleted", node?))
     }
-}
-
-/// One try for each pod, since what fails here only takes longer.
-async fn hasten<'a, F: Future<Output = ()>>(pods: &'a [String], request: impl Fn(&'a String) -> F) {
-    let _ = timeout(HASTENING_TIME, stream::iter(pods).for_each_concurrent(AT_ONCE, request)).await;
 }
 
 /// Selectors that share out what `selector` matches. The API server deletes a collection one object

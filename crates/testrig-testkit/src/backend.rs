@@ -27,13 +27,9 @@ impl Backend {
 macro_rules! on_every_backend {
     ($scenario:ident $(, local: $local:literal)? $(, cluster: $cluster:literal)?) => {
         mod $scenario {
-            #[test]
-            $(#[ignore = $local])?
-            fn local() {
-                super::$scenario($crate::Backend::Local);
-            }
-
-            $crate::cluster_tests!($scenario $(, $cluster)?);
+            $crate::backend_test!($scenario, local: Local $(, $local)?);
+            $crate::cluster_test!($scenario, kubernetes: Kubernetes $(, $cluster)?);
+            $crate::cluster_test!($scenario, controller: Controller $(, $cluster)?);
         }
     };
 }
@@ -43,7 +39,8 @@ macro_rules! on_every_backend {
 macro_rules! on_cluster_backends {
     ($scenario:ident $(, cluster: $cluster:literal)?) => {
         mod $scenario {
-            $crate::cluster_tests!($scenario $(, $cluster)?);
+            $crate::cluster_test!($scenario, kubernetes: Kubernetes $(, $cluster)?);
+            $crate::cluster_test!($scenario, controller: Controller $(, $cluster)?);
         }
     };
 }
@@ -54,17 +51,8 @@ macro_rules! on_cluster_backends {
 macro_rules! on_each_executor {
     ($scenario:ident $(, local: $local:literal)?) => {
         mod $scenario {
-            #[test]
-            $(#[ignore = $local])?
-            fn local() {
-                super::$scenario($crate::Backend::Local);
-            }
-
-            #[test]
-            #[ignore = "needs cluster"]
-            fn kubernetes() {
-                super::$scenario($crate::Backend::Kubernetes);
-            }
+            $crate::backend_test!($scenario, local: Local $(, $local)?);
+            $crate::cluster_test!($scenario, kubernetes: Kubernetes);
         }
     };
 }
@@ -73,42 +61,33 @@ macro_rules! on_each_executor {
 /// since that backend has the driver of a local run and the executor of the controller.
 #[macro_export]
 macro_rules! on_each_driver {
-    ($scenario:ident) => {
-        $crate::on_each_driver!($scenario, cluster: "needs cluster");
-    };
-    ($scenario:ident, cluster: $needs:literal) => {
+    ($scenario:ident $(, cluster: $cluster:literal)?) => {
         mod $scenario {
-            #[test]
-            fn local() {
-                super::$scenario($crate::Backend::Local);
-            }
-
-            #[test]
-            #[ignore = $needs]
-            fn controller() {
-                super::$scenario($crate::Backend::Controller);
-            }
+            $crate::backend_test!($scenario, local: Local);
+            $crate::cluster_test!($scenario, controller: Controller $(, $cluster)?);
         }
     };
 }
 
 #[doc(hidden)]
 #[macro_export]
-macro_rules! cluster_tests {
-    ($scenario:ident) => {
-        $crate::cluster_tests!($scenario, "needs cluster");
+macro_rules! cluster_test {
+    ($scenario:ident, $name:ident: $backend:ident) => {
+        $crate::backend_test!($scenario, $name: $backend, "needs cluster");
     };
-    ($scenario:ident, $needs:literal) => {
-        #[test]
-        #[ignore = $needs]
-        fn kubernetes() {
-            super::$scenario($crate::Backend::Kubernetes);
-        }
+    ($scenario:ident, $name:ident: $backend:ident, $needs:literal) => {
+        $crate::backend_test!($scenario, $name: $backend, $needs);
+    };
+}
 
+#[doc(hidden)]
+#[macro_export]
+macro_rules! backend_test {
+    ($scenario:ident, $name:ident: $backend:ident $(, $needs:literal)?) => {
         #[test]
-        #[ignore = $needs]
-        fn controller() {
-            super::$scenario($crate::Backend::Controller);
+        $(#[ignore = $needs])?
+        fn $name() {
+            super::$scenario($crate::Backend::$backend);
         }
     };
 }

@@ -154,7 +154,7 @@ impl Custom {
             membership.filter(|it| is_dns_label(&it.header.id) && is_dns_label(&it.name));
 
         let mut object = Object::new(meta.name.clone().unwrap_or_default(), spec);
-        object.labels = own_labels;
+        object.labels = own_labels.into();
         if let Some(membership) = membership.clone() {
             object = membership.traits.onto(Object { name: membership.name, ..object });
         }
@@ -249,7 +249,7 @@ pub fn plan_of(customs: &[&Custom]) -> (Plan, Vec<Flaw>) {
         object.rename_references(|name| names.get(name).map(|&name| name.clone()));
         if custom.membership.is_none() {
             let known = |name: &str| names.contains_key(name);
-            object.command_scope = template::scope_of(&object.agent().command, known);
+            object.command_scope = template::scope_of(&object.agent().command, known).into();
         }
         object
     };

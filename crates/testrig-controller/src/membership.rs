@@ -10,6 +10,7 @@ use testrig_core::loan::{Ingredients, Loan};
 use testrig_core::object::{Object, Profile, ReportAs};
 use testrig_core::outcome::Verdict;
 use testrig_core::record::Header;
+use testrig_core::sparse::Sparse;
 use testrig_core::template::Scope;
 
 pub(crate) const ANNOTATION: &str = "testrig.dev/membership";
@@ -39,26 +40,26 @@ pub struct Membership {
 #[serde(rename_all = "camelCase", default)]
 pub(crate) struct Traits {
     stage: u32,
-    preset: Option<Verdict>,
+    preset: Option<Box<Verdict>>,
     report: ReportAs,
     profile: Profile,
     #[serde(skip_serializing_if = "Option::is_none")]
     inconclusive_from: Option<i32>,
     /// A `configuration` that is not a map, which the CRD does not take.
-    configuration: Option<Value>,
+    configuration: Option<Box<Value>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    files: Option<FileSet>,
+    files: Option<Box<FileSet>>,
     #[serde(skip_serializing_if = "Scope::is_empty")]
-    command_scope: Scope,
+    command_scope: Sparse<Scope>,
     /// They need not be valid in Kubernetes.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    labels: BTreeMap<String, String>,
+    labels: Sparse<BTreeMap<String, String>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     requested: bool,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    ingredients: Ingredients,
+    ingredients: Sparse<Ingredients>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    loan: Option<Loan>,
+    loan: Option<Box<Loan>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     usual_ms: Option<u64>,
 }

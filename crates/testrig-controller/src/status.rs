@@ -141,7 +141,7 @@ mod tests {
     fn a_destroy_that_fails_for_ever_leaves_a_small_history_with_its_create() {
         let mut history = History::default();
         let (verdict, notes) = (Verdict::failed("é".repeat(50_000)), vec!["x".repeat(5000); 10]);
-        let outcome = Outcome { notes, ..verdict.into() };
+        let outcome = Outcome { notes: notes.into(), ..verdict.into() };
         for action in std::iter::once(Action::Create).chain([Action::Destroy; 100]) {
             let (at, outcome) = (0, outcome.clone());
             for event in

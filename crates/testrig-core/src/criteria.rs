@@ -109,7 +109,9 @@ impl TestSpec {
             let message = "`minCases` has nothing to count; name the script's report in `reports`";
             flaws.push(Flaw::new(index, "spec.minCases", message));
         }
-        let Some(KnownFailure { reason, cases, until }) = &self.known_failure else { return };
+        let Some(KnownFailure { reason, cases, until }) = self.known_failure.as_deref() else {
+            return;
+        };
         let mut refuse = |field: &str, message: &str| {
             flaws.push(Flaw::new(index, &format!("spec.knownFailure.{field}"), message));
         };

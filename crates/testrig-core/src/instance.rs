@@ -70,12 +70,12 @@ impl Object {
     /// Nothing if it was written out.
     pub fn instance(&self) -> Option<&Instance> {
         match &self.spec {
-            Spec::Test(test) => test.instance.as_ref(),
-            Spec::Resource(resource) => resource.instance.as_ref(),
+            Spec::Test(test) => test.instance.as_deref(),
+            Spec::Resource(resource) => resource.instance.as_deref(),
         }
     }
 
-    pub(crate) fn instance_mut(&mut self) -> &mut Option<Instance> {
+    pub(crate) fn instance_mut(&mut self) -> &mut Option<Box<Instance>> {
         match &mut self.spec {
             Spec::Test(test) => &mut test.instance,
             Spec::Resource(resource) => &mut resource.instance,

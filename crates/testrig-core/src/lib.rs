@@ -30,6 +30,7 @@ pub mod schema;
 pub mod selection;
 pub mod selector;
 pub mod service;
+pub mod sparse;
 pub mod state;
 pub mod suite;
 pub mod template;

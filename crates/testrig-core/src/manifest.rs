@@ -13,6 +13,7 @@ use crate::instance::Instance;
 use crate::process::{Shell, StopSignal};
 use crate::quantity::Amount;
 use crate::service::Service;
+use crate::sparse::Sparse;
 
 /// Of testrig's own manifests.
 pub const API_VERSION: &str = "testrig.dev/v1";
@@ -27,19 +28,19 @@ pub struct TestSpec {
     pub agent: Agent,
     /// What testrig has expanded it from. Written by testrig.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub instance: Option<Instance>,
+    pub instance: Option<Box<Instance>>,
     /// Resources that must exist while it runs.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub resources: Vec<String>,
+    pub resources: Sparse<Vec<String>>,
     /// Tests that must pass first. If one does not, this one is skipped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub depends_on: Vec<String>,
+    pub depends_on: Sparse<Vec<String>>,
     /// Tests and Resources whose artifacts it finds in `$TESTRIG_INPUTS/NAME`. It depends on them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub artifacts_from: Vec<String>,
+    pub artifacts_from: Sparse<Vec<String>>,
     /// Names of your choice. Tests that share one never run at once.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub locks: Vec<String>,
+    pub locks: Sparse<Vec<String>>,
     /// Makes it several copies that start together, and pass only if all do.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gang: Option<Gang>,
@@ -48,7 +49,7 @@ pub struct TestSpec {
     pub retries: u32,
     /// Globs under the results folder: JUnit XML or CTRF files whose cases join the report.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub reports: Vec<String>,
+    pub reports: Sparse<Vec<String>>,
     /// `failed`, the default: a retry may run only the failed cases, and a case keeps its result
     /// until it runs again. `all`: every attempt runs everything, so the last report stands alone.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -58,10 +59,10 @@ pub struct TestSpec {
     pub min_cases: u32,
     /// A failure that is expected. It makes the test `skipped`, and is shown apart.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub known_failure: Option<KnownFailure>,
+    pub known_failure: Option<Box<KnownFailure>>,
     /// From an output's key to an expression that its value must meet, such as `>= 400`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub expect: BTreeMap<String, String>,
+    pub expect: Sparse<BTreeMap<String, String>>,
 }
 
 /// Something outside testrig that an agent creates and destroys.
@@ -71,16 +72,16 @@ pub struct ResourceSpec {
     pub agent: Agent,
     /// What testrig has expanded it from. Written by testrig.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub instance: Option<Instance>,
+    pub instance: Option<Box<Instance>>,
     /// Resources created before it and destroyed after it, and Tests that must pass first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub depends_on: Vec<String>,
+    pub depends_on: Sparse<Vec<String>>,
     /// Tests and Resources whose artifacts its steps find in `$TESTRIG_INPUTS/NAME`. It depends on them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub artifacts_from: Vec<String>,
+    pub artifacts_from: Sparse<Vec<String>>,
     /// Resources that never exist at the same time as it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub conflicts_with: Vec<String>,
+    pub conflicts_with: Sparse<Vec<String>>,
     /// When it is destroyed: `onTestCompletion` (the default), `onTestSuccess`, `onDeletion` or
     /// `never`.
     #[serde(default)]
@@ -90,13 +91,13 @@ pub struct ResourceSpec {
     pub expires_after: Option<Period>,
     /// Output keys whose values are secret.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub sensitive_outputs: Vec<String>,
+    pub sensitive_outputs: Sparse<Vec<String>>,
     /// Further creates, each after the one that failed is destroyed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub retries: u32,
     /// Makes it a server: its `script`, `command` or entrypoint runs while it is needed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub service: Option<Service>,
+    pub service: Option<Box<Service>>,
 }
 
 /// When a Resource is destroyed.
@@ -137,62 +138,62 @@ pub enum PullPolicy {
 pub struct Agent {
     /// A label for display.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub name: Option<String>,
+    pub name: Sparse<Option<String>>,
     /// The shell text of a Test or a service.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script: Option<String>,
     /// Shell text that creates a Resource.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub create: Option<String>,
+    pub create: Sparse<Option<String>>,
     /// Shell text that destroys a Resource, even a half-made one. It must be safe to run twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub destroy: Option<String>,
+    pub destroy: Sparse<Option<String>>,
     /// Shell text that collects evidence of a Resource, when its create or a test that needed it has failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub diagnose: Option<String>,
+    pub diagnose: Sparse<Option<String>>,
     /// What runs shell text: `sh` (the default; with `-e`), `bash` (with `-eo pipefail`), or a list such as [python3].
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub shell: Option<Shell>,
+    pub shell: Option<Box<Shell>>,
     /// Where the step starts, relative to where it otherwise would. Takes templates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub working_dir: Option<String>,
+    pub working_dir: Sparse<Option<String>>,
     /// Folders to put before the step's `PATH`, relative to the manifest. Takes templates.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub path: Vec<String>,
+    pub path: Sparse<Vec<String>>,
     /// A program and its first arguments. Takes templates.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub command: Vec<String>,
+    pub command: Sparse<Vec<String>>,
     /// Arguments for the script, the command or the image's entrypoint. Takes templates.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub args: Vec<String>,
+    pub args: Sparse<Vec<String>>,
     /// The name of a built-in agent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub uses: Option<String>,
+    pub uses: Sparse<Option<String>>,
     /// The container image. With no script, `command` or `uses`, its entrypoint runs. Takes templates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
     /// The Secret that holds the image's registry credentials.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pull_secret: Option<String>,
+    pub pull_secret: Sparse<Option<String>>,
     /// `IfNotPresent` by default, and `Always` for `:latest` or no tag.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub image_pull_policy: Option<PullPolicy>,
     /// Open content, handed to the agent as JSON. Takes templates.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "open_content")]
-    pub configuration: Option<Value>,
+    pub configuration: Option<Box<Value>>,
     /// Files, folders and globs, relative to the manifest, that the step needs. Only for `testrig run`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub files: Vec<String>,
+    pub files: Sparse<Vec<String>>,
     /// Environment variables. Takes templates.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub env: BTreeMap<String, String>,
+    pub env: Sparse<BTreeMap<String, String>>,
     /// From a role that the agent defines to the name of a Secret.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub secrets: BTreeMap<String, String>,
+    pub secrets: Sparse<BTreeMap<String, String>>,
     /// From a variable's name to the `ROLE/KEY` of a secret that is its value.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub secret_env: BTreeMap<String, String>,
+    pub secret_env: Sparse<BTreeMap<String, String>>,
     /// How long the process may run, such as `90s` or `1h30m`. No limit by default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeout: Option<Period>,
@@ -204,28 +205,28 @@ pub struct Agent {
     pub grace_period: Option<Period>,
     /// The container's resource requests.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub requests: BTreeMap<String, Amount>,
+    pub requests: Sparse<BTreeMap<String, Amount>>,
     /// The container's resource limits.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub limits: BTreeMap<String, Amount>,
+    pub limits: Sparse<BTreeMap<String, Amount>>,
     /// Labels that the pod's node must have.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub node_selector: BTreeMap<String, String>,
+    pub node_selector: Sparse<BTreeMap<String, String>>,
     /// The pod's tolerations.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tolerations: Vec<Toleration>,
+    pub tolerations: Sparse<Vec<Toleration>>,
     /// The pod's ServiceAccount. Without one the pod gets no API token.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub service_account_name: Option<String>,
+    pub service_account_name: Sparse<Option<String>>,
     /// Runs the container privileged.
     #[serde(default, skip_serializing_if = "is_default")]
     pub privileged: bool,
     /// Linux capabilities to add to the container.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub capabilities: Vec<String>,
+    pub capabilities: Sparse<Vec<String>>,
     /// `metadata` and `spec` to merge into the pod. The step's container is named `agent`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pod_template: Option<PodTemplate>,
+    pub pod_template: Option<Box<PodTemplate>>,
     /// Keeps the pod alive after the verdict, until the run is deleted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub keep_running: bool,

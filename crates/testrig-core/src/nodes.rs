@@ -102,7 +102,7 @@ impl Plan {
                     node.objection(&name, object.agent())
                 }
             };
-            object.preset = verdict.filter(|_| judges);
+            object.preset = verdict.filter(|_| judges).map(Box::new);
         }
         Self::new(objects).0
     }

@@ -1,10 +1,11 @@
 //! A Test or Resource as plans hold it, whether it came from a file, a catalog or the cluster.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use crate::delivery::FileSet;
 use crate::gang::Gang;
@@ -12,6 +13,7 @@ use crate::loan::{Ingredients, Loan};
 use crate::manifest::{Agent, DestructionPolicy, ResourceSpec, TestSpec, is_default};
 use crate::outcome::{Status, Verdict};
 use crate::service::Service;
+use crate::sparse::Sparse;
 use crate::template::Scope;
 
 /// A manifest, with what its source adds. It is stored with its run.
@@ -21,13 +23,13 @@ pub struct Object {
     pub spec: Spec,
     /// The manifest's folder, where local steps run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub folder: Option<PathBuf>,
+    pub folder: Option<Arc<Path>>,
     /// A test starts only when those of all earlier stages have finished.
     #[serde(default, skip_serializing_if = "is_default")]
     pub stage: u32,
     /// A test's verdict, known without running it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub preset: Option<Verdict>,
+    pub preset: Option<Box<Verdict>>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub report: ReportAs,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -37,20 +39,20 @@ pub struct Object {
     pub inconclusive_from: Option<i32>,
     /// What `agent.files` came to when the run began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub files: Option<FileSet>,
+    pub files: Option<Box<FileSet>>,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub command_scope: Scope,
+    pub command_scope: Sparse<Scope>,
     /// Its manifest's `metadata.labels`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
+    pub labels: Sparse<BTreeMap<String, String>>,
     /// A Resource that `--only` names, so that it is created although no test needs it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub requested: bool,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub ingredients: Ingredients,
+    pub ingredients: Sparse<Ingredients>,
     /// A Resource that another run has made. This one neither creates nor destroys it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub loan: Option<Loan>,
+    pub loan: Option<Box<Loan>>,
     /// How long a test has taken in earlier runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usual_ms: Option<u64>,
@@ -68,9 +70,9 @@ pub enum Spec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ReportAs {
-    pub name: Option<String>,
-    pub suite: Vec<String>,
-    pub extra: Map<String, Value>,
+    pub name: Sparse<Option<String>>,
+    pub suite: Sparse<Vec<String>>,
+    pub extra: Sparse<BTreeMap<String, Value>>,
 }
 
 /// The contract that an object's agent keeps.
@@ -96,10 +98,10 @@ impl Object {
             profile: Profile::default(),
             inconclusive_from: None,
             files: None,
-            command_scope: Scope::new(),
-            labels: BTreeMap::new(),
+            command_scope: Sparse::default(),
+            labels: Sparse::default(),
             requested: false,
-            ingredients: Ingredients::new(),
+            ingredients: Sparse::default(),
             loan: None,
             usual_ms: None,
         }
@@ -166,7 +168,7 @@ impl Object {
 
     /// Nothing unless it is a Resource that is a server.
     pub fn service(&self) -> Option<&Service> {
-        self.resource()?.service.as_ref()
+        self.resource()?.service.as_deref()
     }
 
     /// Nothing unless it is a Test of several copies.
@@ -197,7 +199,7 @@ impl Object {
     }
 
     /// The fields that list other objects by name.
-    pub(crate) fn lists_mut(&mut self) -> [(&'static str, &mut Vec<String>); 3] {
+    pub(crate) fn lists_mut(&mut self) -> [(&'static str, &mut Sparse<Vec<String>>); 3] {
         let (depends_on, artifacts_from, own) = match &mut self.spec {
             Spec::Test(it) => {
                 (&mut it.depends_on, &mut it.artifacts_from, ("resources", &mut it.resources))

@@ -12,13 +12,14 @@ use testrig_core::object::{Object, Spec};
 use testrig_core::outcome::{Action, Status, Verdict};
 use testrig_core::plan::{Index, Plan};
 use testrig_core::record::{Event, Header, ObjectEvent, Record, RunEvent, Stop};
+use testrig_core::sparse::Sparse;
 use testrig_core::state::Phase;
 
 fn agent() -> Agent {
-    Agent { command: vec!["true".into()], ..Agent::default() }
+    Agent { command: vec!["true".into()].into(), ..Agent::default() }
 }
 
-fn names(list: &[&str]) -> Vec<String> {
+fn names(list: &[&str]) -> Sparse<Vec<String>> {
     list.iter().map(|&name| name.into()).collect()
 }
 
@@ -58,8 +59,8 @@ fn bounded(mut object: Object, name: &str, limit: u32) -> Object {
     let max_parallel = limit.try_into().ok();
     let instance = Some(Instance { of: name.into(), max_parallel, ..Instance::default() });
     match &mut object.spec {
-        Spec::Test(spec) => spec.instance = instance,
-        Spec::Resource(spec) => spec.instance = instance,
+        Spec::Test(spec) => spec.instance = instance.map(Box::new),
+        Spec::Resource(spec) => spec.instance = instance.map(Box::new),
     }
     object
 }
@@ -359,7 +360,7 @@ fn tests_with_one_lock_take_turns_and_a_failure_skips_nothing() {
 #[test]
 fn a_failed_create_is_diagnosed_and_destroyed_before_it_is_tried_again() {
     let retried =
-        |it: &mut ResourceSpec| (it.retries, it.agent.diagnose) = (1, Some("look".into()));
+        |it: &mut ResourceSpec| (it.retries, it.agent.diagnose) = (1, Some("look".into()).into());
     for (policy, no_cleanup) in [(OnTestCompletion, false), (OnDeletion, true)] {
         let objects =
             vec![changed(resource("r", policy, &[], &[]), retried), test("t", &["r"], &[])];
@@ -374,7 +375,7 @@ fn a_failed_create_is_diagnosed_and_destroyed_before_it_is_tried_again() {
 fn one_diagnose_covers_the_failures_so_far_of_all_that_stands_on_a_resource() {
     let objects = vec![
         changed(resource("base", OnTestCompletion, &[], &[]), |it| {
-            it.agent.diagnose = Some("look".into())
+            it.agent.diagnose = Some("look".into()).into()
         }),
         resource("top", OnTestCompletion, &["base"], &[]),
         test("a", &["top"], &[]),
@@ -457,7 +458,7 @@ fn random_plan(policies: &'static [DestructionPolicy]) -> impl Strategy<Value = 
                 }
                 Spec::Resource(spec) => {
                     spec.retries = if policy == Never { 0 } else { retries };
-                    spec.agent.diagnose = diagnoses.then(|| "look".into());
+                    spec.agent.diagnose = diagnoses.then(|| "look".into()).into();
                     spec.agent.args = tests.iter().map(|test| format!("${{{test}.x}}")).collect();
                 }
             }

@@ -16,7 +16,7 @@ impl LocalExecutor {
         if let Some(gang) = step.gang {
             workspace.write_peers(&vec![HOST.to_string(); gang.size.get() as usize])?;
         }
-        let words = [step.command(workspace.root(), &self.testrig), step.agent.args.clone()];
+        let words = [step.command(workspace.root(), &self.testrig), step.agent.args.to_vec()];
         self.host_command(step, &workspace, &words.concat())
     }
 }

@@ -172,7 +172,7 @@ impl LocalExecutor {
             }
             (Mode::Start, None) => {
                 let words =
-                    [step.command(workspace.root(), &self.testrig), step.agent.args.clone()];
+                    [step.command(workspace.root(), &self.testrig), step.agent.args.to_vec()];
                 let command = self.host_command(step, &workspace, &words.concat())?;
                 (watch.run(command, attending, cancel).await, None)
             }

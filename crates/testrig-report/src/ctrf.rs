@@ -189,7 +189,7 @@ impl<'a> Document<'a> {
             Some(step) => self.evidence(step),
             None => (json!({}), json!({})),
         };
-        test["name"] = entry.name.as_str().into();
+        test["name"] = json!(entry.name);
         test["suite"] = json!(entry.suite);
         test["status"] = json!(entry.verdict.status);
         test["message"] = self.message(&entry.verdict.message);
@@ -224,7 +224,7 @@ impl<'a> Document<'a> {
             extra[name] = self.message(value);
         }
         extra["warning"] = entry.warning.into();
-        extra["logsCommand"] = entry.logs_command.as_str().into();
+        extra["logsCommand"] = self.report.command_for_logs(entry).into();
         extra["casesCut"] = json!((cases_cut > 0).then_some(cases_cut));
         let mut test = with_extra(test, extra);
         for (name, value) in entry.given.iter().filter(|(name, _)| !name.starts_with("testrig")) {
@@ -235,7 +235,7 @@ impl<'a> Document<'a> {
 
     fn witness(&self, step: &Step) -> Value {
         let (mut fields, extra) = Self { cap: self.cap.min(WITNESS_BYTES), ..*self }.evidence(step);
-        fields["resource"] = step.object.as_str().into();
+        fields["resource"] = json!(step.object);
         fields["status"] = json!(step.verdict.status);
         fields["message"] = self.message(&step.verdict.message);
         with_extra(fields, extra)
@@ -302,7 +302,8 @@ impl<'a> Document<'a> {
 
 /// A case's `suite` and `name`.
 pub(crate) fn case_path(entry: &Entry, case: &Case) -> (Vec<String>, String) {
-    let suite = [&entry.cases_under].into_iter().chain(case.suite.iter()).map(|name| plain(name));
+    let suite =
+        [&*entry.cases_under].into_iter().chain(case.suite.iter().map(String::as_str)).map(plain);
     let name = plain(&case.name);
     (suite.collect(), if name.is_empty() { "(unnamed)".into() } else { name })
 }

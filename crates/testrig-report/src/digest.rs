@@ -64,6 +64,14 @@ impl Report {
         entry.attempts.iter().filter_map(|&position| self.steps.get(position))
     }
 
+    /// Empty if the entry has no logs.
+    pub(crate) fn command_for_logs(&self, entry: &Entry) -> String {
+        let is_destroy = self.attempts(entry).any(|step| step.action == Action::Destroy);
+        let flag = if is_destroy { " --action destroy" } else { "" };
+        let command = |name| format!("{} {name}{flag}", self.logs_command);
+        entry.logs_of.as_ref().map(command).unwrap_or_default()
+    }
+
     pub(crate) fn witnesses(&self, entry: &Entry) -> impl Iterator<Item = &Step> {
         entry.witnesses.iter().filter_map(|&position| self.steps.get(position))
     }
@@ -103,7 +111,7 @@ impl Report {
         let of_tests = self
             .entries
             .iter()
-            .flat_map(|it| it.remarks.iter().map(move |remark| (it.name.clone(), remark)));
+            .flat_map(|it| it.remarks.iter().map(move |remark| (it.name.to_string(), remark)));
         self.resource_notes().chain(of_tests).collect()
     }
 

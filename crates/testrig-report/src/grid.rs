@@ -49,7 +49,7 @@ pub(crate) fn grids(report: &Report) -> Vec<Grid<'_>> {
     let places = HashMap::<_, _>::from_iter(report.graph.iter().map(|node| &node.name).zip(0..));
     let mut instances = Vec::from_iter(instances);
     instances.sort_by_key(|entry| places.get(&entry.name));
-    let families = grouped(instances.into_iter(), |entry| entry.family.as_str());
+    let families = grouped(instances.into_iter(), |entry| &*entry.family);
     let mut grids = Vec::from_iter(families.into_iter().map(|(name, all)| Grid::new(name, &all)));
     grids.sort_by_key(|grid| !grid.rows.iter().any(Row::has_trouble));
     grids

@@ -151,8 +151,8 @@ impl<W: Write> Junit<'_, W> {
         let mut lines = vec![message.clone()];
         lines.extend(entry.extra.iter().map(|(name, value)| format!("{name}: {value}")));
         lines.extend(entry.changes.iter().map(|change| format!("History: {change}")));
-        if status.is_bad() && !entry.logs_command.is_empty() {
-            lines.push(format!("Logs: {}", entry.logs_command));
+        if status.is_bad() && entry.logs_of.is_some() {
+            lines.push(format!("Logs: {}", report.command_for_logs(entry)));
         }
         self.result(*status, message, &lines.join("\n"))?;
         if let Some((last, earlier)) = report.attempts(entry).collect::<Vec<_>>().split_last() {

@@ -138,7 +138,7 @@ fn details(report: &Report, entry: &Entry, out: &mut impl Write) -> io::Result<(
             block(&lines.join("\n"), out)?;
         }
     }
-    command("Logs", &entry.logs_command, out)
+    command("Logs", &report.command_for_logs(entry), out)
 }
 
 fn mended_cases(report: &Report, entry: &Entry) -> Vec<String> {

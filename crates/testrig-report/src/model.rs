@@ -3,11 +3,12 @@
 //! Whoever builds it masks secrets and limits the tails. Writers make the text safe for their format.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
 
 use testrig_core::outcome::{Action, Case, Millis, Verdict};
 pub use testrig_core::record::Conclusion;
+use testrig_core::sparse::{Emptiable, Sparse};
 use testrig_core::template::Outputs;
 
 use crate::history::Comparison;
@@ -42,6 +43,8 @@ pub struct Report {
     pub leftovers: Vec<Leftover>,
     /// From each Resource that it did not create to the run that lent it.
     pub borrowed: BTreeMap<String, String>,
+    /// Prints the logs of the object whose name is added to it.
+    pub logs_command: String,
     /// Removes the leftovers. Empty if it would remove none of them.
     pub delete_command: String,
     /// Runs again what did not pass. Empty if there is no such command.
@@ -59,11 +62,11 @@ pub struct Report {
 /// A Test, or a `create NAME` or `destroy NAME` that failed.
 #[derive(Clone, Debug)]
 pub struct Entry {
-    pub name: String,
+    pub name: Arc<str>,
     /// The Resource whose create or destroy this is.
-    pub resource: Option<String>,
+    pub resource: Sparse<Option<String>>,
     /// The groups around it, outermost first, such as a validation's phase.
-    pub suite: Vec<String>,
+    pub suite: Sparse<Vec<String>>,
     pub verdict: Verdict,
     /// It passed after an attempt that did not.
     pub flaky: bool,
@@ -76,67 +79,68 @@ pub struct Entry {
     /// It or one of its cases does not pass, and did not fail in the baseline.
     pub has_new_failure: bool,
     /// What its history says of it, such as `still failing: since x5cwv8gz`.
-    pub changes: Vec<String>,
+    pub changes: Sparse<Vec<String>>,
     /// The outputs that its `expect` names, where they are numbers.
-    pub measures: BTreeMap<String, f64>,
+    pub measures: Sparse<BTreeMap<String, f64>>,
     /// What a reader should know though it went well, such as that all its cases were skipped.
-    pub remarks: Vec<String>,
+    pub remarks: Sparse<Vec<String>>,
     /// The Test as it was written, of which this may be one instance or shard.
-    pub family: String,
+    pub family: Arc<str>,
     /// Its value on each axis of its matrix, in the axes' order.
-    pub matrix: Vec<(String, String)>,
+    pub matrix: Sparse<Vec<(String, String)>>,
     /// The node that it is the instance for.
-    pub node: Option<String>,
+    pub node: Sparse<Option<String>>,
     /// The name that its cases are listed under, which all shards of a Test share.
-    pub cases_under: String,
+    pub cases_under: Arc<str>,
     /// Its share of a `split`.
-    pub shard_files: Vec<String>,
-    pub labels: BTreeMap<String, String>,
+    pub shard_files: Sparse<Vec<String>>,
+    pub labels: Sparse<BTreeMap<String, String>>,
     pub outputs: Outputs,
     /// If it went wrong, the positions of the diagnoses that followed, and of its services' creates.
-    pub witnesses: Vec<usize>,
+    pub witnesses: Sparse<Vec<usize>>,
     /// Positions in [`Report::steps`], first attempt first. Empty if it never ran.
     pub attempts: Vec<usize>,
     /// The cases of all attempts, merged. They are shared, since they may be most of a report.
     pub cases: Arc<Vec<Case>>,
     /// Facts shown beside the message, such as `expected`, `actual` and `remediation`.
-    pub extra: BTreeMap<String, String>,
+    pub extra: Sparse<BTreeMap<String, String>>,
     /// Those of them that the test itself gave, which CTRF has under their own names.
-    pub given: BTreeMap<String, serde_json::Value>,
-    /// Prints its logs. Empty if it has none.
-    pub logs_command: String,
+    pub given: Sparse<BTreeMap<String, serde_json::Value>>,
+    /// The name by which [`Report::logs_command`] finds its logs, if it has any.
+    pub logs_of: Option<Arc<str>>,
 }
 
 impl Entry {
     /// An entry that ran no step.
-    pub fn new(name: impl Into<String>, verdict: Verdict) -> Self {
+    pub fn new(name: impl Into<Arc<str>>, verdict: Verdict) -> Self {
+        static NO_CASES: LazyLock<Arc<Vec<Case>>> = LazyLock::new(Arc::default);
         let name = name.into();
         Self {
             family: name.clone(),
             cases_under: name.clone(),
             name,
-            resource: None,
-            suite: Vec::new(),
+            resource: Sparse::default(),
+            suite: Sparse::default(),
             verdict,
             flaky: false,
             warning: false,
             known_failure: false,
             left_out: false,
             has_new_failure: false,
-            changes: Vec::new(),
-            measures: BTreeMap::new(),
-            remarks: Vec::new(),
-            matrix: Vec::new(),
-            node: None,
-            shard_files: Vec::new(),
-            labels: BTreeMap::new(),
+            changes: Sparse::default(),
+            measures: Sparse::default(),
+            remarks: Sparse::default(),
+            matrix: Sparse::default(),
+            node: Sparse::default(),
+            shard_files: Sparse::default(),
+            labels: Sparse::default(),
             outputs: Outputs::new(),
-            witnesses: Vec::new(),
+            witnesses: Sparse::default(),
             attempts: Vec::new(),
-            cases: Arc::default(),
-            extra: BTreeMap::new(),
-            given: BTreeMap::new(),
-            logs_command: String::new(),
+            cases: NO_CASES.clone(),
+            extra: Sparse::default(),
+            given: Sparse::default(),
+            logs_of: None,
         }
     }
 }
@@ -145,7 +149,7 @@ impl Entry {
 #[derive(Clone, Debug)]
 pub struct Step {
     /// The name of its Test or Resource.
-    pub object: String,
+    pub object: Arc<str>,
     pub action: Action,
     /// Counts from 1.
     pub attempt: u32,
@@ -156,20 +160,20 @@ pub struct Step {
     pub stop: Millis,
     pub verdict: Verdict,
     /// The cases that went wrong in it, if it is an attempt before the last.
-    pub cases: Vec<Case>,
+    pub cases: Sparse<Vec<Case>>,
     /// Where it ran: a node, or one for each rank.
-    pub nodes: Vec<String>,
-    pub stdout: Tail,
-    pub stderr: Tail,
+    pub nodes: Sparse<Vec<String>>,
+    pub stdout: Sparse<Tail>,
+    pub stderr: Sparse<Tail>,
     /// The platform could not separate the streams, so `stdout` holds both.
     pub merged_streams: bool,
     /// What a reader should know about the evidence, such as a gap in it.
-    pub notes: Vec<String>,
-    pub artifacts: Vec<Artifact>,
+    pub notes: Sparse<Vec<String>>,
+    pub artifacts: Sparse<Vec<Artifact>>,
     /// The whole streams, named `stdout` and `stderr`, where they travel with the report.
-    pub logs: Vec<Artifact>,
-    /// Where its evidence is stored.
-    pub folder: PathBuf,
+    pub logs: Sparse<Vec<Artifact>>,
+    /// Where its evidence is stored, if it has any.
+    pub folder: Option<Box<Path>>,
 }
 
 /// The end of a stream.
@@ -179,6 +183,14 @@ pub struct Tail {
     pub lines: Vec<String>,
     /// How many earlier lines are left out.
     pub cut: u64,
+}
+
+impl Emptiable for Tail {
+    const EMPTY: &'static Self = &Self { lines: Vec::new(), cut: 0 };
+
+    fn is_empty(&self) -> bool {
+        self.lines.is_empty() && self.cut == 0
+    }
 }
 
 /// A file that a step left in `TESTRIG_RESULTS`.
@@ -194,10 +206,10 @@ pub struct Artifact {
 /// One object in the graph of a run.
 #[derive(Clone, Debug)]
 pub struct Node {
-    pub name: String,
+    pub name: Arc<str>,
     pub kind: Kind,
     /// The names of the Tests and Resources that it needs directly.
-    pub needs: Vec<String>,
+    pub needs: Box<[Arc<str>]>,
 }
 
 /// What a [`Node`] stands for.

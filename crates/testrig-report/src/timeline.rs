@@ -59,7 +59,7 @@ fn last_prerequisites(report: &Report) -> Vec<Option<usize>> {
     let mut latest: HashMap<&str, usize> = HashMap::new();
     let mut prerequisites = Vec::new();
     for (position, step) in report.steps.iter().enumerate() {
-        let object = step.object.as_str();
+        let object = &*step.object;
         let related = match step.action {
             Action::Destroy | Action::Diagnose => &needed_by,
             Action::Test | Action::Create => &needs,

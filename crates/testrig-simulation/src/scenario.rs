@@ -154,8 +154,8 @@ fn objects(rng: &mut Rng) -> Vec<Object> {
     let instance = (rng.u8(..4) == 0).then_some(one_at_a_time);
     for number in 0..resources {
         let mut spec = ResourceSpec {
-            depends_on: some(rng, "r", number, 2),
-            conflicts_with: some(rng, "r", number, 2),
+            depends_on: some(rng, "r", number, 2).into(),
+            conflicts_with: some(rng, "r", number, 2).into(),
             destruction_policy: *[OnTestSuccess, OnDeletion, Never]
                 .get(rng.usize(..8))
                 .unwrap_or(&OnTestCompletion),
@@ -163,28 +163,32 @@ fn objects(rng: &mut Rng) -> Vec<Object> {
             expires_after: [50, 100_000_000]
                 .get(rng.usize(..4))
                 .map(|&it| Period(Duration::from_millis(it))),
-            instance: instance.clone(),
+            instance: instance.clone().map(Box::new),
             service: (rng.u8(..4) == 0).then(Default::default),
             ..Default::default()
         };
         // A cycle that this makes has the suite drawn again.
         spec.depends_on.extend(some(rng, "t", tests, 10));
-        spec.agent.diagnose = (rng.u8(..3) == 0).then(|| "look".into());
+        spec.agent.diagnose = (rng.u8(..3) == 0).then(|| "look".into()).into();
         match spec.service {
             Some(_) => spec.agent.script = Some("serve".into()),
             None => {
-                (spec.agent.create, spec.agent.destroy) = (Some("up".into()), Some("down".into()))
+                spec.agent.create = Some("up".into()).into();
+                spec.agent.destroy = Some("down".into()).into();
             }
         }
         let loan =
             (rng.u8(..10) == 0).then(|| Loan { run: "lender".into(), generation: 1, handle: None });
-        objects.push(Object { loan, ..Object::new(format!("r{number}"), Spec::Resource(spec)) });
+        objects.push(Object {
+            loan: loan.map(Box::new),
+            ..Object::new(format!("r{number}"), Spec::Resource(spec))
+        });
     }
     for number in 0..tests {
         let mut spec = TestSpec {
-            resources: some(rng, "r", resources, 2),
-            depends_on: some(rng, "t", number, 3),
-            locks: some(rng, "lock", 1, 3),
+            resources: some(rng, "r", resources, 2).into(),
+            depends_on: some(rng, "t", number, 3).into(),
+            locks: some(rng, "lock", 1, 3).into(),
             retries: rng.u32(..2),
             ..Default::default()
         };

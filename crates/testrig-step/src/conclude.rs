@@ -99,8 +99,8 @@ impl Ended<'_> {
             known_failure,
             outputs: bounded_outputs(outputs.unwrap_or_default()),
             merged_streams,
-            notes,
-            nodes,
+            notes: notes.into(),
+            nodes: nodes.into(),
         }
     }
 }

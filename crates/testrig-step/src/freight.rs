@@ -79,7 +79,7 @@ impl Supplies {
 
     pub(crate) fn freight(&self, object: &Object) -> Freight {
         Freight {
-            files: object.files.clone().map(|set| (archive_path(&self.archives, set.number), set)),
+            files: object.files.clone().map(|set| (archive_path(&self.archives, set.number), *set)),
             sources: self.sources.clone(),
             aliases: self.aliases.clone(),
             stored_inputs: None,

@@ -33,7 +33,7 @@ impl Step {
     }
 
     pub(crate) fn shell(&self) -> Vec<String> {
-        Shell::words(self.agent.shell.as_ref()).unwrap_or_default()
+        Shell::words(self.agent.shell.as_deref()).unwrap_or_default()
     }
 
     /// `words` behind testrig's launcher, if that has anything to do.
@@ -62,7 +62,7 @@ impl Step {
     /// Where its container is to start, if not in the image's folder. Its freight is in `unpacked`.
     pub fn container_folder(&self, unpacked: &Path) -> Option<PathBuf> {
         let copy = self.freight.working_folder(unpacked);
-        match (self.program(), &self.agent.working_dir) {
+        match (self.program(), &*self.agent.working_dir) {
             (Program::Entrypoint, Some(folder)) => Some(copy.unwrap_or_default().join(folder)),
             _ => copy,
         }

@@ -59,7 +59,8 @@ impl Preparation<'_> {
         }
         resolve(assignment, step, memory, secrets)?;
         if let Some(shard) = step.shard().filter(|_| step.agent.script.is_some()) {
-            step.agent.args.extend(shard.files.clone());
+            let files = shard.files.clone();
+            step.agent.args.extend(files);
         }
         let mut notes = Vec::new();
         if matches!(action, Action::Destroy | Action::Diagnose) && !sources.is_empty() {

@@ -171,7 +171,7 @@ impl Step {
             Action::Diagnose => &self.agent.diagnose,
             Action::Destroy => &self.agent.destroy,
         };
-        match (script, &self.agent.uses) {
+        match (script, &*self.agent.uses) {
             (Some(script), _) => Program::Script(script),
             (_, Some(builtin)) => Program::Builtin(builtin),
             _ if self.agent.command.is_empty() => Program::Entrypoint,

@@ -121,7 +121,7 @@ impl Survivor {
             notes.extend(self.early_end().filter(|_| created == Some(Status::Passed)));
             destroy.gate.confirm().await?;
             executor.remove_service(&self.create).await?;
-            anyhow::Ok(Outcome { notes, ..Verdict::passed().into() })
+            anyhow::Ok(Outcome { notes: notes.into(), ..Verdict::passed().into() })
         };
         let stopped = tokio::select! {
             biased;

@@ -15,6 +15,7 @@ use testrig_core::plan::Plan;
 use testrig_core::problem::Problem;
 use testrig_core::quantity::Amount;
 use testrig_core::record::OwedNamespace;
+use testrig_core::sparse::Sparse;
 use testrig_core::template;
 
 use crate::contract::{self, APP_LABEL, DataFile, GPU_LABEL, RUN_LABEL, TESTRIG_BINARY, env};
@@ -107,8 +108,8 @@ impl Validation<'_> {
             extra.insert("warning".into(), true.into());
         }
         let mut test = test(name, Phase::Readiness, Agent::default(), extra);
-        test.report.name = Some(constraint.name.clone());
-        test.preset = Some(finding.verdict);
+        test.report.name = Some(constraint.name.clone()).into();
+        test.preset = Some(Box::new(finding.verdict));
         test
     }
 
@@ -123,7 +124,12 @@ impl Validation<'_> {
         let inconclusive_from =
             (is_known && preset.is_none()).then_some(contract::INCONCLUSIVE_EXIT_CODE.into());
         let test = test(entry.name.clone(), entry.phase, agent, extra);
-        Object { preset, inconclusive_from, profile: Profile::Validator, ..test }
+        Object {
+            preset: preset.map(Box::new),
+            inconclusive_from,
+            profile: Profile::Validator,
+            ..test
+        }
     }
 
     fn agent(&self, entry: &Entry) -> Agent {
@@ -136,10 +142,10 @@ impl Validation<'_> {
             })
             .collect();
         let agent = Agent {
-            env: self.variables(entry),
+            env: self.variables(entry).into(),
             timeout: Some(entry.timeout),
-            requests: resources.clone(),
-            limits: resources,
+            requests: resources.clone().into(),
+            limits: resources.into(),
             tolerations: self.tolerations.iter().map(Toleration::for_pod).collect(),
             // Naming the Secret here is what has its value masked.
             secrets: self
@@ -147,8 +153,8 @@ impl Validation<'_> {
                 .map(|(name, _)| ("token".into(), name))
                 .into_iter()
                 .collect(),
-            service_account_name: Some(self.service_account(entry)),
-            pod_template: Some(self.pod_template(entry)),
+            service_account_name: Some(self.service_account(entry)).into(),
+            pod_template: Some(Box::new(self.pod_template(entry))),
             ..Agent::default()
         };
         if let Some(builtin) = entry.builtin() {
@@ -156,7 +162,11 @@ impl Validation<'_> {
                 [self.testrig_image.map_or(TESTRIG, |_| TESTRIG_BINARY), "validator", builtin]
                     .map(String::from)
                     .to_vec();
-            return Agent { image: self.testrig_image.map(String::from), command, ..agent };
+            return Agent {
+                image: self.testrig_image.map(String::from),
+                command: command.into(),
+                ..agent
+            };
         }
         let image = self.overrides.apply(&entry.image);
         // An overriding tag is meant to be one that moves, such as `edge`.
@@ -167,7 +177,7 @@ impl Validation<'_> {
             grace_period: margin.map(Period),
             image_pull_policy: self.pull_policy.or(retagged.then_some(PullPolicy::Always)),
             image: Some(image),
-            command: entry.command.clone(),
+            command: entry.command.clone().into(),
             args: entry.args.iter().map(|arg| template::escape(arg)).collect(),
             ..agent
         }
@@ -235,15 +245,17 @@ impl Validation<'_> {
     }
 }
 
-fn test(name: String, phase: Phase, agent: Agent, extra: Map<String, Value>) -> Object {
+type Facts = Sparse<BTreeMap<String, Value>>;
+
+fn test(name: String, phase: Phase, agent: Agent, extra: Facts) -> Object {
     Object {
         stage: phase as u32,
-        report: ReportAs { name: None, suite: vec![phase.to_string()], extra },
+        report: ReportAs { suite: vec![phase.to_string()].into(), extra, ..ReportAs::default() },
         ..Object::new(name, Spec::Test(TestSpec { agent, ..TestSpec::default() }))
     }
 }
 
-fn facts<const N: usize>(facts: [(&str, &String); N]) -> Map<String, Value> {
+fn facts<const N: usize>(facts: [(&str, &String); N]) -> Facts {
     let given = facts.into_iter().filter(|(_, value)| !value.is_empty());
     given.map(|(name, value)| (name.to_owned(), json!(value))).collect()
 }

@@ -34,9 +34,14 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
     let first_step = |next: &mut usize, history: &History| {
         Some(std::mem::replace(next, *next + history.steps.len()))
     };
+    // Each of these may make an engine, whose room the entries can then have.
+    let (conclusion, leftovers, needs_deleting) =
+        (record.conclusion(), leftovers(record), run.needs_deleting());
+    let exit_code = exit::code_of_run(record);
+    let can_rerun = !header.validation && record.rerun_plan().is_some();
     let mut assembler = Assembler {
         run,
-        logs_command: run.command(globals, "logs"),
+        names: record.plan.objects().iter().map(|it| it.display_name().into()).collect(),
         tail_bytes,
         uncreated: record.uncreated(),
         remembered: OnceCell::new(),
@@ -45,9 +50,8 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
     };
     let mut entries = Vec::with_capacity(record.histories.len());
     record.plan.indices().for_each(|index| entries.append(&mut assembler.entries(index)));
+    let graph = record.plan.indices().map(|index| assembler.node(index)).collect();
     let steps = in_order_of_start(assembler.steps, &mut entries);
-    let conclusion = record.conclusion();
-    let can_rerun = !header.validation && record.rerun_plan().is_some();
     let command_if = |helps, verb| if helps { run.command(globals, verb) } else { String::new() };
     let lender = |it: &Object| Some((it.name.clone(), it.loan.as_ref()?.run.clone()));
     let last_heard = steps.iter().map(|step| step.stop).max().unwrap_or(header.started);
@@ -60,14 +64,15 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
         start: header.started,
         stop: stop.max(header.started),
         conclusion,
-        exit_code: exit::code_of_run(record),
+        exit_code,
         problems: record.problems(),
         entries,
         steps,
-        graph: record.plan.indices().map(|index| node(record, index)).collect(),
-        leftovers: leftovers(record),
+        graph,
+        leftovers,
         borrowed: record.plan.objects().iter().filter_map(lender).collect(),
-        delete_command: command_if(run.needs_deleting(), "delete"),
+        logs_command: run.command(globals, "logs"),
+        delete_command: command_if(needs_deleting, "delete"),
         rerun_command: command_if(can_rerun, "rerun"),
         has_files_beside: false,
         rerun_of: header.rerun_of.clone(),
@@ -97,15 +102,6 @@ fn expiry(state: State) -> String {
         .expires
         .map(|then| format!("; it {} at {}", verb(then), clock::text(then)))
         .unwrap_or_default()
-}
-
-fn node(record: &Record, index: Index) -> Node {
-    let name = |index| record.plan.object(index).display_name().to_owned();
-    Node {
-        name: name(index),
-        kind: if record.plan.object(index).is_test() { Kind::Test } else { Kind::Resource },
-        needs: record.plan.links(index).dependencies.iter().map(|&it| name(it)).collect(),
-    }
 }
 
 /// What is odd about a test that passed.
@@ -147,7 +143,8 @@ fn in_order_of_start(mut steps: Vec<Step>, entries: &mut [Entry]) -> Vec<Step> {
 
 struct Assembler<'a> {
     run: &'a Run,
-    logs_command: String,
+    /// Each object's, for its entry, its steps and the graph to share.
+    names: Vec<Arc<str>>,
     tail_bytes: usize,
     uncreated: BTreeMap<Index, String>,
     remembered: OnceCell<Arc<Masker>>,
@@ -157,31 +154,47 @@ struct Assembler<'a> {
 }
 
 impl Assembler<'_> {
+    fn node(&self, index: Index) -> Node {
+        let plan = &self.run.record.plan;
+        Node {
+            name: self.names[index].clone(),
+            kind: if plan.object(index).is_test() { Kind::Test } else { Kind::Resource },
+            needs: plan
+                .links(index)
+                .dependencies
+                .iter()
+                .map(|&it| self.names[it].clone())
+                .collect(),
+        }
+    }
+
     /// Adds an object's steps, and returns its entries.
     fn entries(&mut self, index: Index) -> Vec<Entry> {
         let record = &self.run.record;
         let (object, history) = (record.plan.object(index), &record.histories[index]);
         let first = self.first_steps[index];
         for step in &history.steps {
-            self.steps.push(self.step(object, history, step));
+            self.steps.push(self.step(index, step));
         }
-        let entry = |name: String, verdict: Verdict, action: Action| {
+        let entry = |name: Arc<str>, verdict: Verdict, action: Action| {
             let positions = (first..).zip(&history.steps).filter(|(_, step)| step.action == action);
             let attempts = Vec::from_iter(positions.map(|(position, _)| position));
-            let flag = if action == Action::Destroy { " --action destroy" } else { "" };
-            let logs_command = match attempts.is_empty() {
-                true => String::new(),
-                false => format!("{} {}{flag}", self.logs_command, object.name),
-            };
+            let logs_of = (!attempts.is_empty()).then(|| match *object.report.name {
+                Some(_) => object.name.as_str().into(),
+                None => self.names[index].clone(),
+            });
             let resource = (!object.is_test()).then(|| object.display_name().to_owned());
             let last = history.steps.iter().rfind(|step| step.action == action);
             let failure = last.filter(|_| verdict.status.is_bad() && action != Action::Destroy);
             let matrix = object.coordinates().iter().map(|it| (it.axis.clone(), it.value.clone()));
             Entry {
-                resource,
+                resource: resource.into(),
                 attempts,
-                logs_command,
-                witnesses: failure.map(|step| self.witnesses(index, step)).unwrap_or_default(),
+                logs_of,
+                witnesses: failure
+                    .map(|step| self.witnesses(index, step))
+                    .unwrap_or_default()
+                    .into(),
                 matrix: matrix.collect(),
                 labels: object.labels.clone(),
                 ..Entry::new(name, verdict)
@@ -190,7 +203,8 @@ impl Assembler<'_> {
         if !object.is_test() {
             let failed = record.failed_resource_steps(history).into_iter();
             let describe = |(action, verdict): (Action, &Verdict)| {
-                entry(format!("{action} {}", object.name), Verdict::other(&verdict.message), action)
+                let name = format!("{action} {}", object.name);
+                entry(name.into(), Verdict::other(&verdict.message), action)
             };
             let uncreated = self.uncreated.get(&index).map(Verdict::other).or(self.flaw(object));
             let uncreated = uncreated.iter().map(|verdict| (Action::Create, verdict));
@@ -204,31 +218,35 @@ impl Assembler<'_> {
         let last = history.last_outcome(Action::Test);
         let cases =
             Earlier::of(history, &self.run.folder.steps(), &object.name).unwrap_or_default().cases;
-        let mut extra = object.report.extra.clone();
+        let mut extra = BTreeMap::clone(&object.report.extra);
         let warning = extra.remove("warning").is_some();
-        let shown = |name: &str| object.report.name.clone().unwrap_or_else(|| name.into());
+        let shown = |name: &str| match object.report.name.is_some() || name == object.name {
+            true => self.names[index].clone(),
+            false => name.into(),
+        };
         let judged = history.steps.last().filter(|_| object.profile == Profile::Validator);
         let given =
             judged.map(|step| markers::facts(&self.folder(object, step))).unwrap_or_default();
         extra.extend(given.clone());
+        let plain = entry(self.names[index].clone(), verdict.clone(), Action::Test);
         vec![Entry {
             family: shown(object.written_name()),
-            node: object.instance().and_then(|instance| instance.node.clone()),
+            node: object.instance().and_then(|instance| instance.node.clone()).into(),
             cases_under: shown(object.unsharded_name()),
             suite: object.report.suite.clone(),
             flaky: verdict.status == Status::Passed && history.steps.len() > 1,
             warning,
             known_failure: verdict.status == Status::Skipped
                 && last.is_some_and(|it| it.known_failure),
-            remarks: remarks(object, &verdict, last.map(|it| it.cases).unwrap_or_default()),
+            remarks: remarks(object, &verdict, last.map(|it| it.cases).unwrap_or_default()).into(),
             left_out: object.is_left_out(),
-            shard_files: object.shard().map(|it| it.files.clone()).unwrap_or_default(),
-            measures: last.map(|it| measures(object, &it.outputs)).unwrap_or_default(),
+            shard_files: object.shard().map(|it| it.files.clone()).unwrap_or_default().into(),
+            measures: last.map(|it| measures(object, &it.outputs)).unwrap_or_default().into(),
             outputs: last.map(|it| it.outputs.clone()).unwrap_or_default(),
-            cases: cases.into(),
-            given,
+            cases: if cases.is_empty() { plain.cases.clone() } else { cases.into() },
+            given: given.into(),
             extra: extra.iter().map(|(key, value)| (key.clone(), as_text(value).into())).collect(),
-            ..entry(object.display_name().into(), verdict, Action::Test)
+            ..plain
         }]
     }
 
@@ -256,14 +274,16 @@ impl Assembler<'_> {
         StepFolder::new(&self.run.folder.steps(), &object.name, step.action, step.attempt)
     }
 
-    fn step(&self, object: &Object, history: &History, step: &StepRecord) -> Step {
+    fn step(&self, index: Index, step: &StepRecord) -> Step {
+        let (object, history) =
+            (self.run.record.plan.object(index), &self.run.record.histories[index]);
         let folder = self.folder(object, step);
         let has_evidence = folder.path().exists();
         let tail = |channel| {
             let tail = has_evidence.then(|| folder.tail(channel, self.tail_bytes));
             let mut tail = tail.unwrap_or_default();
             tail.lines.retain(|line| object.profile == Profile::Agent || !markers::is_marker(line));
-            tail
+            tail.into()
         };
         let outcome = step.outcome.clone().unwrap_or_else(|| self.unfinished().into());
         let span = step.span();
@@ -278,22 +298,22 @@ impl Assembler<'_> {
             (true, None) => self.unscreened_artifacts(&folder),
         };
         Step {
-            object: object.display_name().into(),
+            object: self.names[index].clone(),
             action: step.action,
             attempt: step.attempt,
             queued: step.started,
             start: span.filter(|_| outcome.duration_ms.is_some()).map(|(start, _)| start),
             stop: span.map_or(step.started, |(_, stop)| stop),
             verdict: outcome.verdict,
-            cases: cases.flatten().unwrap_or_default(),
+            cases: cases.flatten().unwrap_or_default().into(),
             nodes: outcome.nodes,
             stdout: tail(Channel::Stdout),
             stderr: tail(Channel::Stderr),
             merged_streams: outcome.merged_streams,
             notes: outcome.notes,
-            artifacts,
-            logs: Vec::new(),
-            folder: folder.path().into(),
+            artifacts: artifacts.into(),
+            logs: Default::default(),
+            folder: has_evidence.then(|| folder.path().into()),
         }
     }
 

@@ -84,7 +84,7 @@ pub fn arrange(
 
     header.lenders.clear();
     for (name, Loan { run, .. }) in
-        plan.objects().iter().filter_map(|it| Some((&it.name, it.loan.as_ref()?)))
+        plan.objects().iter().filter_map(|it| Some((&it.name, it.loan.as_deref()?)))
     {
         say(&format!("Borrowing {name} from the run {run}"));
         let lender = lenders.iter().map(|it| &it.record).find(|it| it.header.id == *run);

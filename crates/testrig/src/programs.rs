@@ -82,7 +82,7 @@ pub async fn for_plan(
 ) -> Result<Vec<Package>, Failure> {
     let steps = plan.objects().iter().filter(|object| object.preset.is_none());
     let needs = steps.filter_map(|it| {
-        Some((Program::for_step(it.profile, it.agent())?, &it.agent().node_selector))
+        Some((Program::for_step(it.profile, it.agent())?, &*it.agent().node_selector))
     });
     let (programs, mut selectors): (Vec<_>, Vec<_>) = needs.unzip();
     selectors.sort();

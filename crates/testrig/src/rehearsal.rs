@@ -120,7 +120,8 @@ impl Rehearsal {
         };
         let supplies = Supplies::of(&plan, index, Default::default(), last_of);
         let run = runs.swap_remove(0);
-        object.folder = object.folder.filter(|it| it.is_dir()).or(std::env::current_dir().ok());
+        let here = std::env::current_dir().ok().map(Into::into);
+        object.folder = object.folder.filter(|it| it.is_dir()).or(here);
         object.files = None;
         let assignment = Assignment {
             run: run.id().into(),

@@ -13,7 +13,7 @@ fn builtin_of(object: &Object) -> Option<&'static Builtin> {
 
 /// What is wrong with an object's `uses` and with the configuration that it gives that agent.
 pub fn flaws(index: Index, object: &Object) -> Vec<Flaw> {
-    let Some(name) = &object.agent().uses else { return Vec::new() };
+    let Some(name) = &*object.agent().uses else { return Vec::new() };
     let refuse = |message| vec![Flaw::new(index, "spec.agent.uses", message)];
     let Some(builtin) = find(name) else {
         let names = Vec::from_iter(all().iter().map(|builtin| builtin.name));
@@ -27,7 +27,8 @@ pub fn flaws(index: Index, object: &Object) -> Vec<Flaw> {
         let kind = if builtin.is_test { "Test" } else { "Resource" };
         return refuse(format!("`{name}` is an agent for a {kind}"));
     }
-    let configuration = object.agent().configuration.clone().unwrap_or(serde_json::json!({}));
+    let configuration =
+        object.agent().configuration.clone().unwrap_or(Box::new(serde_json::json!({})));
     let problems =
         (builtin.check)(&configuration, &|text| template::references(text).next().is_some());
     let flaw = |problem: super::ConfigProblem| {
@@ -40,7 +41,7 @@ pub fn flaws(index: Index, object: &Object) -> Vec<Flaw> {
 
 /// The output keys that the manifest or its built-in agent declares secret.
 pub fn sensitive_outputs(object: &Object) -> Vec<String> {
-    let declared = object.resource().into_iter().flat_map(|it| it.sensitive_outputs.clone());
+    let declared = object.resource().into_iter().flat_map(|it| it.sensitive_outputs.to_vec());
     let built_in = builtin_of(object).into_iter().flat_map(|builtin| builtin.sensitive_outputs);
     declared.chain(built_in.map(|&key| key.to_owned())).collect()
 }

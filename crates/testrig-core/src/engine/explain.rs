@@ -14,7 +14,7 @@ impl Engine {
     /// The verdict of a waiting test that is not going to run.
     pub(super) fn settlement(&self, index: Index) -> Option<Verdict> {
         let node = &self.nodes[index];
-        let verdict = (self.plan.object(index).preset.clone())
+        let verdict = (self.plan.object(index).preset.as_deref().cloned())
             .or_else(|| node.cause.map(|cause| self.verdict_for(cause)))
             .or_else(|| self.skip_after_bad_stage(index))
             .or_else(|| self.stopped.clone())

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use crate::plan::Index;
+use crate::sparse::{Emptiable, Sparse};
 
 #[derive(Clone, Copy)]
 pub(super) enum Signal {
@@ -67,6 +68,14 @@ impl Signals {
 #[derive(Default)]
 pub(super) struct Counts([u32; COUNT]);
 
+impl Emptiable for Counts {
+    const EMPTY: &'static Self = &Self([0; COUNT]);
+
+    fn is_empty(&self) -> bool {
+        self.0 == Self::EMPTY.0
+    }
+}
+
 impl Counts {
     pub fn count(&self, signal: Signal) -> usize {
         self.0[signal as usize] as usize
@@ -79,9 +88,9 @@ impl Counts {
 
 #[derive(Default)]
 pub(super) struct Heard {
-    pub dependencies: Counts,
-    pub dependents: Counts,
-    pub conflicts: Counts,
+    pub dependencies: Sparse<Counts>,
+    pub dependents: Sparse<Counts>,
+    pub conflicts: Sparse<Counts>,
 }
 
 impl Engine {

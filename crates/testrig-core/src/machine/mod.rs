@@ -55,7 +55,8 @@ pub struct RunMachine {
     discharged: bool,
     /// In the order of the plan.
     keys: Vec<Key>,
-    slots: BTreeMap<Key, Slot>,
+    /// Boxed, since a map that is filled in order leaves half its room unused.
+    slots: BTreeMap<Key, Box<Slot>>,
     /// How many slots are being tidied.
     tidying: usize,
     /// How many services exist, as the engine has it.

@@ -35,7 +35,8 @@ impl RunMachine {
         for (index, Seat { key, past, wishes, is_untidy }) in seats.into_iter().enumerate() {
             let (history, memory) =
                 past.map_or((History::default(), Remembered::Nothing), |it| *it);
-            let slot = self.slots.entry(key).or_insert_with(|| Slot::new(history.state, memory));
+            let slot =
+                self.slots.entry(key).or_insert_with(|| Slot::new(history.state, memory).into());
             histories.push(match slot.index.replace(index) {
                 Some(before) => std::mem::take(&mut earlier[before]),
                 None => {

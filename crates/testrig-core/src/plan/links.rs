@@ -1,8 +1,6 @@
 //! Resolves the names by which objects refer to each other.
 
-use std::collections::HashMap;
-
-use super::{Flaw, Index, Links};
+use super::{Directory, Flaw, Index, Links};
 use crate::object::{Object, Spec};
 use crate::problem::{excerpt, nearest};
 use crate::template::{self, Field, PARAMS, SELF};
@@ -14,7 +12,7 @@ const EITHER: &str = "Test or Resource";
 /// Everything but `dependents`, which are known only once cycles are cut.
 pub(super) fn resolve(
     objects: &[Object],
-    by_name: &HashMap<String, Index>,
+    by_name: &Directory,
     flaws: &mut Vec<Flaw>,
 ) -> Vec<Links> {
     let mut resolver = Resolver { objects, by_name, flaws, suggestions: 0 };
@@ -41,9 +39,10 @@ pub(super) fn resolve(
                 }
             }
         }
-        links[index].dependencies = dependencies;
+        links[index].dependencies = dependencies.into();
     }
-    for list in links.iter_mut().flat_map(|it| [&mut it.dependencies, &mut it.conflicts]) {
+    let lists = links.iter_mut().flat_map(|it| [&mut it.dependencies, &mut it.conflicts]);
+    for list in lists.filter(|list| !list.is_empty()) {
         list.sort_unstable();
         list.dedup();
     }
@@ -66,21 +65,25 @@ pub(super) fn field_naming(object: &Object, name: &str) -> &'static str {
 
 struct Resolver<'a> {
     objects: &'a [Object],
-    by_name: &'a HashMap<String, Index>,
+    by_name: &'a Directory,
     flaws: &'a mut Vec<Flaw>,
     suggestions: usize,
 }
 
 impl Resolver<'_> {
+    fn find(&self, name: &str) -> Option<Index> {
+        self.by_name.find(self.objects, name)
+    }
+
     fn list(&mut self, index: Index, field: &str, names: &[String], kind: &str) -> Vec<Index> {
         let mut found = Vec::new();
         for (position, name) in names.iter().enumerate() {
             let flaw = |message| Flaw::new(index, "spec", message).under(field).under(position);
-            match self.by_name.get(name) {
-                Some(&target) if [self.objects[target].kind(), EITHER].contains(&kind) => {
+            match self.find(name) {
+                Some(target) if [self.objects[target].kind(), EITHER].contains(&kind) => {
                     found.push(target)
                 }
-                Some(&target) => {
+                Some(target) => {
                     let advice = match (self.objects[index].is_test(), field) {
                         (true, "dependsOn") => "list it under `resources`",
                         (true, _) => "list it under `dependsOn`",
@@ -98,7 +101,7 @@ impl Resolver<'_> {
 
     fn artifacts_of_services(&mut self, index: Index) {
         for (position, name) in self.objects[index].artifacts_from().iter().enumerate() {
-            if self.by_name.get(name).is_some_and(|&it| self.objects[it].service().is_some()) {
+            if self.find(name).is_some_and(|it| self.objects[it].service().is_some()) {
                 let message = format!(
                     "`{name}` is a service, whose artifacts are whole only once it has stopped; \
                      use its outputs"
@@ -115,7 +118,7 @@ impl Resolver<'_> {
             let flaw = |message: String| {
                 path.iter().fold(Flaw::new(index, "spec.agent", message), Flaw::under)
             };
-            match (reference.name, self.by_name.get(reference.name)) {
+            match (reference.name, self.find(reference.name)) {
                 // Whoever makes the plan knows which are secret, and so still to be filled in.
                 (PARAMS, _) => {}
                 (SELF, _) if object.is_test() => self.flaws.push(flaw(format!(
@@ -125,7 +128,7 @@ impl Resolver<'_> {
                     "{reference} is empty during create; put it in `env`, `args` or `configuration`"
                 ))),
                 (SELF, _) => {}
-                (_, Some(&target)) => {
+                (_, Some(target)) => {
                     let source = self.objects[target].resource();
                     let mut secret = source.into_iter().flat_map(|it| &it.sensitive_outputs);
                     if field != Field::Value && secret.any(|key| key == reference.path) {

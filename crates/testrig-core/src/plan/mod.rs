@@ -4,20 +4,24 @@ mod bounds;
 mod checks;
 mod conflicts;
 mod dealing;
+mod directory;
 mod links;
 mod order;
 mod process;
 
 use std::collections::{BTreeSet, HashMap};
+use std::io::{self, Write};
 
 use crate::delivery::FileSet;
 use crate::loan::{Ingredients, Loan};
 use crate::manifest::TestSpec;
 use crate::object::{Object, Spec};
 use crate::outcome::Verdict;
+use crate::sparse::Sparse;
 pub use bounds::{Bound, Bounds};
 pub use checks::flaw_when_filled;
 pub use dealing::{FilePast, FilesPast, Shares};
+use directory::Directory;
 pub use process::doubt;
 
 /// The most objects in a suite.
@@ -29,9 +33,9 @@ pub type Index = usize;
 /// An object's neighbours, each list in the order of the plan and without repeats.
 #[derive(Clone, Debug, Default)]
 pub struct Links {
-    pub dependencies: Vec<Index>,
-    pub dependents: Vec<Index>,
-    pub conflicts: Vec<Index>,
+    pub dependencies: Sparse<Vec<Index>>,
+    pub dependents: Sparse<Vec<Index>>,
+    pub conflicts: Sparse<Vec<Index>>,
 }
 
 /// Something wrong with one object.
@@ -64,7 +68,7 @@ impl Flaw {
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
     objects: Vec<Object>,
-    by_name: HashMap<String, Index>,
+    by_name: Directory,
     links: Vec<Links>,
     order: Vec<Index>,
     bounds: Bounds,
@@ -76,11 +80,10 @@ impl Plan {
     /// so the plan is always a sound graph; an object with a flaw must not be started.
     pub fn new(objects: Vec<Object>) -> (Self, Vec<Flaw>) {
         let mut flaws = Vec::new();
-        let mut by_name = HashMap::with_capacity(objects.len());
+        let by_name = Directory::of(&objects);
         for (index, object) in objects.iter().enumerate() {
             checks::check(index, object, &mut flaws);
-            let first = *by_name.entry(object.name.clone()).or_insert(index);
-            if first != index {
+            if let Some(first) = by_name.find(&objects, &object.name).filter(|&it| it != index) {
                 let kind = objects[first].kind();
                 let message = format!("a {kind} already has this name; rename one of them");
                 flaws.push(Flaw::new(index, "metadata.name", message));
@@ -89,7 +92,7 @@ impl Plan {
         let mut links = links::resolve(&objects, &by_name, &mut flaws);
         let order = order::sort_and_cut_cycles(&objects, &mut links, &mut flaws);
         for index in 0..links.len() {
-            for dependency in links[index].dependencies.clone() {
+            for dependency in links[index].dependencies.to_vec() {
                 links[dependency].dependents.push(index);
             }
         }
@@ -106,11 +109,11 @@ impl Plan {
         &self.objects
     }
 
-    /// Adds its objects to `lines`, as one line of JSON.
-    pub fn write_line(&self, lines: &mut Vec<u8>) -> serde_json::Result<()> {
-        serde_json::to_writer(&mut *lines, &self.objects)?;
-        lines.push(b'\n');
-        Ok(())
+    /// Its objects, as one line of JSON.
+    pub fn write_line(&self, out: &mut dyn io::Write) -> io::Result<()> {
+        let mut out = io::BufWriter::new(out);
+        serde_json::to_writer(&mut out, &self.objects)?;
+        writeln!(out).and_then(|()| out.flush())
     }
 
     /// `index` must be one of [`Plan::indices`].
@@ -120,7 +123,7 @@ impl Plan {
 
     /// Gives an object its `files`, once they are packed.
     pub fn set_files(&mut self, index: Index, files: FileSet) {
-        self.objects[index].files = Some(files);
+        self.objects[index].files = Some(Box::new(files));
     }
 
     pub(crate) fn set_origin(
@@ -129,7 +132,8 @@ impl Plan {
         ingredients: Ingredients,
         loan: Option<Loan>,
     ) {
-        (self.objects[index].ingredients, self.objects[index].loan) = (ingredients, loan);
+        (self.objects[index].ingredients, self.objects[index].loan) =
+            (ingredients.into(), loan.map(Box::new));
     }
 
     /// Tells it how long each test usually takes, by which the engine orders them. One that has
@@ -154,7 +158,7 @@ impl Plan {
 
     /// The first object of that name.
     pub fn find(&self, name: &str) -> Option<Index> {
-        self.by_name.get(name).copied()
+        self.by_name.find(&self.objects, name)
     }
 
     /// The object's neighbours.
@@ -213,10 +217,11 @@ impl Plan {
                 return Some(object.clone());
             }
             let preset = left_out(index).filter(|_| object.is_test())?;
-            let spec = TestSpec { instance: object.instance().cloned(), ..TestSpec::default() };
+            let instance = object.instance().cloned().map(Box::new);
+            let spec = TestSpec { instance, ..TestSpec::default() };
             let (report, labels) = (object.report.clone(), object.labels.clone());
             let bare = Object::new(&object.name, Spec::Test(spec));
-            Some(Object { preset: Some(preset), report, labels, ..bare })
+            Some(Object { preset: Some(Box::new(preset)), report, labels, ..bare })
         });
         let mut objects = Vec::from_iter(objects);
         for object in &mut objects {

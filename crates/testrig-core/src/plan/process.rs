@@ -36,7 +36,7 @@ pub fn doubt(index: Index, object: &Object) -> Option<Flaw> {
 impl Checker<'_> {
     pub(super) fn process(&mut self, object: &Object) {
         let agent = object.agent();
-        if Shell::words(agent.shell.as_ref()).is_none() {
+        if Shell::words(agent.shell.as_deref()).is_none() {
             let message = "`shell` is `sh`, `bash`, or a list that names an interpreter with all \
                            its options, such as [python3] or [zsh, -e]";
             self.refuse("spec.agent.shell", message);

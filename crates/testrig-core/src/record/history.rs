@@ -7,6 +7,7 @@ use super::ObjectEvent;
 use crate::manifest::{is_default, open_map};
 use crate::object::Object;
 use crate::outcome::{Action, Millis, Status, Verdict};
+use crate::sparse::Sparse;
 use crate::state::{Phase, State};
 use crate::template::Outputs;
 
@@ -39,10 +40,10 @@ pub struct Outcome {
     pub merged_streams: bool,
     /// Remarks on the evidence, such as gaps in it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub notes: Vec<String>,
+    pub notes: Sparse<Vec<String>>,
     /// The node that its pod was on; for a gang, that of each rank.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub nodes: Vec<String>,
+    pub nodes: Sparse<Vec<String>>,
 }
 
 impl From<Verdict> for Outcome {
@@ -56,8 +57,8 @@ impl From<Verdict> for Outcome {
             known_failure: false,
             outputs: Outputs::new(),
             merged_streams: false,
-            notes: Vec::new(),
-            nodes: Vec::new(),
+            notes: Sparse::default(),
+            nodes: Sparse::default(),
         }
     }
 }
@@ -119,7 +120,7 @@ pub struct History {
     pub steps: Vec<StepRecord>,
     /// The verdict of a test that never ran.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub settled: Option<Verdict>,
+    pub settled: Option<Box<Verdict>>,
 }
 
 impl History {
@@ -145,7 +146,7 @@ impl History {
             }
             (ObjectEvent::Settled { verdict, .. }, _) => {
                 self.state = self.state.settled(verdict.status);
-                self.settled = self.steps.is_empty().then(|| verdict.clone());
+                self.settled = self.steps.is_empty().then(|| Box::new(verdict.clone()));
             }
             (&ObjectEvent::Covered { failures }, _) => self.state.diagnosed = failures,
             (&ObjectEvent::Expires { then }, _) => self.state.expires = Some(then),
@@ -203,7 +204,7 @@ impl History {
     /// A test's final verdict.
     pub fn verdict(&self) -> Option<&Verdict> {
         let last_attempt = self.last_outcome(Action::Test).map(|outcome| &outcome.verdict);
-        last_attempt.or(self.settled.as_ref()).filter(|_| self.state.phase == Phase::Finished)
+        last_attempt.or(self.settled.as_deref()).filter(|_| self.state.phase == Phase::Finished)
     }
 }
 

@@ -8,6 +8,7 @@ mod expiry;
 mod header;
 mod history;
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -171,8 +172,7 @@ impl Record {
 
     /// The resources that may still be out there, with the reason if that is not an oversight.
     pub fn existing(&self) -> BTreeMap<Index, Option<String>> {
-        let mut engine = self.engine();
-        engine.decide();
+        let engine = LazyCell::new(|| self.engine_for_reasons());
         let reason = |index: Index| match self.histories[index].state {
             State { phase: Phase::Abandoned, .. } => Some(Some("it was abandoned".to_owned())),
             state => state.exists().then(|| engine.why_kept(index)),
@@ -183,9 +183,20 @@ impl Record {
 
     /// The resources that the run was to leave behind and could not even begin, with the reason.
     pub fn uncreated(&self) -> BTreeMap<Index, String> {
+        let engine = LazyCell::new(|| self.engine_for_reasons());
+        let unbegun = self.resources().filter(|&it| self.histories[it].state.attempts == 0);
+        unbegun.filter_map(|it| Some((it, engine.why_not_created(it)?))).collect()
+    }
+
+    fn resources(&self) -> impl Iterator<Item = Index> {
+        self.plan.indices().filter(|&index| !self.plan.object(index).is_test())
+    }
+
+    /// It is as large as the plan, so it is made only once there is something to explain.
+    fn engine_for_reasons(&self) -> Engine {
         let mut engine = self.engine();
         engine.decide();
-        self.plan.indices().filter_map(|it| Some((it, engine.why_not_created(it)?))).collect()
+        engine
     }
 
     /// The events that end the run as deleted, with whatever it still owes abandoned.
@@ -204,6 +215,9 @@ impl Record {
 
     /// The resources that deleting the run would destroy.
     pub fn debts(&self) -> Vec<Index> {
+        if !self.histories.iter().any(|history| history.state.exists()) {
+            return Vec::new();
+        }
         let bare = |it: &History| History { state: it.state, ..History::default() };
         let mut deleted = Self {
             histories: self.histories.iter().map(bare).collect(),

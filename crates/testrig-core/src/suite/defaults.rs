@@ -6,7 +6,8 @@ use crate::yaml::{Content, Node};
 /// The defaults for objects of one `kind`, as a document that has only a `spec`.
 pub(super) fn of(suite: &Document, kind: Kind) -> Option<Node> {
     let field = if kind == Kind::Test { "test" } else { "resource" };
-    let spec = suite.node.get("spec")?.get("defaults")?.get(field).filter(|it| !it.is_null())?;
+    let suite = suite.tree.unpack();
+    let spec = suite.get("spec")?.get("defaults")?.get(field).filter(|it| !it.is_null())?;
     let position = spec.position;
     let key = Node { position, content: Content::Scalar { text: "spec".into(), plain: true } };
     let mut document = Node { position, content: Content::Map(vec![(key, spec.clone())]) };

@@ -1,7 +1,8 @@
 //! One document of a suite, and reading it into its type.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::Path;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -13,7 +14,7 @@ use crate::manifest::{
 };
 use crate::object::{Object, Spec};
 use crate::problem::{Position, Problem, choose_from, excerpt};
-use crate::yaml::{Content, Node};
+use crate::yaml::{Content, Node, Packed};
 
 const KINDS: [&str; 3] = ["Test", "Resource", "Suite"];
 
@@ -70,19 +71,21 @@ pub(super) enum Kind {
 }
 
 pub(super) struct Document {
-    pub file: String,
+    pub file: Arc<str>,
     /// Where its local steps will run.
-    pub folder: Option<PathBuf>,
+    pub folder: Option<Arc<Path>>,
     pub kind: Kind,
     pub from_testsys: bool,
-    pub node: Node,
+    /// Where its name stands.
+    pub named_at: Position,
+    pub tree: Packed,
 }
 
 /// A run's Suite.
 pub(super) type Head = (Document, Manifest<Option<SuiteSpec>>);
 
 impl Document {
-    pub fn new(file: &str, folder: Option<PathBuf>, node: Node) -> Result<Self, Problem> {
+    pub fn new(file: &Arc<str>, folder: Option<Arc<Path>>, node: &Node) -> Result<Self, Problem> {
         let text = |key| node.get(key).and_then(Node::text);
         let (field, message) = match (text("apiVersion"), text("kind")) {
             (_, Some(kind)) if !KINDS.contains(&kind) => {
@@ -96,7 +99,8 @@ impl Document {
                     "Resource" => Kind::Resource,
                     _ => Kind::Suite,
                 };
-                return Ok(Self { file: file.into(), folder, kind, from_testsys, node });
+                let (named_at, tree) = (node.locate(&["metadata", "name"]), Packed::new(node));
+                return Ok(Self { file: file.clone(), folder, kind, from_testsys, named_at, tree });
             }
             (Some(version), Some(_)) => {
                 let version = excerpt(version);
@@ -113,8 +117,8 @@ impl Document {
         Err(Problem::new(file, node.locate(&[field]), message))
     }
 
-    pub fn name(&self) -> &str {
-        name_in(&self.node)
+    pub fn name(&self) -> String {
+        name_in(&self.tree.unpack()).into()
     }
 
     pub fn problem(&self, position: Position, message: impl Into<String>) -> Problem {
@@ -151,7 +155,7 @@ impl Document {
         let manifest: Manifest<S> = node.read_strictly(&self.file, problems)?;
         let Metadata { name, labels, .. } = manifest.metadata;
         let folder = self.folder.clone();
-        Some(Object { labels, folder, ..Object::new(name, wrap(manifest.spec)) })
+        Some(Object { labels: labels.into(), folder, ..Object::new(name, wrap(manifest.spec)) })
     }
 }
 
@@ -163,16 +167,23 @@ pub(super) fn name_in(node: &Node) -> &str {
 pub(super) fn head(suites: Vec<Document>, problems: &mut Vec<Problem>) -> Option<Head> {
     let mut suites = suites.into_iter();
     let first = suites.next()?;
-    let place = format!("{}:{}", first.file, first.node.position.line);
+    let place = format!("{}:{}", first.file, first.tree.position().line);
     let message =
         format!("a run has at most one Suite, and there is one at {place}; run them apart");
-    problems.extend(suites.map(|other| other.problem(other.node.position, &message)));
-    let manifest = first.node.read_strictly(&first.file, problems)?;
+    problems.extend(suites.map(|other| other.problem(other.tree.position(), &message)));
+    let manifest = first.tree.unpack().read_strictly(&first.file, problems)?;
     if first.name().trim().is_empty() {
         let message = "a Suite's name titles the run, so it cannot be empty";
-        problems.push(first.problem(first.node.locate(&["metadata", "name"]), message));
+        problems.push(first.problem(first.named_at, message));
     }
     Some((first, manifest))
+}
+
+/// Whether it is a Test with `nodes`, or a Suite whose defaults have them.
+pub(super) fn asks_for_nodes(document: &Node) -> bool {
+    let paths = [&["spec", "nodes"][..], &["spec", "defaults", "test", "nodes"]];
+    let field = |path: &[&str]| path.iter().try_fold(document, |node, key| node.get(key));
+    paths.into_iter().filter_map(field).any(|it| !it.is_null())
 }
 
 /// JSON has no `---`, so several objects come as an array or as Kubernetes's `List`.

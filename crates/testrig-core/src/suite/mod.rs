@@ -16,6 +16,7 @@ mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::nodes::Labelled;
 use crate::object::Object;
@@ -76,6 +77,7 @@ pub enum Refusal {
 pub struct Loader {
     documents: Vec<Document>,
     count: usize,
+    asks_for_nodes: bool,
     findings: Findings,
 }
 
@@ -95,36 +97,48 @@ impl Loader {
 
     /// Adds the documents of `file`, whose local steps will run in `folder`. Returns their number.
     pub fn add(&mut self, file: &str, folder: Option<PathBuf>, bytes: &[u8]) -> Option<usize> {
-        let nodes = yaml::parse(file, bytes).map_err(|problem| self.refuse(problem)).ok()?;
-        let mut added = 0;
-        for node in nodes.into_iter().flat_map(document::unpack_list) {
-            added += 1;
-            self.count += usize::from(node.get("kind").and_then(Node::text) != Some("Suite"));
-            if self.count > OBJECT_LIMIT {
-                let message = "the suite is over the limit of 20,000 objects; split it";
-                self.refuse(Problem::new(file, node.position, message));
-                break;
+        let mut own = Self { count: self.count, ..Self::default() };
+        let (name, folder, mut added) = (file.into(), folder.map(Arc::from), 0);
+        let parsed = yaml::parse_each(file, bytes, &mut |document| {
+            for node in document::unpack_list(document) {
+                added += 1;
+                own.add_document(&name, folder.clone(), &node);
             }
-            let name = document::name_in(&node).to_owned();
-            match Document::new(file, folder.clone(), node) {
-                Ok(document) => self.documents.push(document),
-                Err(problem) => {
-                    self.refuse(problem);
-                    self.findings.explained.insert(name);
-                }
+        });
+        // Nothing of a file counts unless all of it can be parsed.
+        parsed.map_err(|problem| self.refuse(problem)).ok()?;
+        self.documents.append(&mut own.documents);
+        self.findings.problems.append(&mut own.findings.problems);
+        self.findings.explained.append(&mut own.findings.explained);
+        self.count = own.count;
+        self.asks_for_nodes |= own.asks_for_nodes;
+        Some(added)
+    }
+
+    fn add_document(&mut self, file: &Arc<str>, folder: Option<Arc<Path>>, node: &Node) {
+        if self.count > OBJECT_LIMIT {
+            return;
+        }
+        self.count += usize::from(node.get("kind").and_then(Node::text) != Some("Suite"));
+        if self.count > OBJECT_LIMIT {
+            let message = "the suite is over the limit of 20,000 objects; split it";
+            return self.refuse(Problem::new(file, node.position, message));
+        }
+        match Document::new(file, folder, node) {
+            Ok(document) => {
+                self.asks_for_nodes |= document::asks_for_nodes(node);
+                self.documents.push(document);
+            }
+            Err(problem) => {
+                self.refuse(problem);
+                self.findings.explained.insert(document::name_in(node).into());
             }
         }
-        Some(added)
     }
 
     /// Whether any Test, or the Suite's defaults, has `nodes`.
     pub fn asks_for_nodes(&self) -> bool {
-        let paths = [&["spec", "nodes"][..], &["spec", "defaults", "test", "nodes"]];
-        let has = |document: &Document, path: &[&str]| {
-            let found = path.iter().try_fold(&document.node, |node, key| node.get(key));
-            found.is_some_and(|it| !it.is_null())
-        };
-        self.documents.iter().any(|document| paths.iter().any(|path| has(document, path)))
+        self.asks_for_nodes
     }
 
     /// Expands the documents, and builds the plan of what is asked for.
@@ -133,9 +147,8 @@ impl Loader {
         request: &Request,
         surroundings: &dyn Surroundings,
     ) -> Result<Suite, Refusal> {
-        let Self { documents, count, mut findings } = self;
-        let (heads, documents): (Vec<_>, _) =
-            documents.into_iter().partition(|it| it.kind == Kind::Suite);
+        let Self { mut documents, count, mut findings, .. } = self;
+        let heads = documents.extract_if(.., |it| it.kind == Kind::Suite).collect();
         let before = findings.problems.len();
         let head = document::head(heads, &mut findings.problems);
         let defaults_file = head.as_ref().map(|it| it.0.file.clone()).unwrap_or_default();

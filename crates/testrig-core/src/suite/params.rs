@@ -64,10 +64,11 @@ impl Params {
         let mut params =
             Self { values: given.clone(), defers_secrets: *defers_secrets, ..Self::default() };
         let Some((document, manifest)) = head else { return params };
+        let tree = document.tree.unpack();
         let declared = manifest.spec.as_ref().map(|it| it.params.clone()).unwrap_or_default();
         for (key, declaration) in &declared {
-            let position = document.node.locate(&["spec", "params", key]);
-            params.places.insert(key.clone(), (document.file.clone(), position));
+            let position = tree.locate(&["spec", "params", key]);
+            params.places.insert(key.clone(), (document.file.to_string(), position));
             if !template::is_param_key(key) {
                 problems.push(document.problem(position, KEY_RULE));
             }

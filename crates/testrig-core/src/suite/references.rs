@@ -97,7 +97,7 @@ impl<'a> Linker<'a> {
     /// Each written name keeps its place in its list, so that a flaw is still found by that.
     pub fn expand_lists(&mut self, index: Index, object: &mut Object, flaws: &mut Vec<Flaw>) {
         let own = object.coordinates().to_vec();
-        for (field, names) in object.lists_mut() {
+        for (field, names) in object.lists_mut().into_iter().filter(|it| !it.1.is_empty()) {
             let (mut further, mut without_rivals) = (Vec::new(), Vec::new());
             for (place, name) in names.iter_mut().enumerate() {
                 let flaw = |message| Flaw::new(index, "spec", message).under(field).under(place);

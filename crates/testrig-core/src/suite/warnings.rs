@@ -7,12 +7,14 @@ use crate::plan::{self, Flaw, Plan};
 use crate::problem::Problem;
 use crate::template::{self, MATRIX, PARAMS, SELF};
 use crate::testsys::replacement_for;
+use crate::yaml::Node;
 
 /// Says which `uses` replaces each of TestSys's own images, and warns once of all the others.
 pub(super) fn of_testsys(documents: &[Document]) -> Vec<Problem> {
     let (mut warnings, mut first_other) = (Vec::new(), None);
     for document in documents.iter().filter(|document| document.from_testsys) {
-        let field = |name| document.node.get("spec")?.get("agent")?.get(name);
+        let tree = document.tree.unpack();
+        let field = |name| tree.get("spec")?.get("agent")?.get(name);
         let known = field("image").and_then(|it| Some((it.position, replacement_for(it.text()?)?)));
         match known {
             _ if field("uses").is_some() => {}
@@ -27,13 +29,13 @@ pub(super) fn of_testsys(documents: &[Document]) -> Vec<Problem> {
     }
     let message = "TestSys manifests load, but images built on TestSys's agent library must be \
                    replaced by `uses` or ported";
-    warnings.extend(first_other.map(|first| first.problem(first.node.position, message)));
+    warnings.extend(first_other.map(|first| first.problem(first.tree.position(), message)));
     warnings
 }
 
 /// `version: 1.30` is the number 1.3, as it is for kubectl.
-pub(super) fn of_lost_zeros(document: &Document, warnings: &mut Vec<Problem>) {
-    let agent = document.node.get("spec").and_then(|spec| spec.get("agent"));
+pub(super) fn of_lost_zeros(document: &Document, tree: &Node, warnings: &mut Vec<Problem>) {
+    let agent = tree.get("spec").and_then(|spec| spec.get("agent"));
     let Some(configuration) = agent.and_then(|agent| agent.get("configuration")) else { return };
     let mut keys = Vec::new();
     configuration.walk(&mut |node| {

@@ -1,9 +1,12 @@
 //! The fields of an agent that take templates.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use super::{Scope, as_text, leading_reference};
 use crate::manifest::Agent;
+use crate::sparse::Sparse;
 
 /// The sort of place that a template stands in.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -89,18 +92,21 @@ pub(super) fn rewrite(
     scope: &Scope,
     mut replace: impl FnMut(Field, &str) -> Result<Value, String>,
 ) -> Result<(), String> {
-    let values = agent.env.values_mut().chain(&mut agent.args).map(|text| (Field::Value, text));
-    let amounts = agent.requests.values_mut().chain(agent.limits.values_mut()).map(|it| &mut it.0);
-    let of_pod = (agent.node_selector.values_mut().chain(agent.secrets.values_mut()))
-        .chain(agent.image.iter_mut().chain(&mut agent.service_account_name))
-        .chain(agent.path.iter_mut().chain(&mut agent.working_dir))
+    let values = values_of(&mut agent.env).chain(&mut agent.args).map(|text| (Field::Value, text));
+    let amounts =
+        values_of(&mut agent.requests).chain(values_of(&mut agent.limits)).map(|it| &mut it.0);
+    let of_pod = (values_of(&mut agent.node_selector).chain(values_of(&mut agent.secrets)))
+        .chain(&mut agent.image)
+        .chain(&mut agent.service_account_name)
+        .chain(&mut agent.path)
+        .chain(&mut agent.working_dir)
         .chain(amounts)
         .map(|text| (Field::Pod, text));
-    let command = agent.command.iter_mut().map(|text| (Field::Command(scope), text));
+    let command = (&mut agent.command).into_iter().map(|text| (Field::Command(scope), text));
     for (field, text) in values.chain(of_pod).chain(command) {
         *text = as_text(&replace(field, text)?).into_owned();
     }
-    let mut pending: Vec<&mut Value> = agent.configuration.iter_mut().collect();
+    let mut pending = Vec::from_iter(agent.configuration.as_deref_mut());
     while let Some(value) = pending.pop() {
         match value {
             Value::String(text) => *value = replace(Field::Value, text)?,
@@ -110,4 +116,8 @@ pub(super) fn rewrite(
         }
     }
     Ok(())
+}
+
+fn values_of<V>(map: &mut Sparse<BTreeMap<String, V>>) -> impl Iterator<Item = &mut V> {
+    map.into_iter().map(|(_, value)| value)
 }

@@ -214,7 +214,7 @@ pub fn fill(object: &mut Object, fillings: &BTreeMap<String, Filling>) -> Result
         }
         Ok((filled + &escape(&literal)).into())
     });
-    object.command_scope = &new_scope & &scope_of(&object.agent().command, |_| true);
+    object.command_scope = (&*new_scope & &scope_of(&object.agent().command, |_| true)).into();
     filled
 }
 

@@ -9,7 +9,7 @@ fn expanded_agent(agent: Agent, params: &[(&str, &str)]) -> Result<Agent, String
     let filling = |&(key, value)| (format!("${{params.{key}}}"), Filling::Text(value));
     let params = params.iter().map(filling).collect();
     let mut object = Object::new("test", Spec::Test(TestSpec { agent, ..TestSpec::default() }));
-    object.command_scope = scope_of(&object.agent().command, |name| name == "db");
+    object.command_scope = scope_of(&object.agent().command, |name| name == "db").into();
     fill(&mut object, &params)?;
     let mut agent = object.agent().clone();
     let look_up = |_: Field, it: Reference| field(outputs.as_object().unwrap(), it).cloned();
@@ -18,8 +18,8 @@ fn expanded_agent(agent: Agent, params: &[(&str, &str)]) -> Result<Agent, String
 }
 
 fn expanded(configuration: Value, params: &[(&str, &str)]) -> Result<Value, String> {
-    let agent = Agent { configuration: Some(configuration), ..Agent::default() };
-    Ok(expanded_agent(agent, params)?.configuration.unwrap())
+    let agent = Agent { configuration: Some(Box::new(configuration)), ..Agent::default() };
+    Ok(*expanded_agent(agent, params)?.configuration.unwrap())
 }
 
 #[test]
@@ -30,9 +30,9 @@ fn a_command_keeps_all_text_that_names_no_object_or_parameter() {
         ("${params.a} ${db.port}", "${db.port} $${x.y} 5"),
         ("${params.a} $${params.a}", "${db.port} $${x.y} ${params.a}"),
     ] {
-        let agent = Agent { command: vec![word.into()], ..Agent::default() };
+        let agent = Agent { command: vec![word.into()].into(), ..Agent::default() };
         let agent = expanded_agent(agent, &[("a", "${db.port} $${x.y}")]).unwrap();
-        assert_eq!(agent.command, [expected]);
+        assert_eq!(*agent.command, [expected]);
     }
 }
 
@@ -56,9 +56,9 @@ fn the_fields_of_a_pod_take_templates() {
 #[test]
 fn renaming_touches_only_references() {
     let text = "${db.a}${db.b.c} $${db.a} ${HOME} ${self.a} ${db} ${";
-    let mut agent = Agent { args: vec![text.into()], ..Agent::default() };
+    let mut agent = Agent { args: vec![text.into()].into(), ..Agent::default() };
     rename(&mut agent, |name| (name == "db").then(|| "run-db".into()));
-    assert_eq!(agent.args, ["${run-db.a}${run-db.b.c} $${db.a} ${HOME} ${self.a} ${db} ${"]);
+    assert_eq!(*agent.args, ["${run-db.a}${run-db.b.c} $${db.a} ${HOME} ${self.a} ${db} ${"]);
 }
 
 #[test]

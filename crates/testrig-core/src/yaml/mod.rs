@@ -4,23 +4,25 @@
 //! number for open content. `no` and `012345678901` are always text.
 
 mod deserialize;
+mod packed;
 mod parse;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Number, Value};
 
 use crate::problem::Position;
-pub use parse::{FILE_LIMIT, parse};
+pub use packed::Packed;
+pub use parse::{FILE_LIMIT, parse, parse_each};
 
 /// A value, with its place in the file.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Node {
     pub position: Position,
     pub content: Content,
 }
 
 /// What a [`Node`] is.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Content {
     /// Only a `plain` (unquoted) scalar can be a null, a boolean or a number.
     Scalar {

@@ -18,6 +18,12 @@ const TEXT_LIMIT: usize = 2 * FILE_LIMIT;
 
 /// The documents of a file, less the empty ones.
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Node>, Problem> {
+    let mut documents = Vec::new();
+    parse_each(file, bytes, &mut |document| documents.push(document)).map(|()| documents)
+}
+
+/// The same, one at a time. Those before a mistake are handed over too.
+pub fn parse_each(file: &str, bytes: &[u8], take: &mut dyn FnMut(Node)) -> Result<(), Problem> {
     if bytes.len() > FILE_LIMIT {
         return Err(Problem::in_file(file, "the file is over the limit of 32 MiB; split it"));
     }
@@ -38,8 +44,9 @@ pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Node>, Problem> {
         builder
             .accept(event, position(&span.start), span.is_empty())
             .map_err(|(at, message)| Problem::new(file, at, message))?;
+        builder.finished.take().map(&mut *take);
     }
-    Ok(builder.documents)
+    Ok(())
 }
 
 fn position(marker: &Marker) -> Position {
@@ -57,7 +64,8 @@ struct Open {
 
 #[derive(Default)]
 struct Builder {
-    documents: Vec<Node>,
+    /// The document that the last event has completed.
+    finished: Option<Node>,
     open: Vec<Open>,
     anchors: HashMap<usize, Node>,
     nodes: usize,
@@ -113,7 +121,7 @@ impl Builder {
         match self.open.last_mut() {
             Some(parent) => parent.children.push(node),
             None if node.is_null() => {}
-            None => self.documents.push(node),
+            None => self.finished = Some(node),
         }
         Ok(())
     }

@@ -69,3 +69,11 @@ fn alias_expansion_is_bounded() {
     }
     assert!(refusal(&text).contains("aliases expanded"));
 }
+
+#[test]
+fn a_packed_tree_keeps_its_positions_and_spelling() {
+    let text = "a: &x [1, '1', {é: ~, '': []}]\nb:\n  <<: {c: *x}\n  d: |\n    two\n    lines\n";
+    let mut tree = parse("f", text.as_bytes()).unwrap().remove(0);
+    tree.get_mut("b").unwrap().position.in_defaults = true;
+    assert_eq!(Packed::new(&tree).unpack(), tree);
+}

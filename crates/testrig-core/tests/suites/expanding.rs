@@ -21,12 +21,12 @@ fn each_combination_is_an_instance_with_its_values() {
         ["api-1-30-arm64", "api-1-30-x86-64", "api-1-31-x86-64", "api-2-arm64"]
     );
     let object = suite.get("api-1-30-x86-64");
-    assert_eq!(object.agent().command, ["run", "1.30", "$${matrix.v}"]);
+    assert_eq!(*object.agent().command, ["run", "1.30", "$${matrix.v}"]);
     assert_eq!(
         (object.agent().image.as_deref(), &*object.agent().env["A"]),
         (Some("a:a2"), "x86_64")
     );
-    assert_eq!(object.test().unwrap().locks, ["x86_64"]);
+    assert_eq!(*object.test().unwrap().locks, ["x86_64"]);
     assert_eq!(suite.get("api-2-arm64").agent().image.as_deref(), Some("a:a1"));
 }
 

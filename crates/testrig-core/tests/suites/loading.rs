@@ -97,7 +97,7 @@ fn parameters_fill_the_fields_that_are_read_before_a_run() {
         load(&document("Test", "t", &format!("retries: '${{params.n}}', {agent}"))).unwrap();
     let object = suite.plan.object(0);
     assert_eq!((object.retries(), object.agent().timeout.unwrap().0.as_secs()), (3, 180));
-    assert_eq!(object.agent().files, ["v3", "${params.n}"]);
+    assert_eq!(*object.agent().files, ["v3", "${params.n}"]);
     assert_eq!(suite.warnings, []);
 }
 

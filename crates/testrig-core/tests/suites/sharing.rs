@@ -30,7 +30,7 @@ fn defaults_lie_under_each_spec() {
         (suite.name.as_deref(), own.agent().image.as_deref()),
         (Some("release"), Some("app:v1"))
     );
-    assert_eq!(own.agent().env, [("A".into(), "a".into()), ("B".into(), "own".into())].into());
+    assert_eq!(*own.agent().env, [("A".into(), "a".into()), ("B".into(), "own".into())].into());
     assert_eq!(
         (own.retries(), built_in.retries(), &own.agent().args[..]),
         (0, 2, &["b".to_owned()][..])
@@ -95,7 +95,7 @@ fn a_secret_parameter_stays_out_of_the_plan() {
     let object =
         document("Test", "t", "agent: {script: x, args: ['${params.tag}:${params.token}']}");
     let suite = load_with(PARAMS, &[object], &[("region", "a"), ("token", "hush")]).unwrap();
-    assert_eq!(suite.get("t").agent().args, ["1.30:${params.token}"]);
+    assert_eq!(*suite.get("t").agent().args, ["1.30:${params.token}"]);
     assert_eq!(Vec::from_iter(suite.params.values(false).into_values()), ["a", "1.30"]);
 }
 

@@ -76,7 +76,7 @@ impl Blueprint<'_> {
 
     /// All of the step that a warm pod lacks.
     pub(crate) fn turn(&self) -> Turn {
-        let command = [self.wrapped_command(), self.step.agent.args.clone()].concat();
+        let command = [self.wrapped_command(), self.step.agent.args.to_vec()].concat();
         Turn { command, variables: self.variables(), files: self.step.inputs() }
     }
 
@@ -90,7 +90,7 @@ impl Blueprint<'_> {
             let contract = step.contract(Path::new(pod::INPUTS), &workspace, pod::FREIGHT.as_ref());
             variables.extend(contract.into_iter().map(|(name, value)| (name.to_owned(), value)));
         }
-        variables
+        variables.into_inner()
     }
 
     /// Returns the container's arguments.
@@ -190,6 +190,6 @@ impl Blueprint<'_> {
     /// An init container costs a second. Where there must be a shell, the shell can wait instead.
     pub(super) fn awaits_installation(&self) -> bool {
         matches!(self.step.program(), Program::Script(_))
-            && !matches!(self.step.agent.shell, Some(Shell::Interpreter(_)))
+            && !matches!(self.step.agent.shell.as_deref(), Some(Shell::Interpreter(_)))
     }
 }

@@ -69,17 +69,17 @@ impl Past {
         };
         let mut builder = Builder::new(about, &mut self.subjects);
         for entry in &report.entries {
-            let role = match &entry.resource {
+            let role = match *entry.resource {
                 Some(_) => Role::Step,
                 None if entry.name != entry.cases_under => Role::Shard,
                 None if entry.node.is_some() => Role::Node,
                 None => Role::Test,
             };
             let (listing, names) =
-                (entry_listing(entry), || (entry.suite.clone(), entry.name.clone()));
+                (entry_listing(entry), || (entry.suite.to_vec(), entry.name.to_string()));
             builder.owner = Owner::new(&entry.suite, &entry.cases_under, &entry.family);
             builder.add(listing, role, report.running_time(entry), names);
-            builder.measure(listing.name, entry.measures.clone());
+            builder.measure(listing.name, (*entry.measures).clone());
             builder.share(listing.name, [&entry.cases_under, &entry.name], file_times(entry));
             for case in entry.cases.iter() {
                 let role = if is_test_case(case) { Role::Case } else { Role::Fixture };

@@ -1,6 +1,7 @@
 //! The run as the page's scripts read it.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use serde::Serialize;
 use testrig_core::engine::destroy_backoff;
@@ -64,8 +65,8 @@ struct Object<'a> {
     lists: Vec<(&'a str, Vec<String>)>,
     message: String,
     facts: BTreeMap<&'a str, String>,
-    logs_command: &'a str,
-    needs: &'a [String],
+    logs_command: String,
+    needs: &'a [Arc<str>],
     /// Positions in [`Run::steps`].
     steps: Vec<usize>,
     witnesses: &'a [usize],
@@ -179,7 +180,7 @@ impl<'a> Run<'a> {
 }
 
 fn objects<'a>(report: &'a Report, trends: Option<&'a Trends<'a>>) -> Vec<Object<'a>> {
-    let needs: HashMap<&str, &[String]> =
+    let needs: HashMap<&str, &[Arc<str>]> =
         report.graph.iter().map(|node| (&*node.name, &*node.needs)).collect();
     let mut steps: HashMap<&str, Vec<usize>> = HashMap::new();
     for (position, step) in report.steps.iter().enumerate() {
@@ -188,18 +189,19 @@ fn objects<'a>(report: &'a Report, trends: Option<&'a Trends<'a>>) -> Vec<Object
     let mut objects = Vec::new();
     let mut faults: HashMap<&str, Vec<&Entry>> = HashMap::new();
     for (position, entry) in report.entries.iter().enumerate() {
-        match &entry.resource {
+        match &*entry.resource {
             Some(resource) => faults.entry(resource).or_default().push(entry),
             None => objects.push(Object {
                 trend: trends.map(|it| it.of_entry(entry, it.ids.at(position).0)),
                 cases: Cases(&entry.cases, trends.map(|it| (it, it.ids.at(position).1))),
-                ..Object::test(entry, needs.get(&*entry.name).unwrap_or(&&[][..]))
+                ..Object::test(report, entry, needs.get(&*entry.name).unwrap_or(&&[][..]))
             }),
         }
     }
     for node in report.graph.iter().filter(|node| node.kind == Kind::Resource) {
         let steps = steps.remove(&*node.name).unwrap_or_default();
         objects.push(Object::resource(
+            report,
             node,
             steps,
             &faults.remove(&*node.name).unwrap_or_default(),
@@ -209,7 +211,7 @@ fn objects<'a>(report: &'a Report, trends: Option<&'a Trends<'a>>) -> Vec<Object
 }
 
 impl<'a> Object<'a> {
-    fn test(entry: &'a Entry, needs: &'a [String]) -> Self {
+    fn test(report: &Report, entry: &'a Entry, needs: &'a [Arc<str>]) -> Self {
         let pair = |key: &str, value: &str| plain(&format!("{key}={value}"));
         let lists = [
             ("matrix", Vec::from_iter(entry.matrix.iter().map(|(key, it)| pair(key, it)))),
@@ -219,7 +221,7 @@ impl<'a> Object<'a> {
         Self {
             name: &entry.name,
             families: Vec::from_iter(
-                [&*entry.cases_under, &entry.family].into_iter().filter(|&it| it != entry.name),
+                [&*entry.cases_under, &entry.family].into_iter().filter(|&it| it != &*entry.name),
             ),
             resource: false,
             suite: &entry.suite,
@@ -233,7 +235,7 @@ impl<'a> Object<'a> {
             lists: lists.into_iter().filter(|(_, list)| !list.is_empty()).collect(),
             message: plain(&entry.verdict.message),
             facts: entry.extra.iter().map(|(name, value)| (&**name, plain(value))).collect(),
-            logs_command: &entry.logs_command,
+            logs_command: report.command_for_logs(entry),
             needs,
             steps: entry.attempts.clone(),
             witnesses: &entry.witnesses,
@@ -242,7 +244,7 @@ impl<'a> Object<'a> {
     }
 
     /// `faults` are the entries of its creates and destroys that failed.
-    fn resource(node: &'a Node, steps: Vec<usize>, faults: &[&'a Entry]) -> Self {
+    fn resource(report: &Report, node: &'a Node, steps: Vec<usize>, faults: &[&'a Entry]) -> Self {
         let describe =
             |entry: &&Entry| format!("{}: {}", entry.name, plain(&entry.verdict.message));
         let (status, message) = match faults.first() {
@@ -265,7 +267,7 @@ impl<'a> Object<'a> {
             lists: Vec::new(),
             message,
             facts: BTreeMap::new(),
-            logs_command: faults.first().map_or("", |entry| &entry.logs_command),
+            logs_command: faults.first().map(|it| report.command_for_logs(it)).unwrap_or_default(),
             needs: &node.needs,
             steps,
             witnesses: faults.first().map_or(&[], |entry| &entry.witnesses),

@@ -109,7 +109,7 @@ fn details(report: &Report, entry: &Entry, out: &mut impl Write) -> io::Result<(
     more(cases.len().saturating_sub(CASES), "  ", out)?;
     mended_cases(report, entry, out)?;
     streams(report.last_lines(entry, LAST_LINES), "", out)?;
-    command("  Logs:", &entry.logs_command, out)
+    command("  Logs:", &report.command_for_logs(entry), out)
 }
 
 fn case_line(case: &Case, when: &str, out: &mut impl Write) -> io::Result<()> {

@@ -96,9 +96,9 @@ fn a_budget_cuts_only_when_it_must_and_says_so() {
 
     for step in &mut run.steps {
         let lines = (0..1000).map(|number| format!("{number} {}", "\"".repeat(250))).collect();
-        step.stdout = Tail { lines, cut: 7 };
+        step.stdout = Tail { lines, cut: 7 }.into();
     }
-    let api = run.entries.iter_mut().find(|entry| entry.name == "api").unwrap();
+    let api = run.entries.iter_mut().find(|entry| &*entry.name == "api").unwrap();
     std::sync::Arc::make_mut(&mut api.cases)
         .splice(..0, vec![runs::case("one of many", Status::Passed); 20_000]);
     let report = within_budget(&run, None);

@@ -33,7 +33,7 @@ pub fn run(number: usize, results: &str) -> Report {
         (entry.flaky, entry.known_failure, entry.left_out) = (flaky, known_failure, letter == "-");
         entry.cases_under = name.split("-shard-").next().unwrap().into();
         entry.family = entry.cases_under.split('@').next().unwrap().into();
-        entry.node = name.split_once('@').map(|(_, node)| node.into());
+        entry.node = name.split_once('@').map(|(_, node)| node.into()).into();
     }
     Report { run_id: format!("r{number}"), start: START - 100 + number as u64, ..run.0 }
 }

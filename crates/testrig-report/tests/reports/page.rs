@@ -121,9 +121,9 @@ fn files_beside_the_page_are_linked_and_images_are_shown_but_never_run() {
     let files = [("javascript:ran=1 #%41?.svg", &*image), ("a.html", script), ("out.txt", "all")];
     let file = |name: &str, path: &str| Artifact { name: name.into(), path: path.into(), size: 3 };
     let mut report = Report { has_files_beside: true, ..runs::mixed() };
-    let step = report.steps.iter_mut().find(|step| step.object == "api").unwrap();
+    let step = report.steps.iter_mut().find(|step| &*step.object == "api").unwrap();
     step.artifacts = files[..2].iter().map(|(name, _)| file(name, name)).collect();
-    step.logs = vec![file("stdout", "out.txt")];
+    step.logs = vec![file("stdout", "out.txt")].into();
 
     let mut page = Browser::open_beside(&report, &files);
     let width = "{ const it = document.images[0]; it.scrollIntoView(); it.decode().then(() => it.naturalWidth) }";

@@ -33,7 +33,7 @@ fn the_details_come_into_view_and_only_the_page_scrolls() {
     let (down, across) = (["top", "bottom", "innerHeight / 2"], ["left", "right", "innerWidth"]);
     let mut report = runs::mixed();
     report.entries.extend((0..30).map(|it| Entry::new(format!("t{it}"), Verdict::passed())));
-    let api = report.steps.iter_mut().find(|step| step.object == "api").unwrap();
+    let api = report.steps.iter_mut().find(|step| &*step.object == "api").unwrap();
     api.stdout.lines = Vec::from_iter((0..100).map(|it| format!("line {it}")));
     let mut page = Browser::open(&report);
 

@@ -37,6 +37,7 @@ impl Run {
     pub fn new(conclusion: Conclusion, exit_code: u8) -> Self {
         Self(Report {
             run_id: "r1".into(),
+            logs_command: "testrig logs r1".into(),
             title: "suite.yaml".into(),
             backend: "local".into(),
             start: START,
@@ -63,7 +64,7 @@ impl Run {
         verdict: Verdict,
     ) -> &mut Step {
         let [queued, start, stop] = at.map(|seconds| START + seconds * 1000);
-        let earlier = self.0.steps.last().filter(|it| it.object == name && it.action == action);
+        let earlier = self.0.steps.last().filter(|it| &*it.object == name && it.action == action);
         self.0.stop = self.0.stop.max(stop);
         self.0.steps.push_mut(Step {
             object: name.into(),
@@ -73,14 +74,14 @@ impl Run {
             start: Some(start),
             stop,
             verdict,
-            cases: Vec::new(),
-            nodes: Vec::new(),
-            stdout: Tail::default(),
-            stderr: Tail::default(),
+            cases: Default::default(),
+            nodes: Default::default(),
+            stdout: Tail::default().into(),
+            stderr: Tail::default().into(),
             merged_streams: false,
-            notes: Vec::new(),
-            artifacts: Vec::new(),
-            logs: Vec::new(),
+            notes: Default::default(),
+            artifacts: Default::default(),
+            logs: Default::default(),
             folder: Default::default(),
         })
     }
@@ -90,10 +91,10 @@ impl Run {
         let steps = &self.0.steps;
         let last = steps.last().unwrap();
         self.0.entries.push_mut(Entry {
-            resource: (last.action != Action::Test).then(|| last.object.clone()),
+            resource: (last.action != Action::Test).then(|| last.object.to_string()).into(),
             attempts: (steps.len() - attempts..steps.len()).collect(),
             flaky: attempts > 1 && last.verdict.status == Status::Passed,
-            logs_command: format!("testrig logs r1 {}", last.object),
+            logs_of: Some(last.object.clone()),
             ..Entry::new(name, last.verdict.clone())
         })
     }
@@ -111,21 +112,23 @@ pub fn mixed() -> Report {
     run.node("api", Kind::Test, &["cluster", "db"]);
     run.node("upgrade", Kind::Test, &["api", "dns"]);
 
-    run.step("cluster", Create, [0, 2, 30], Verdict::passed()).stdout = tail("3 nodes are ready");
+    run.step("cluster", Create, [0, 2, 30], Verdict::passed()).stdout =
+        tail("3 nodes are ready").into();
     run.step("lint", Test, [0, 1, 5], Verdict::passed());
     run.entry("lint", 1);
     run.step("db", Create, [30, 33, 45], Verdict::passed());
-    run.step("dns", Test, [30, 31, 36], Verdict::failed("no such host")).stdout = tail("first try");
-    run.step("dns", Test, [36, 37, 40], Verdict::passed()).stdout = tail("second try");
+    run.step("dns", Test, [30, 31, 36], Verdict::failed("no such host")).stdout =
+        tail("first try").into();
+    run.step("dns", Test, [36, 37, 40], Verdict::passed()).stdout = tail("second try").into();
     run.entry("dns", 2);
     let load = run.step("load", Test, [40, 42, 50], Verdict::other("Exceeded timeout of 8s"));
-    load.stdout = Tail { cut: 4000, ..tail("900 requests\n950 requests") };
+    load.stdout = Tail { cut: 4000, ..tail("900 requests\n950 requests") }.into();
     load.merged_streams = true;
     load.notes.push("The log has a gap".into());
     run.entry("load", 1);
     let api = run.step("api", Test, [45, 47, 80], Verdict::failed("1 case failed"));
-    api.stdout = tail("collected 3 items\n1 failed, 1 passed");
-    api.stderr = tail("debug: connection reset");
+    api.stdout = tail("collected 3 items\n1 failed, 1 passed").into();
+    api.stderr = tail("debug: connection reset").into();
     let path = "/state/r1/api/out #1.xml".into();
     api.artifacts.push(Artifact { name: "out #1.xml".into(), path, size: 2048 });
     run.entry("api", 1).cases = vec![
@@ -147,17 +150,17 @@ pub fn validation() -> Report {
     let mut run = Run::new(Conclusion::Failed, 1);
     let facts = [("expected", ">= 1.32"), ("actual", "1.30")];
     run.0.entries.push(Entry {
-        suite: vec!["readiness".into()],
-        extra: facts.map(|(name, value)| (name.into(), value.into())).into(),
+        suite: vec!["readiness".into()].into(),
+        extra: facts.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
         ..Entry::new("K8s.server.version", Verdict::failed("Too old"))
     });
     run.0.entries.push(Entry {
-        suite: vec!["readiness".into()],
+        suite: vec!["readiness".into()].into(),
         warning: true,
         ..Entry::new("OS.release.ID", Verdict::skipped("Not ubuntu"))
     });
     run.step("dns", Action::Test, [0, 1, 2], Verdict::passed());
-    run.entry("dns", 1).suite = vec!["deployment".into()];
+    run.entry("dns", 1).suite = vec!["deployment".into()].into();
     run.0
 }
 
@@ -170,8 +173,8 @@ pub fn saying(text: &str, tests: usize) -> Report {
         let name = format!("t{number}");
         for _ in 0..2 {
             let step = run.step(&name, Action::Test, [0, 0, 1], Verdict::failed(text));
-            step.stdout = Tail { lines: vec![format!("out {text}"); 20], cut: 0 };
-            step.stderr = Tail { lines: vec![format!("err {text}"); 20], cut: 0 };
+            step.stdout = Tail { lines: vec![format!("out {text}"); 20], cut: 0 }.into();
+            step.stderr = Tail { lines: vec![format!("err {text}"); 20], cut: 0 }.into();
             step.notes.push(text.into());
             step.artifacts.push(Artifact { name: text.into(), path: text.into(), size: 1 });
         }
@@ -193,7 +196,7 @@ pub fn large() -> Report {
         let (name, at) = (format!("t{number}"), 1 + number / 4);
         let verdict = if number % 100 == 0 { Verdict::failed("wrong") } else { Verdict::passed() };
         run.node(&name, Kind::Test, &["db"]);
-        run.step(&name, Action::Test, [at, at, at + 1], verdict).stdout = tail(&name);
+        run.step(&name, Action::Test, [at, at, at + 1], verdict).stdout = tail(&name).into();
         run.entry(&name, 1);
     }
     let status = |number| if number == 9876 { Status::Failed } else { Status::Passed };
@@ -222,10 +225,12 @@ pub fn release() -> Report {
             let verdict = if fails { Verdict::failed("1 case failed") } else { Verdict::passed() };
             let status = verdict.status;
             run.node(&name, Kind::Test, &["db"]);
-            run.step(&name, Action::Test, [1, 2, 9], verdict).nodes = vec![format!("{arch}-node")];
+            run.step(&name, Action::Test, [1, 2, 9], verdict).nodes =
+                vec![format!("{arch}-node")].into();
             let entry = run.entry(&name, 1);
-            (entry.family, entry.cases_under) = ("api".into(), instance.clone());
-            entry.matrix = vec![("k8s".into(), version.into()), ("arch".into(), arch.into())];
+            (entry.family, entry.cases_under) = ("api".into(), instance.as_str().into());
+            entry.matrix =
+                vec![("k8s".into(), version.into()), ("arch".into(), arch.into())].into();
             entry.labels.insert("tier".into(), "smoke".into());
             entry.cases = vec![case(&format!("{instance}-{shard}"), status)].into();
             entry.witnesses.extend(fails.then_some(12));
@@ -236,14 +241,14 @@ pub fn release() -> Report {
     dial.known_failure = true;
     dial.cases = vec![Case { known_failure: true, ..case("v6", Status::Skipped) }].into();
     let first = run.step("sync", Action::Test, [1, 1, 2], Verdict::failed("1 case failed"));
-    first.cases = vec![case("pushes", Status::Failed)];
+    first.cases = vec![case("pushes", Status::Failed)].into();
     run.step("sync", Action::Test, [2, 2, 3], Verdict::passed());
     let sync = run.entry("sync", 2);
     sync.cases = vec![Case { flaky: true, ..case("pushes", Status::Passed) }].into();
     sync.remarks.push("It passed, so its `knownFailure` can go".into());
     sync.outputs.insert("rate".into(), 412.into());
     let diagnosis = run.step("db", Action::Diagnose, [9, 9, 10], Verdict::passed());
-    diagnosis.stdout = tail("too many connections");
+    diagnosis.stdout = tail("too many connections").into();
     diagnosis.artifacts.push(Artifact { name: "locks.txt".into(), path: "/l".into(), size: 1 });
     run.0
 }

@@ -63,7 +63,7 @@ fn both_stay_short_for_any_run() {
     assert!(github(&runs::large()).len() < 20_000);
 
     let mut varied = runs::large();
-    varied.entries.iter_mut().for_each(|entry| entry.verdict.message = entry.name.clone());
+    varied.entries.iter_mut().for_each(|entry| entry.verdict.message = entry.name.to_string());
     assert!(terminal(&varied).contains("FAILED t2200: t2200\n… and 77 more\n"));
 
     let wordy = runs::saying(&"`".repeat(2500), 80);
@@ -103,7 +103,7 @@ fn a_matrix_is_a_grid_and_what_is_excused_is_shown_apart() {
 fn a_large_matrix_shows_the_rows_that_went_wrong() {
     let mut report = runs::large();
     for (number, entry) in report.entries.iter_mut().enumerate() {
-        (entry.family, entry.matrix) = ("t".into(), vec![("n".into(), number.to_string())]);
+        (entry.family, entry.matrix) = ("t".into(), vec![("n".into(), number.to_string())].into());
     }
     let shown = terminal(&report);
     assert!(shown.contains("  n=1500  failed\n  … and 9984 more\n"), "{shown}");

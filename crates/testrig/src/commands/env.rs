@@ -28,7 +28,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     let (step, masker) = (&mut rehearsal.step, rehearsal.secrets.masker());
     if !args.show_secrets {
         step.secrets.clear();
-        let mut pending = Vec::from_iter(&mut step.agent.configuration);
+        let mut pending = Vec::from_iter(step.agent.configuration.as_deref_mut());
         while let Some(value) = pending.pop() {
             match value {
                 serde_json::Value::Array(items) => pending.extend(items),
@@ -47,7 +47,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
         });
     }
     // Only the variables are wanted.
-    step.agent.command = vec!["true".into()];
+    step.agent.command = vec!["true".into()].into();
     let start = step.folder.clone().unwrap_or_default();
     let before =
         Vec::from_iter(step.agent.path.iter().map(|it| format!("{}:", start.join(it).display())));

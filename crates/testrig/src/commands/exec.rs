@@ -27,8 +27,8 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     let mut rehearsal = Rehearsal::of(&args.test, globals).await?;
     let agent = &mut rehearsal.step.agent;
     if !args.command.is_empty() {
-        (agent.script, agent.uses, agent.args, agent.command) =
-            (None, None, Vec::new(), args.command);
+        (agent.script, agent.uses, agent.args) = Default::default();
+        agent.command = args.command.into();
     } else if agent.runs_entrypoint() {
         return Err(Failure::bad_input(
             "the Test runs its image's entrypoint; name a command after `--`",

@@ -48,7 +48,7 @@ impl Files {
         let (mut files, mut flaws) = (Self::default(), Vec::new());
         let mut known = BTreeMap::new();
         for (index, object) in plan.objects().iter().enumerate() {
-            let entries = &object.agent().files;
+            let entries = &*object.agent().files;
             if entries.is_empty() {
                 continue;
             }

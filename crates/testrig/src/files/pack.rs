@@ -75,7 +75,7 @@ pub async fn missing(
         if archive.exists() && !parcels::are_stored(connection, set.parcel.iter()).await? {
             let package = compress(&archive)?;
             let parcel = package.as_ref().map(|package| package.parcel.clone());
-            Arc::make_mut(&mut record.plan).set_files(index, FileSet { parcel, ..set });
+            Arc::make_mut(&mut record.plan).set_files(index, FileSet { parcel, ..*set });
             packages.extend(package);
         }
     }

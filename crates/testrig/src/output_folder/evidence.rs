@@ -21,7 +21,8 @@ const NOT_COPIED: &str = "Left out, since copying failed";
 /// Copies the step's logs and artifacts into `folder`, and makes the step name the copies.
 /// What is masked or left out is noted on the step. Returns the first failure.
 pub(super) fn publish(step: &mut Step, folder: &Path) -> anyhow::Result<()> {
-    let stored = StepFolder::from(step.folder.clone());
+    let Some(stored) = step.folder.as_deref() else { return Ok(()) };
+    let stored = StepFolder::from(stored.to_owned());
     let home = format!("{STEPS}/{}", stored.within_run().display());
     let mut copier = Copier { folder, home, remarks: BTreeMap::new(), failure: None };
     for channel in Channel::BOTH {

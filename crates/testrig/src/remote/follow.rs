@@ -196,7 +196,8 @@ impl View<'_> {
                 self.terminal.event(index, &ObjectEvent::Finished { at, outcome }, &until_then());
             }
         }
-        if let (None, Some(verdict)) = (before.settled, status.history.settled.clone()) {
+        if let (None, Some(verdict)) = (before.settled, status.history.settled.as_deref().cloned())
+        {
             self.terminal.event(index, &ObjectEvent::Settled { at, verdict }, &status.history);
         }
         if status.history.state.running().is_some() {

@@ -126,7 +126,10 @@ fn with_stand_ins(plan: &Plan, size: usize, resources: Option<usize>) -> Plan {
             false => Spec::Test(Default::default()),
         };
         let preset = Some(Verdict::other("Its object was deleted"));
-        objects.push(Object { preset, ..Object::new(format!("deleted-object-{number}"), spec) });
+        objects.push(Object {
+            preset: preset.map(Box::new),
+            ..Object::new(format!("deleted-object-{number}"), spec)
+        });
     }
     Plan::new(objects).0
 }

@@ -1,7 +1,7 @@
 //! A run's journal: a line of JSON for its header, one for its objects, and one for each event.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -53,12 +53,14 @@ impl Journal {
             || !header.phases_left_out.is_empty()
             || record.plan.objects().iter().any(Object::is_left_out);
         let opening = line(&Opening { version, header, partial })?;
-        let mut bytes = opening;
-        record.plan.write_line(&mut bytes)?;
-        for event in events {
-            event.write_line(&mut bytes)?;
-        }
-        let (file, length) = (write_whole(path, &bytes)?, bytes.len() as u64);
+        let mut lines = Vec::new();
+        events.iter().try_for_each(|event| event.write_line(&mut lines))?;
+        let file = write_whole(path, |file| {
+            file.write_all(&opening)?;
+            record.plan.write_line(file)?;
+            file.write_all(&lines)
+        })?;
+        let length = file.metadata()?.len();
         Ok(Self { path: path.into(), file: Some(file), length, backlog: Vec::new(), _lock: lock })
     }
 
@@ -90,7 +92,7 @@ impl Journal {
         if let Some(lock) = folder.try_lock()? {
             self._lock = lock;
         }
-        self.file = Some(write_whole(&self.path, &bytes)?);
+        self.file = Some(write_whole(&self.path, |file| file.write_all(&bytes))?);
         Ok(())
     }
 
@@ -114,10 +116,11 @@ impl Journal {
 }
 
 /// Others see the file only once it is whole.
-fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<File> {
+fn write_whole(path: &Path, write: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<File> {
     let draft = path.with_extension("new");
-    let file = File::options().read(true).write(true).create(true).truncate(true).open(&draft)?;
-    file.write_all_at(bytes, 0)?;
+    let mut file =
+        File::options().read(true).write(true).create(true).truncate(true).open(&draft)?;
+    write(&mut file)?;
     file.sync_all()?;
     fs::rename(draft, path).map(|()| file)
 }

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::PathBuf;
 
@@ -90,12 +90,14 @@ impl Source {
 
     pub fn save(&self, folder: &RunFolder) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder.path())?;
-        let mut file = File::options()
+        let file = File::options()
             .write(true)
             .create_new(true)
             .mode(0o600)
             .open(folder.path().join(FILE))?;
-        file.write_all(&serde_json::to_vec(self)?)
+        let mut out = BufWriter::new(file);
+        serde_json::to_writer(&mut out, self)?;
+        out.flush()
     }
 
     /// The error is a clause about the run.

@@ -96,7 +96,7 @@ struct Flow {
     bytes: AtomicUsize,
     skipping: AtomicBool,
     /// Of a validator, by channel.
-    results: Mutex<[Results; 2]>,
+    results: Mutex<Option<Box<[Results; 2]>>>,
 }
 
 impl Terminal {
@@ -161,7 +161,7 @@ impl Terminal {
         if self.plan.object(index).profile == Profile::Validator
             && let Ok(mut results) = self.flows[index].results.lock()
         {
-            let lines = results[channel as usize].push(bytes);
+            let lines = results.get_or_insert_default()[channel as usize].push(bytes);
             if !is_shown && !lines.is_empty() {
                 self.printer.offer(Message::Change(index, Change::Printed(channel, lines)));
             }

@@ -185,7 +185,7 @@ fn readers(node: &SourceNode, pass: Pass, testrig_image: &str, pods: &PodArgs) -
             command: command.iter().map(|&word| word.to_owned()).collect(),
             timeout: Some(READING_TIMEOUT),
             tolerations: node.tolerations.iter().map(Toleration::for_pod).collect(),
-            pod_template: Some(PodTemplate { spec, metadata }),
+            pod_template: Some(Box::new(PodTemplate { spec, metadata })),
             ..Agent::default()
         };
         Object::new(name, Spec::Test(TestSpec { agent, ..TestSpec::default() }))

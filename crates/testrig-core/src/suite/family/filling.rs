@@ -1,11 +1,12 @@
 //! Fills in `params` and `matrix`, and points templates at instances.
 
-use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use super::{Expansion, Member};
 use crate::object::Object;
 use crate::plan::{Flaw, Index};
+use crate::problem::Position;
 use crate::suite::document::Document;
 use crate::suite::params::Param;
 use crate::suite::references::Linker;
@@ -31,12 +32,17 @@ impl<'a> Expansion<'a> {
         linker: &mut Linker,
         flaws: &mut Vec<Flaw>,
     ) {
-        let mut fillings = BTreeMap::new();
+        let (mut fillings, document) = (BTreeMap::new(), &member.family.document);
+        let tree = LazyCell::new(|| document.tree.unpack());
         template::for_each_reference(object, |path, field, reference| {
             let filling = match member.look_up(reference) {
                 Some(value) => value.map(|text| Some(Filling::Text(text))),
                 None if reference.name == PARAMS => {
-                    self.param(reference, field, (&member.family.document, path), &object.name)
+                    let place = || {
+                        let path = [&["spec".into(), "agent".into()], path].concat();
+                        (&*document.file, tree.locate(&path))
+                    };
+                    self.param(reference, field, place, &object.name)
                 }
                 None => linker.one(object, reference).map(|name| name.map(Filling::Of)),
             };
@@ -58,11 +64,11 @@ impl<'a> Expansion<'a> {
     }
 
     /// A secret one stays a template until its step starts, so that no record has its value.
-    fn param(
+    fn param<'d>(
         &mut self,
         reference: Reference,
         field: Field,
-        (document, path): (&Document, &[String]),
+        place: impl FnOnce() -> (&'d str, Position),
         object: &str,
     ) -> Result<Option<Filling<'a>>, String> {
         match self.params.look_up(reference.path, &mut self.demands)? {
@@ -71,26 +77,21 @@ impl<'a> Expansion<'a> {
                 return Err(template::not_for_pods(reference));
             }
             Param::Secret => {}
-            Param::Lacking => {
-                let position =
-                    document.node.locate(&[&["spec".into(), "agent".into()], path].concat());
-                self.demands.lack(reference, (&document.file, position), Some(object));
-            }
+            Param::Lacking => self.demands.lack(reference, place(), Some(object)),
         }
         Ok(None)
     }
 
     /// A field that lacks a parameter is left out: its object may not be asked for.
-    pub(super) fn with_early_fields<'n>(
+    pub(super) fn with_early_fields(
         &mut self,
-        node: &'n Node,
+        mut node: Node,
         fields: &[&[&str]],
         member: Member,
-    ) -> Option<Cow<'n, Node>> {
-        let (mut filled, mut is_sound) = (Cow::Borrowed(node), true);
+    ) -> Option<Node> {
+        let mut is_sound = true;
         for path in fields {
-            if path.iter().try_fold(node, |node, key| node.get(key)).is_some_and(has_template) {
-                let field = path.iter().try_fold(filled.to_mut(), |node, key| node.get_mut(key))?;
+            if let Some(field) = path.iter().try_fold(&mut node, |node, key| node.get_mut(key)) {
                 let before = self.lacks.len();
                 is_sound &= self.fill_early(&member.family.document, field, Some(member)).is_some();
                 if self.lacks.len() > before {
@@ -98,7 +99,7 @@ impl<'a> Expansion<'a> {
                 }
             }
         }
-        is_sound.then_some(filled)
+        is_sound.then_some(node)
     }
 
     pub(super) fn fill_early(
@@ -158,10 +159,4 @@ impl<'a> Expansion<'a> {
             }
         }
     }
-}
-
-fn has_template(field: &Node) -> bool {
-    let mut found = false;
-    field.walk(&mut |node| found |= node.text().is_some_and(|text| text.contains("${")));
-    found
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use super::document::{Document, Kind};
+use super::document::{Document, Kind, name_in};
 use super::matrix::{Combination, Matrix};
 use super::naming::Namer;
 use super::nodes::Chosen;
@@ -23,7 +23,7 @@ use crate::plan::{Flaw, OBJECT_LIMIT};
 use crate::problem::{Position, nearest};
 use crate::selection::Narrowing;
 use crate::template::{self, MATRIX, PARAMS, Reference};
-use crate::yaml::{Content, Node};
+use crate::yaml::{Content, Node, Packed};
 use filling::{EARLY_COUNTS, EARLY_FIELDS};
 
 /// Of all that defaults and instances repeat, so that a small file cannot exhaust memory.
@@ -36,7 +36,7 @@ struct Family {
     document: Arc<Document>,
     matrix: Matrix,
     /// With these, its last axis is `node`.
-    nodes: Option<Chosen>,
+    nodes: Option<Box<Chosen>>,
     /// A map of the other fields that are expanded here.
     counts: Node,
 }
@@ -104,31 +104,31 @@ impl<'a> Expansion<'a> {
         let [of_tests, of_resources] =
             [Kind::Test, Kind::Resource].map(|kind| defaults::of(suite?, kind));
         let (mut count, mut firsts) = (0, HashMap::new());
-        for mut document in documents {
-            self.namer.reserve(document.name());
+        for document in documents {
+            let mut tree = document.tree.unpack();
+            let name = name_in(&tree).to_owned();
+            self.namer.reserve(&name);
             let under = if document.kind == Kind::Test { &of_tests } else { &of_resources };
             if let Some(under) = under {
-                defaults::lay_under(&mut document.node, under);
+                defaults::lay_under(&mut tree, under);
                 self.copied += weight(under);
             }
-            warnings::of_lost_zeros(&document, &mut self.findings.warnings);
-            let name = document.name().to_owned();
-            match self.family(document, nodes) {
+            warnings::of_lost_zeros(&document, &tree, &mut self.findings.warnings);
+            match self.family(document, tree, nodes) {
                 Some(family) => {
                     // The plan finds any other name that is used twice.
-                    let first = *firsts.entry(name).or_insert(self.families.len());
+                    let first = *firsts.entry(name.clone()).or_insert(self.families.len());
                     if let Some(first) = self
                         .families
                         .get(first)
                         .filter(|it| it.is_expanded() || family.is_expanded())
                     {
-                        let at = |it: &Family| it.document.node.locate(&["metadata", "name"]);
-                        let (name, file, line) =
-                            (first.document.name(), &first.document.file, at(first).line);
+                        let (file, line) = (&first.document.file, first.document.named_at.line);
                         let message = format!(
                             "there is a `{name}` at {file}:{line} already; rename one of them"
                         );
-                        self.findings.problems.push(family.document.problem(at(&family), message));
+                        let second = &family.document;
+                        self.findings.problems.push(second.problem(second.named_at, message));
                         continue;
                     }
                     count += family.matrix.combinations.len();
@@ -145,7 +145,8 @@ impl<'a> Expansion<'a> {
     /// Whether there may be `count` objects in all, and so many more `copies` of the document.
     fn has_room(&mut self, Family { document, .. }: &Family, count: usize, copies: usize) -> bool {
         if copies > 0 {
-            self.copied = self.copied.saturating_add(copies.saturating_mul(weight(&document.node)));
+            let each = weight(&document.tree.unpack());
+            self.copied = self.copied.saturating_add(copies.saturating_mul(each));
         }
         let limit = match () {
             () if count > OBJECT_LIMIT => "20,000 objects",
@@ -156,16 +157,21 @@ impl<'a> Expansion<'a> {
             "with `{}` expanded, the suite is over the limit of {limit}; split it",
             document.name()
         );
-        self.findings.problems.push(document.problem(document.node.position, message));
+        self.findings.problems.push(document.problem(document.tree.position(), message));
         self.is_too_large = true;
         false
     }
 
-    fn family(&mut self, mut document: Document, nodes: Option<&Labelled>) -> Option<Family> {
+    fn family(
+        &mut self,
+        document: Document,
+        mut tree: Node,
+        nodes: Option<&Labelled>,
+    ) -> Option<Family> {
         let fields =
             if document.kind == Kind::Test { EXPANDED_IN_TESTS } else { EXPANDED_IN_RESOURCES };
         let mut taken = Vec::new();
-        if let Some(Node { content: Content::Map(spec), .. }) = document.node.get_mut("spec") {
+        if let Some(Node { content: Content::Map(spec), .. }) = tree.get_mut("spec") {
             let meant = |key: &Node| nearest(key.text()?, fields.iter().copied());
             taken.extend(spec.extract_if(.., |(key, _)| meant(key).is_some()));
         }
@@ -177,7 +183,7 @@ impl<'a> Expansion<'a> {
                 return None;
             }
         }
-        let mut counts = Node { position: document.node.position, content: Content::Map(taken) };
+        let mut counts = Node { position: tree.position, content: Content::Map(taken) };
         let mut matrix = Matrix::single();
         if let Some(mut node) = counts.take("matrix") {
             self.fill_whole(&document, &mut node)?;
@@ -189,11 +195,14 @@ impl<'a> Expansion<'a> {
             self.fill_whole(&document, &mut node)?;
             let read = Chosen::read(&document, &node, nodes).and_then(|it| {
                 let crossed = matrix.cross(NODE_AXIS, &it.names, node.position);
-                crossed.map(|()| it).map_err(|(at, message)| document.problem(at, message))
+                crossed
+                    .map(|()| Box::new(it))
+                    .map_err(|(at, message)| document.problem(at, message))
             });
             chosen = Some(read.map_err(|problem| self.findings.problems.push(problem)).ok()?);
         }
-        Some(Family { document: Arc::new(document), matrix, nodes: chosen, counts })
+        let document = Arc::new(Document { tree: Packed::new(&tree), ..document });
+        Some(Family { document, matrix, nodes: chosen, counts })
     }
 
     /// For a field that says which instances there are, and so cannot do without a parameter.
@@ -209,7 +218,8 @@ impl<'a> Expansion<'a> {
     /// The objects, with the flaws that filling them in has shown.
     pub fn finish(mut self, narrowing: &Narrowing) -> (Vec<Object>, Vec<Flaw>, Origins, Demands) {
         let families = std::mem::take(&mut self.families);
-        let (mut objects, mut members) = (Vec::new(), Vec::new());
+        let count = families.iter().map(|it| it.matrix.combinations.len()).sum();
+        let (mut objects, mut members) = (Vec::with_capacity(count), Vec::with_capacity(count));
         for family in &families {
             let before = objects.len();
             for combination in &family.matrix.combinations {
@@ -217,7 +227,7 @@ impl<'a> Expansion<'a> {
                 // The other members would only repeat the mistake.
                 let Some(made) = self.objects_of(member, objects.len()) else {
                     self.lacks.clear();
-                    self.findings.explained.insert(family.document.name().into());
+                    self.findings.explained.insert(family.document.name());
                     objects.truncate(before);
                     members.truncate(before);
                     break;
@@ -236,11 +246,11 @@ impl<'a> Expansion<'a> {
         self.findings.explained.extend(relatives.names().map(String::from));
         let mut linker = relatives.linker();
         for (index, (object, member)) in objects.iter_mut().zip(members).enumerate() {
-            origins.add(&object.name, index, member.family.document.clone());
+            origins.add(&object.name, member.family.document.clone());
             let is_known = |name: &str| {
                 self.namer.has(name) || name == MATRIX && !member.combination.is_empty()
             };
-            object.command_scope = template::scope_of(&object.agent().command, is_known);
+            object.command_scope = template::scope_of(&object.agent().command, is_known).into();
             linker.expand_lists(index, object, &mut flaws);
             self.fill((index, object), member, &mut linker, &mut flaws);
         }
@@ -253,8 +263,8 @@ impl<'a> Expansion<'a> {
         if self.is_too_large || !self.has_room(member.family, count + 1, 0) {
             return None;
         }
-        let node = self.with_early_fields(&document.node, &EARLY_FIELDS, member)?;
-        let counts = self.with_early_fields(counts, &EARLY_COUNTS, member)?;
+        let node = self.with_early_fields(document.tree.unpack(), &EARLY_FIELDS, member)?;
+        let counts = self.with_early_fields(counts.clone(), &EARLY_COUNTS, member)?;
         let mut object = document.read(&node, &mut self.findings.problems)?;
         let given = |field| counts.get(field).filter(|it| !it.is_null());
         let mut max_parallel = None;
@@ -286,7 +296,7 @@ impl<'a> Expansion<'a> {
         if !instance.matrix.is_empty() && is_named {
             let values = Vec::from_iter(instance.matrix.iter().map(|it| it.value.as_str()));
             object.name = self.namer.name(&instance.of, &values);
-            *object.instance_mut() = Some(instance.clone());
+            *object.instance_mut() = Some(Box::new(instance.clone()));
         }
         let objects = match given("shards").filter(|_| is_named) {
             Some(node) => self.shards_of(&object, &instance, (member, node), count)?,
@@ -311,7 +321,8 @@ impl<'a> Expansion<'a> {
         // The paths are for the step, so they lead from where it starts.
         let within = whole.agent().working_dir.as_deref().unwrap_or_default();
         let within = template::fill_text(within, |it| self.early(it, Some(member)).map_err(drop));
-        let folder = whole.folder.clone().unwrap_or_default().join(within.unwrap_or_default());
+        let folder =
+            whole.folder.as_deref().unwrap_or("".as_ref()).join(within.unwrap_or_default());
         let shares = shards.deal((document, node), &folder, self.surroundings);
         let shares = shares.map_err(|problem| self.findings.problems.push(problem)).ok()?;
         let count = shares.len() as u32;
@@ -319,7 +330,7 @@ impl<'a> Expansion<'a> {
             let name = self.namer.name(&whole.name, &["shard", &(index + 1).to_string()]);
             let mut object = Object { name, ..whole.clone() };
             let shard = Some(Shard { of: whole.name.clone(), index, count, files });
-            *object.instance_mut() = Some(Instance { shard, ..instance.clone() });
+            *object.instance_mut() = Some(Box::new(Instance { shard, ..instance.clone() }));
             object
         };
         Some((0..).zip(shares).map(shard).collect())

@@ -42,7 +42,7 @@ Logs: testrig logs r1 api</failure>
     </testcase>
     <testcase name="destroy cluster" classname="testrig" time="9.000">
       <error message="the API is busy" type="other">the API is busy
-Logs: testrig logs r1 cluster</error>
+Logs: testrig logs r1 cluster --action destroy</error>
     </testcase>
   </testsuite>
   <testsuite name="api" tests="3" failures="1" errors="0" time="33.000" skipped="1" timestamp="2023-11-14T22:13:20">

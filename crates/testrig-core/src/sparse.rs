@@ -6,9 +6,11 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
+use std::sync::LazyLock;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value};
 
 /// Reads, compares and serializes as a `T`, but takes only one word while that is empty.
 #[derive(Clone, Default)]
@@ -17,14 +19,16 @@ pub struct Sparse<T>(Option<Box<T>>);
 /// What a [`Sparse`] can hold.
 pub trait Emptiable: Default + 'static {
     /// The default.
-    const EMPTY: &'static Self;
+    fn empty() -> &'static Self;
 
     /// Whether it equals that.
     fn is_empty(&self) -> bool;
 }
 
 impl<T: 'static> Emptiable for Option<T> {
-    const EMPTY: &'static Self = &None;
+    fn empty() -> &'static Self {
+        &None
+    }
 
     fn is_empty(&self) -> bool {
         self.is_none()
@@ -32,7 +36,9 @@ impl<T: 'static> Emptiable for Option<T> {
 }
 
 impl<T: 'static> Emptiable for Vec<T> {
-    const EMPTY: &'static Self = &Self::new();
+    fn empty() -> &'static Self {
+        const { &Self::new() }
+    }
 
     fn is_empty(&self) -> bool {
         self.is_empty()
@@ -40,7 +46,9 @@ impl<T: 'static> Emptiable for Vec<T> {
 }
 
 impl<T: 'static> Emptiable for BTreeSet<T> {
-    const EMPTY: &'static Self = &Self::new();
+    fn empty() -> &'static Self {
+        const { &Self::new() }
+    }
 
     fn is_empty(&self) -> bool {
         self.is_empty()
@@ -48,7 +56,20 @@ impl<T: 'static> Emptiable for BTreeSet<T> {
 }
 
 impl<K: 'static, V: 'static> Emptiable for BTreeMap<K, V> {
-    const EMPTY: &'static Self = &Self::new();
+    fn empty() -> &'static Self {
+        const { &Self::new() }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.is_empty()
+    }
+}
+
+impl Emptiable for Map<String, Value> {
+    fn empty() -> &'static Self {
+        static EMPTY: LazyLock<Map<String, Value>> = LazyLock::new(Map::new);
+        &EMPTY
+    }
 
     fn is_empty(&self) -> bool {
         self.is_empty()
@@ -72,7 +93,7 @@ impl<T: Emptiable> Deref for Sparse<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        self.0.as_deref().unwrap_or(T::EMPTY)
+        self.0.as_deref().unwrap_or_else(|| T::empty())
     }
 }
 

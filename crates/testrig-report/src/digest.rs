@@ -56,6 +56,10 @@ impl Entry {
 }
 
 impl Report {
+    pub(crate) fn entries(&self) -> impl Iterator<Item = &Entry> + Clone {
+        self.entries.iter().map(Box::as_ref)
+    }
+
     pub(crate) fn duration(&self) -> Millis {
         self.stop.saturating_sub(self.start)
     }
@@ -143,7 +147,7 @@ impl Report {
     pub(crate) fn trouble(&self, detailed: usize) -> (Vec<&Entry>, Vec<&Entry>) {
         let has_evidence = |entry: &Entry| !entry.attempts.is_empty() || !entry.extra.is_empty();
         let mut entries: Vec<&Entry> =
-            self.entries.iter().filter(|entry| entry.verdict.status.is_bad()).collect();
+            self.entries().filter(|entry| entry.verdict.status.is_bad()).collect();
         entries.sort_by_key(|entry| {
             (!has_evidence(entry), !entry.has_new_failure, entry.verdict.status != Status::Failed)
         });

@@ -43,8 +43,7 @@ impl Row<'_> {
 
 /// Those with a failure come first.
 pub(crate) fn grids(report: &Report) -> Vec<Grid<'_>> {
-    let instances =
-        report.entries.iter().filter(|it| !it.matrix.is_empty() && it.resource.is_none());
+    let instances = report.entries().filter(|it| !it.matrix.is_empty() && it.resource.is_none());
     // Entries are sorted by what is new, which must not move an axis's values.
     let places = HashMap::<_, _>::from_iter(report.graph.iter().map(|node| &node.name).zip(0..));
     let mut instances = Vec::from_iter(instances);

@@ -33,7 +33,7 @@ const TEXT_BYTES: usize = 1024 * 1024;
 /// The report as JUnit XML.
 pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
     let stand_in = stand_in(report);
-    let entries: Vec<&Entry> = report.entries.iter().chain(&stand_in).collect();
+    let entries: Vec<&Entry> = report.entries().chain(&stand_in).collect();
     let statuses = || entries.iter().map(|entry| entry.verdict.status);
     let of_cases = entries.iter().flat_map(|entry| entry.cases.iter()).map(|case| case.status);
     let mut junit = Junit {
@@ -62,7 +62,7 @@ pub fn write(report: &Report, out: &mut dyn Write) -> io::Result<()> {
 /// JUnit has no place for the run's own result, so a run that did not pass, though no entry
 /// shows it, gets an entry that does.
 fn stand_in(report: &Report) -> Option<Entry> {
-    let shows_trouble = report.entries.iter().any(|entry| entry.verdict.status.is_bad());
+    let shows_trouble = report.entries().any(|entry| entry.verdict.status.is_bad());
     let looks_green = report.conclusion != Conclusion::Passed && !shows_trouble;
     let mut message = match report.conclusion {
         Conclusion::Failed => "The run has failed".into(),

@@ -38,7 +38,7 @@ pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
     }
     let item =
         |entry: &&Entry| format!("{} {}", title(report, entry), code(&entry.verdict.message));
-    let (notable, rest): (Vec<&Entry>, Vec<&Entry>) = (report.entries.iter())
+    let (notable, rest): (Vec<&Entry>, Vec<&Entry>) = (report.entries())
         .filter(|entry| !entry.verdict.status.is_bad())
         .partition(|entry| entry.warning || entry.flaky || entry.known_failure);
     if !detailed.is_empty() && listed.len() + notable.len() > 0 {

@@ -35,7 +35,8 @@ pub struct Report {
     pub exit_code: Option<u8>,
     /// Trouble that belongs to no entry, such as a full disk.
     pub problems: Vec<String>,
-    pub entries: Vec<Entry>,
+    /// Boxed, so that thousands can have the scattered room that their run has just given up.
+    pub entries: Vec<Box<Entry>>,
     /// Every step that was handed to an executor, in that order.
     pub steps: Vec<Step>,
     /// Every Test and Resource.
@@ -95,11 +96,11 @@ pub struct Entry {
     /// Its share of a `split`.
     pub shard_files: Sparse<Vec<String>>,
     pub labels: Sparse<BTreeMap<String, String>>,
-    pub outputs: Outputs,
+    pub outputs: Sparse<Outputs>,
     /// If it went wrong, the positions of the diagnoses that followed, and of its services' creates.
     pub witnesses: Sparse<Vec<usize>>,
     /// Positions in [`Report::steps`], first attempt first. Empty if it never ran.
-    pub attempts: Vec<usize>,
+    pub attempts: Box<[usize]>,
     /// The cases of all attempts, merged. They are shared, since they may be most of a report.
     pub cases: Arc<Vec<Case>>,
     /// Facts shown beside the message, such as `expected`, `actual` and `remediation`.
@@ -134,9 +135,9 @@ impl Entry {
             node: Sparse::default(),
             shard_files: Sparse::default(),
             labels: Sparse::default(),
-            outputs: Outputs::new(),
+            outputs: Sparse::default(),
             witnesses: Sparse::default(),
-            attempts: Vec::new(),
+            attempts: Box::default(),
             cases: NO_CASES.clone(),
             extra: Sparse::default(),
             given: Sparse::default(),
@@ -186,7 +187,9 @@ pub struct Tail {
 }
 
 impl Emptiable for Tail {
-    const EMPTY: &'static Self = &Self { lines: Vec::new(), cut: 0 };
+    fn empty() -> &'static Self {
+        const { &Self { lines: Vec::new(), cut: 0 } }
+    }
 
     fn is_empty(&self) -> bool {
         self.lines.is_empty() && self.cut == 0

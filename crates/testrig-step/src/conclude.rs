@@ -97,7 +97,7 @@ impl Ended<'_> {
             cases: cases.iter().map(|case| case.status).collect(),
             complete_report,
             known_failure,
-            outputs: bounded_outputs(outputs.unwrap_or_default()),
+            outputs: bounded_outputs(outputs.unwrap_or_default()).into(),
             merged_streams,
             notes: notes.into(),
             nodes: nodes.into(),

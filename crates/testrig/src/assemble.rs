@@ -49,7 +49,7 @@ pub fn report(globals: &Globals, run: &Run) -> Report {
         steps: Vec::with_capacity(step_count),
     };
     let mut entries = Vec::with_capacity(record.histories.len());
-    record.plan.indices().for_each(|index| entries.append(&mut assembler.entries(index)));
+    entries.extend(record.plan.indices().flat_map(|index| assembler.entries(index)).map(Box::new));
     let graph = record.plan.indices().map(|index| assembler.node(index)).collect();
     let steps = in_order_of_start(assembler.steps, &mut entries);
     let command_if = |helps, verb| if helps { run.command(globals, verb) } else { String::new() };
@@ -127,7 +127,7 @@ fn measures(object: &Object, outputs: &Outputs) -> BTreeMap<String, f64> {
 }
 
 /// Sorts the steps, and keeps the entries pointing at theirs.
-fn in_order_of_start(mut steps: Vec<Step>, entries: &mut [Entry]) -> Vec<Step> {
+fn in_order_of_start(mut steps: Vec<Step>, entries: &mut [Box<Entry>]) -> Vec<Step> {
     let mut order = Vec::from_iter(0..steps.len());
     order.sort_by_key(|&old| steps[old].queued);
     let mut moved_to = vec![0; order.len()];
@@ -178,7 +178,7 @@ impl Assembler<'_> {
         }
         let entry = |name: Arc<str>, verdict: Verdict, action: Action| {
             let positions = (first..).zip(&history.steps).filter(|(_, step)| step.action == action);
-            let attempts = Vec::from_iter(positions.map(|(position, _)| position));
+            let attempts = Box::<[_]>::from_iter(positions.map(|(position, _)| position));
             let logs_of = (!attempts.is_empty()).then(|| match *object.report.name {
                 Some(_) => object.name.as_str().into(),
                 None => self.names[index].clone(),

@@ -204,6 +204,6 @@ fn outputs_of_test(run: &Run, name: &str) -> Memory {
         .and_then(|it| it.last_outcome(Action::Test))
         .filter(|it| it.verdict.status == Status::Passed);
     let outputs =
-        outcome.into_iter().flat_map(|it| it.outputs.clone()).filter(|(_, value)| value != MASK);
+        outcome.into_iter().flat_map(|it| (*it.outputs).clone()).filter(|(_, value)| value != MASK);
     Memory { outputs: outputs.collect(), ..Memory::default() }
 }

@@ -69,10 +69,12 @@ impl Signals {
 pub(super) struct Counts([u32; COUNT]);
 
 impl Emptiable for Counts {
-    const EMPTY: &'static Self = &Self([0; COUNT]);
+    fn empty() -> &'static Self {
+        &Self([0; COUNT])
+    }
 
     fn is_empty(&self) -> bool {
-        self.0 == Self::EMPTY.0
+        self.0 == Self::empty().0
     }
 }
 

@@ -34,7 +34,7 @@ pub struct Outcome {
     /// As many of a test's outputs as fit in 16 KiB. A secret one reads `***`.
     #[serde(default, skip_serializing_if = "Outputs::is_empty")]
     #[schemars(schema_with = "open_map")]
-    pub outputs: Outputs,
+    pub outputs: Sparse<Outputs>,
     /// stderr is mixed into stdout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub merged_streams: bool,
@@ -55,7 +55,7 @@ impl From<Verdict> for Outcome {
             cases: CaseCounts::default(),
             complete_report: false,
             known_failure: false,
-            outputs: Outputs::new(),
+            outputs: Sparse::default(),
             merged_streams: false,
             notes: Sparse::default(),
             nodes: Sparse::default(),

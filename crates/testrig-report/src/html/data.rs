@@ -237,7 +237,7 @@ impl<'a> Object<'a> {
             facts: entry.extra.iter().map(|(name, value)| (&**name, plain(value))).collect(),
             logs_command: report.command_for_logs(entry),
             needs,
-            steps: entry.attempts.clone(),
+            steps: entry.attempts.to_vec(),
             witnesses: &entry.witnesses,
             cases: Cases(&entry.cases, None),
         }

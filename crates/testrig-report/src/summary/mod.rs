@@ -48,8 +48,8 @@ pub fn write(report: &Report, mut out: impl Write) -> io::Result<()> {
 /// The same as [`write()`], with a terminal's colours.
 pub fn write_colored(report: &Report, mut out: impl Write) -> io::Result<()> {
     let (detailed, listed) = report.trouble(DETAILED_ENTRIES);
-    let warnings: Vec<&Entry> = report.entries.iter().filter(|entry| entry.warning).collect();
-    let flaky: Vec<&Entry> = report.entries.iter().filter(|entry| entry.flaky).collect();
+    let warnings: Vec<&Entry> = report.entries().filter(|entry| entry.warning).collect();
+    let flaky: Vec<&Entry> = report.entries().filter(|entry| entry.flaky).collect();
 
     writeln!(out)?;
     let mut shown = Vec::new();
@@ -61,7 +61,7 @@ pub fn write_colored(report: &Report, mut out: impl Write) -> io::Result<()> {
         }
         writeln!(out)?;
     }
-    let known = Vec::from_iter(report.entries.iter().filter(|entry| entry.known_failure));
+    let known = Vec::from_iter(report.entries().filter(|entry| entry.known_failure));
     for entries in [&listed, &warnings, &known, &flaky] {
         list(report, entries, &mut out)?;
     }

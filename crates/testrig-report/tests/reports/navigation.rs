@@ -55,7 +55,7 @@ fn the_address_holds_the_view_and_back_undoes_a_click() {
 #[ignore = "needs chromium"]
 fn a_test_is_listed_by_its_own_status_and_an_exact_name_comes_first() {
     let mut report = runs::mixed();
-    report.entries.push(Entry::new("lint-docs", Verdict::failed("a typo")));
+    report.entries.push(Box::new(Entry::new("lint-docs", Verdict::failed("a typo"))));
     let mut page = Browser::open(&report);
     for width in WIDTHS {
         page.visit(width, "");

@@ -32,7 +32,7 @@ fn is_in_view(page: &mut Browser, selector: &str, [from, to, limit]: [&str; 3]) 
 fn the_details_come_into_view_and_only_the_page_scrolls() {
     let (down, across) = (["top", "bottom", "innerHeight / 2"], ["left", "right", "innerWidth"]);
     let mut report = runs::mixed();
-    report.entries.extend((0..30).map(|it| Entry::new(format!("t{it}"), Verdict::passed())));
+    report.entries.extend((0..30).map(|it| Entry::new(format!("t{it}"), Verdict::passed()).into()));
     let api = report.steps.iter_mut().find(|step| &*step.object == "api").unwrap();
     api.stdout.lines = Vec::from_iter((0..100).map(|it| format!("line {it}")));
     let mut page = Browser::open(&report);

@@ -90,13 +90,13 @@ impl Run {
     pub fn entry(&mut self, name: &str, attempts: usize) -> &mut Entry {
         let steps = &self.0.steps;
         let last = steps.last().unwrap();
-        self.0.entries.push_mut(Entry {
+        self.0.entries.push_mut(Box::new(Entry {
             resource: (last.action != Action::Test).then(|| last.object.to_string()).into(),
             attempts: (steps.len() - attempts..steps.len()).collect(),
             flaky: attempts > 1 && last.verdict.status == Status::Passed,
             logs_of: Some(last.object.clone()),
             ..Entry::new(name, last.verdict.clone())
-        })
+        }))
     }
 }
 
@@ -137,7 +137,7 @@ pub fn mixed() -> Report {
         case("exports", Status::Skipped),
     ]
     .into();
-    run.0.entries.push(Entry::new("upgrade", Verdict::skipped("api did not pass")));
+    run.0.entries.push(Box::new(Entry::new("upgrade", Verdict::skipped("api did not pass"))));
     run.step("db", Destroy, [80, 81, 85], Verdict::passed());
     run.step("cluster", Destroy, [85, 86, 95], Verdict::other("the API is busy"));
     run.entry("destroy cluster", 1);
@@ -149,16 +149,16 @@ pub fn mixed() -> Report {
 pub fn validation() -> Report {
     let mut run = Run::new(Conclusion::Failed, 1);
     let facts = [("expected", ">= 1.32"), ("actual", "1.30")];
-    run.0.entries.push(Entry {
+    run.0.entries.push(Box::new(Entry {
         suite: vec!["readiness".into()].into(),
         extra: facts.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
         ..Entry::new("K8s.server.version", Verdict::failed("Too old"))
-    });
-    run.0.entries.push(Entry {
+    }));
+    run.0.entries.push(Box::new(Entry {
         suite: vec!["readiness".into()].into(),
         warning: true,
         ..Entry::new("OS.release.ID", Verdict::skipped("Not ubuntu"))
-    });
+    }));
     run.step("dns", Action::Test, [0, 1, 2], Verdict::passed());
     run.entry("dns", 1).suite = vec!["deployment".into()].into();
     run.0

@@ -172,7 +172,7 @@ fn describe_object(run: &Run, engine: &Engine, index: Index) -> ObjectStatus {
         }),
         outputs: history
             .last_outcome(Action::Test)
-            .map_or_else(|| outputs_of(run, index), |it| it.outputs.clone()),
+            .map_or_else(|| outputs_of(run, index), |it| (*it.outputs).clone()),
         expires: state.expires.filter(|_| state.exists()).map(clock::text),
         borrowed_from: object.loan.as_ref().map(|loan| loan.run.clone()),
     }

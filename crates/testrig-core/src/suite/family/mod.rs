@@ -66,6 +66,8 @@ pub(super) struct Expansion<'a> {
     surroundings: &'a dyn Surroundings,
     findings: &'a mut Findings,
     families: Vec<Family>,
+    /// The first family of each name.
+    firsts: HashMap<String, usize>,
     demands: Demands,
     /// The templates without a value in the early fields of the member at hand.
     lacks: Vec<(String, Position)>,
@@ -80,12 +82,13 @@ impl<'a> Expansion<'a> {
         surroundings: &'a dyn Surroundings,
         findings: &'a mut Findings,
     ) -> Self {
-        let (families, demands, lacks, namer, copied, is_too_large) = Default::default();
+        let (families, firsts, demands, lacks, namer, copied, is_too_large) = Default::default();
         Self {
             params,
             surroundings,
             findings,
             families,
+            firsts,
             demands,
             lacks,
             namer,
@@ -103,7 +106,7 @@ impl<'a> Expansion<'a> {
     ) {
         let [of_tests, of_resources] =
             [Kind::Test, Kind::Resource].map(|kind| defaults::of(suite?, kind));
-        let (mut count, mut firsts) = (0, HashMap::new());
+        let mut count = 0;
         for document in documents {
             let mut tree = document.tree.unpack();
             let name = name_in(&tree).to_owned();
@@ -117,7 +120,7 @@ impl<'a> Expansion<'a> {
             match self.family(document, tree, nodes) {
                 Some(family) => {
                     // The plan finds any other name that is used twice.
-                    let first = *firsts.entry(name.clone()).or_insert(self.families.len());
+                    let first = *self.firsts.entry(name.clone()).or_insert(self.families.len());
                     if let Some(first) = self
                         .families
                         .get(first)

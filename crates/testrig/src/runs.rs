@@ -234,8 +234,10 @@ fn pick<T>(
             return Err(Failure::bad_input(format!("`{name}` starts several runs' ids: {ids}")));
         }
     }
-    let missing =
-        || format!("there is no run `{name}` in {place}; `testrig status` lists the runs");
+    let missing = || {
+        let advice = "`testrig status` lists the runs, and --on with -n those of a namespace";
+        format!("there is no run `{name}` in {place}; {advice}")
+    };
     runs.pop().ok_or_else(|| Failure::bad_input(missing()))
 }
 

@@ -190,6 +190,10 @@ fn pod_stall(view: &View, pod: &PodView, settings: &Settings) -> Startup {
         };
     }
     match view.pod_warning.as_ref().filter(|warning| warning.reason != "FailedScheduling") {
+        // Calling this a stall would alarm the user, and have warm pods make way for nothing.
+        Some(it) if may_be_cache_lag(it) => {
+            Startup::Proceeding(Stall::Starting, "its volumes are being mounted")
+        }
         Some(it) if is_missing_volume(it) && !has_sandbox(pod) => {
             Startup::Stalled(Stall::Refused, format!("FailedMount: {}", it.message))
         }
@@ -200,9 +204,13 @@ fn pod_stall(view: &View, pod: &PodView, settings: &Settings) -> Startup {
 
 /// The kubelet's cache can lack what was just made, and the pod's status tells late that a mount
 /// has since succeeded. So only a failure that has been repeated counts.
-fn is_missing_volume(Warning { reason, message, count }: &Warning) -> bool {
-    let is_missing = message.ends_with("not found") || message.contains("non-existent");
-    reason == "FailedMount" && is_missing && *count >= MOUNT_ATTEMPTS
+fn may_be_cache_lag(warning: &Warning) -> bool {
+    let is_unsynced = warning.reason == "FailedMount" && warning.message.contains("failed to sync");
+    (is_unsynced || is_missing_volume(warning)) && warning.count < MOUNT_ATTEMPTS
+}
+
+fn is_missing_volume(Warning { reason, message, .. }: &Warning) -> bool {
+    reason == "FailedMount" && (message.ends_with("not found") || message.contains("non-existent"))
 }
 
 /// Volumes are mounted before the sandbox is made, so with one a failed mount is in the past.
@@ -225,11 +233,20 @@ mod tests {
     }
 
     #[test]
-    fn a_volume_is_missing_only_once_the_kubelet_has_tried_again() {
-        let message = r#"MountVolume.SetUp failed for volume "v" : secret "s" not found"#;
-        let warning =
-            |count| Warning { reason: "FailedMount".into(), message: message.into(), count };
-        assert_eq!([1, 3, 4].map(|count| is_missing_volume(&warning(count))), [false, false, true]);
+    fn a_mount_that_the_kubelets_cache_can_explain_stalls_only_once_it_has_been_tried_again() {
+        let stall = |cause: &str, count| {
+            let message = format!(r#"MountVolume.SetUp failed for volume "v" : {cause}"#);
+            let pod_warning = Some(Warning { reason: "FailedMount".into(), message, count });
+            let pod = PodView { node: Some("node".into()), ..PodView::default() };
+            match pod_stall(&View { pod_warning, ..View::default() }, &pod, &Settings::default()) {
+                Startup::Stalled(stall, _) => Some(stall),
+                _ => None,
+            }
+        };
+        let (missing, unsynced) = (r#"secret "s" not found"#, "failed to sync secret cache");
+        assert_eq!([3, 4].map(|count| stall(missing, count)), [None, Some(Stall::Refused)]);
+        assert_eq!([3, 4].map(|count| stall(unsynced, count)), [None, Some(Stall::Starting)]);
+        assert_eq!(stall("mount failed: exit status 32", 1), Some(Stall::Starting));
     }
 
     #[test]

@@ -8,8 +8,9 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use k8s_openapi::api::batch::v1::Job;
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use kube::api::{DeleteParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
 use testrig_step::evidence::Evidence;
 use testrig_step::executor::{Cancel, Ending, Exit};
 use testrig_step::mask::Masker;
@@ -29,6 +30,8 @@ use crate::tenancy::Tenancy;
 
 /// After a longer wait the start of a pod no longer matters, and the image is there.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
+/// Kubernetes puts it on a Job's pods. The step's own labels would also match its next Job's.
+const JOB_UID_LABEL: &str = "batch.kubernetes.io/controller-uid";
 
 /// A step's word to its warm pod that its turn has come.
 pub(super) struct Call {
@@ -209,6 +212,7 @@ impl KubeExecutor {
         let params = DeleteParams::background().preconditions(only);
         let delete = async {
             step.gate.confirm().await.ok()?;
+            self.hurry_pod_of(uid).await;
             or_already(patiently(|| jobs.delete(&name, &params)).await, 404).ok()
         };
         let is_gone = timeout(PATIENCE, delete).await.is_ok_and(|it| it.is_some());
@@ -217,5 +221,14 @@ impl KubeExecutor {
             self.seen().harmless.insert(uid.into());
         }
         is_gone
+    }
+
+    /// A container that has only just started does not hear TERM, and would keep its room for the
+    /// step's whole grace period. With no grace at all, the room would be given away while the
+    /// kubelet still counts it. The Job makes no second pod.
+    async fn hurry_pod_of(&self, job_uid: &str) {
+        let which = ListParams::default().labels(&format!("{JOB_UID_LABEL}={job_uid}"));
+        let how = DeleteParams::default().grace_period(1);
+        let _ = once(self.connection.api::<Pod>().delete_collection(&how, &which)).await;
     }
 }

@@ -61,7 +61,10 @@ fn a_warm_pod_gets_its_inputs_at_its_turn_or_goes_when_its_step_is_skipped(backe
 
     suite.script("fails", &format!("{HOLD}; exit 1"));
     let after = json!(["fails"]);
-    suite.script("doomed", "true").set("dependsOn", after.clone());
+    // A container that has only just started does not hear TERM either.
+    let deaf = rig.load(Image::busybox().file("/usr/local/bin/sh", "#!/bin/sh\nsleep 3600; exit"));
+    let deaf = json!({"image": deaf, "gracePeriod": "1h"});
+    suite.script("doomed", "true").with(deaf).set("dependsOn", after.clone());
     suite
         .script("gpu", "true")
         .with(json!({"limits": {"example.com/gpu": 1}}))

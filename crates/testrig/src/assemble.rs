@@ -156,15 +156,11 @@ struct Assembler<'a> {
 impl Assembler<'_> {
     fn node(&self, index: Index) -> Node {
         let plan = &self.run.record.plan;
+        let name = |&index: &Index| self.names[index].clone();
         Node {
-            name: self.names[index].clone(),
+            name: name(&index),
             kind: if plan.object(index).is_test() { Kind::Test } else { Kind::Resource },
-            needs: plan
-                .links(index)
-                .dependencies
-                .iter()
-                .map(|&it| self.names[it].clone())
-                .collect(),
+            needs: plan.links(index).dependencies.iter().map(name).collect(),
         }
     }
 

@@ -28,7 +28,7 @@ pub fn flaws(index: Index, object: &Object) -> Vec<Flaw> {
         return refuse(format!("`{name}` is an agent for a {kind}"));
     }
     let configuration =
-        object.agent().configuration.clone().unwrap_or(Box::new(serde_json::json!({})));
+        object.agent().configuration.as_deref().cloned().unwrap_or(serde_json::json!({}));
     let problems =
         (builtin.check)(&configuration, &|text| template::references(text).next().is_some());
     let flaw = |problem: super::ConfigProblem| {

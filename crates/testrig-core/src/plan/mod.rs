@@ -92,7 +92,7 @@ impl Plan {
         let mut links = links::resolve(&objects, &by_name, &mut flaws);
         let order = order::sort_and_cut_cycles(&objects, &mut links, &mut flaws);
         for index in 0..links.len() {
-            for dependency in links[index].dependencies.to_vec() {
+            for &dependency in &links[index].dependencies.clone() {
                 links[dependency].dependents.push(index);
             }
         }

@@ -165,8 +165,7 @@ fn ten_thousand_tests_and_cases_stay_few_elements() {
 fn runs_with_few_or_no_steps_have_a_page() {
     let mut report = runs::validation();
     report.steps.clear();
-    report.entries[2] =
-        Box::new(Entry::new("dns", Verdict::other("Run `testrig delete r0` first")));
+    *report.entries[2] = Entry::new("dns", Verdict::other("Run `testrig delete r0` first"));
     let mut page = Browser::open(&report);
     for width in WIDTHS {
         page.visit(width, "#name=dns");

@@ -90,8 +90,10 @@ impl ReportArgs {
     }
 
     /// The run's report, held against the history that has been loaded.
-    pub fn assemble(&self, globals: &Globals, run: &Run) -> Report {
-        let mut report = assemble::report(globals, run);
+    pub fn assemble(&self, globals: &Globals, run: Run) -> Report {
+        let mut report = assemble::report(globals, &run);
+        // It is as large as the report, and comparing and writing need room too.
+        drop(run.record);
         history::runs::keep_results(&run.folder, &report);
         self.history.apply(&mut report);
         report

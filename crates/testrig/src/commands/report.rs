@@ -26,7 +26,7 @@ pub async fn main(args: Args, globals: &Globals) -> Exit {
     let mut run = runs::find_with_evidence(globals, args.scope, &args.run).await?;
     let fetched = mirror::fetch(globals, &mut run, Wanted::everything()).await;
     args.reports.history.load(globals, &run.record.header).await?;
-    let report = args.reports.assemble(globals, &run);
+    let report = args.reports.assemble(globals, run);
     let written = args.reports.write(&report) && args.reports.can_be_whole(fetched);
     terminal::summarize(&report);
     Ok(match (args.exit_code, written) {

@@ -261,5 +261,5 @@ pub(super) async fn execute(
     let run = driver.run(record).await;
     let none = ReportArgs::default();
     let reports = reports.unwrap_or(&none);
-    Ok(reports.conclude(&reports.assemble(globals, &run)))
+    Ok(reports.conclude(&reports.assemble(globals, run)))
 }

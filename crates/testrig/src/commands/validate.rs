@@ -139,13 +139,14 @@ pub async fn main(mut args: Args, globals: &Globals) -> Exit {
     }
     let run = driver.run(record).await;
 
-    let mut report = args.reports.assemble(globals, &run);
+    let (life, started, is_deleted) = (run.life, run.record.header.started, run.record.deleted);
+    let mut report = args.reports.assemble(globals, run);
     if let Some(connection) = connection.filter(|_| inputs.selection.to_run().any(Entry::is_aicrs))
     {
-        report.leftovers.extend(strays::since(connection, run.record.header.started).await);
+        report.leftovers.extend(strays::since(connection, started).await);
     }
-    if run.life == Life::Ended {
-        if let Some(connection) = connection.filter(|_| !run.record.deleted) {
+    if life == Life::Ended {
+        if let Some(connection) = connection.filter(|_| !is_deleted) {
             let stored = stored::store(connection, &report, &inputs.selection.phases()).await;
             note_failure(stored, &mut report);
         }

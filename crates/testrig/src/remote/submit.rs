@@ -86,7 +86,7 @@ pub async fn run(
     };
     let mut run = Run { record, folder, life: Life::Running, remote: None };
     let fetched = follow::to_the_end(globals, &mut run, connection, &interrupts).await;
-    let code = reports.conclude(&reports.assemble(globals, &run));
+    let code = reports.conclude(&reports.assemble(globals, run));
     let is_too_green = code == ExitCode::SUCCESS && !reports.can_be_whole(fetched);
     Ok(if is_too_green { exit::INCONCLUSIVE.into() } else { code })
 }

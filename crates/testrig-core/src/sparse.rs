@@ -76,13 +76,6 @@ impl Emptiable for Map<String, Value> {
     }
 }
 
-impl<T: Emptiable> Sparse<T> {
-    /// What it holds.
-    pub fn into_inner(self) -> T {
-        self.0.map(|it| *it).unwrap_or_default()
-    }
-}
-
 impl<T: Emptiable> From<T> for Sparse<T> {
     fn from(value: T) -> Self {
         Self((!value.is_empty()).then(|| Box::new(value)))

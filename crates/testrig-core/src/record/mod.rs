@@ -184,12 +184,9 @@ impl Record {
     /// The resources that the run was to leave behind and could not even begin, with the reason.
     pub fn uncreated(&self) -> BTreeMap<Index, String> {
         let engine = LazyCell::new(|| self.engine_for_reasons());
-        let unbegun = self.resources().filter(|&it| self.histories[it].state.attempts == 0);
+        let resources = self.plan.indices().filter(|&it| !self.plan.object(it).is_test());
+        let unbegun = resources.filter(|&it| self.histories[it].state.attempts == 0);
         unbegun.filter_map(|it| Some((it, engine.why_not_created(it)?))).collect()
-    }
-
-    fn resources(&self) -> impl Iterator<Item = Index> {
-        self.plan.indices().filter(|&index| !self.plan.object(index).is_test())
     }
 
     /// It is as large as the plan, so it is made only once there is something to explain.

@@ -171,8 +171,9 @@ pub(super) fn head(suites: Vec<Document>, problems: &mut Vec<Problem>) -> Option
     let message =
         format!("a run has at most one Suite, and there is one at {place}; run them apart");
     problems.extend(suites.map(|other| other.problem(other.tree.position(), &message)));
-    let manifest = first.tree.unpack().read_strictly(&first.file, problems)?;
-    if first.name().trim().is_empty() {
+    let tree = first.tree.unpack();
+    let manifest = tree.read_strictly(&first.file, problems)?;
+    if name_in(&tree).trim().is_empty() {
         let message = "a Suite's name titles the run, so it cannot be empty";
         problems.push(first.problem(first.named_at, message));
     }

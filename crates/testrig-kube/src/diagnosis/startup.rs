@@ -244,7 +244,10 @@ mod tests {
             }
         };
         let (missing, unsynced) = (r#"secret "s" not found"#, "failed to sync secret cache");
-        assert_eq!([3, 4].map(|count| stall(missing, count)), [None, Some(Stall::Refused)]);
+        assert_eq!(
+            [1, 3, 4].map(|count| stall(missing, count)),
+            [None, None, Some(Stall::Refused)]
+        );
         assert_eq!([3, 4].map(|count| stall(unsynced, count)), [None, Some(Stall::Starting)]);
         assert_eq!(stall("mount failed: exit status 32", 1), Some(Stall::Starting));
     }

@@ -82,7 +82,7 @@ impl Blueprint<'_> {
 
     fn variables(&self) -> BTreeMap<String, String> {
         let (step, shape) = (self.step, Shape::of(self.step));
-        let mut variables = step.agent.env.clone();
+        let mut variables = BTreeMap::clone(&step.agent.env);
         if shape.form != Form::Bare {
             // A wrapper makes this choice itself, so that one of any release finds the message.
             let is_private = self.confidential && !shape.is_wrapped();
@@ -90,7 +90,7 @@ impl Blueprint<'_> {
             let contract = step.contract(Path::new(pod::INPUTS), &workspace, pod::FREIGHT.as_ref());
             variables.extend(contract.into_iter().map(|(name, value)| (name.to_owned(), value)));
         }
-        variables.into_inner()
+        variables
     }
 
     /// Returns the container's arguments.

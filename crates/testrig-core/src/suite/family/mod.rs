@@ -66,7 +66,8 @@ pub(super) struct Expansion<'a> {
     surroundings: &'a dyn Surroundings,
     findings: &'a mut Findings,
     families: Vec<Family>,
-    /// The first family of each name.
+    /// The first family of each name. If this were freed before the objects are made, their names
+    /// would fill its gaps among the documents, and keep that room from being used again.
     firsts: HashMap<String, usize>,
     demands: Demands,
     /// The templates without a value in the early fields of the member at hand.
